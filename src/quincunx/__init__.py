@@ -1,0 +1,1 @@
+"""Probabilistic programming in JAX, compiled to vectorised machine code."""
