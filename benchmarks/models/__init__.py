@@ -1,0 +1,1 @@
+"""Each posterior's model, once per modelling language."""
