@@ -1,0 +1,25 @@
+"""One adapter per engine. Each module has:
+
+`compile_model(name, data)`, which returns `sample(setting, seed) -> Fit`, and, if the engine keeps
+compiled code between processes, `warm_cache()`, which fills that cache from unrelated models.
+"""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+CHAINS = 4
+DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class Fit:
+    seconds: float  # Wall time of warm-up and sampling.
+    steps: int  # Leapfrog steps of all chains, warm-up included.
+    draws: dict[str, np.ndarray]  # By site: (chain, draw, ...).
+
+
+def cores_in_use() -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(CHAINS, available)

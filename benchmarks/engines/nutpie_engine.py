@@ -1,0 +1,50 @@
+"""PyMC models under nutpie's sampler, compiled by Numba."""
+
+from time import perf_counter
+
+import numpy as np
+import nutpie
+import pymc as pm
+
+from benchmarks.engines import CHAINS, DRAWS, Fit, cores_in_use
+from benchmarks.models.pymc_models import MODELS
+from benchmarks.posteriors import POSTERIORS
+
+ADAPTATIONS = {"diagonal": "diag", "low rank": "low_rank"}
+
+
+def compile_model(name, data):
+    with pm.Model() as model:
+        MODELS[name](**data)
+    compiled = nutpie.compile_pymc_model(model)
+
+    def sample(setting, seed):
+        start = perf_counter()
+        trace = nutpie.sample(
+            compiled,
+            chains=CHAINS,
+            cores=cores_in_use(),
+            draws=DRAWS,
+            seed=seed,
+            adaptation=ADAPTATIONS[setting],
+            progress_bar=False,
+            return_raw_trace=True,  # Conversion to ArviZ is not sampling.
+        )
+        seconds = perf_counter() - start
+        values, statistics = trace.get_arrow_trace()
+        draws = {site: _column(values, site)[:, -DRAWS:] for site in POSTERIORS[name].sites}
+        return Fit(seconds, int(_column(statistics, "n_steps").sum()), draws)
+
+    return sample
+
+
+def warm_cache():
+    """PyTensor keeps the code of single operations, which models have in common."""
+    with pm.Model() as model:
+        location = pm.Normal("location", shape=3)
+        pm.Normal("y", location, pm.HalfNormal("scale"), observed=np.arange(3.0))
+    nutpie.sample(nutpie.compile_pymc_model(model), seed=0, progress_bar=False)
+
+
+def _column(chains, name):
+    return np.array([chain.column(name).to_pylist() for chain in chains])

@@ -1,0 +1,30 @@
+"""stanli, the Stan interpreter, in its fast mode."""
+
+from time import perf_counter
+
+import stanli
+
+from benchmarks.engines import CHAINS, DRAWS, Fit, cores_in_use
+from benchmarks.models.stan_models import METRICS, program_path, with_sizes
+from benchmarks.posteriors import POSTERIORS
+
+
+def compile_model(name, data):
+    model = stanli.Model(stan_file=program_path(name), data=with_sizes(data), fast_math=True)
+
+    def sample(setting, seed):
+        start = perf_counter()
+        fit = model.sample(
+            chains=CHAINS,
+            parallel_chains=cores_in_use(),
+            samples=DRAWS,
+            seed=seed,
+            metric=METRICS[setting],
+            save_warmup=True,  # The only way to count its steps.
+            refresh=0,
+        )
+        seconds = perf_counter() - start
+        draws = {site: fit.draws(site)[:, -DRAWS:] for site in POSTERIORS[name].sites}
+        return Fit(seconds, int(fit["n_leapfrog__"].sum()), draws)
+
+    return sample
