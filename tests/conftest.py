@@ -1,0 +1,16 @@
+import jax
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def empty_cache_folder(tmp_path_factory):
+    """Tests neither read nor fill the user's cache of machine code."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QUINCUNX_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
