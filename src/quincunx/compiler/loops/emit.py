@@ -1,0 +1,190 @@
+"""Translates the loop IR to LLVM's text form, one instruction at a time."""
+
+import struct
+from itertools import count
+
+from quincunx.compiler.loops.ir import BOOL, NOTHING, POINTER, Builder, DType, Value
+
+# By operation: the spelling for floats, for signed integers, and for unsigned ones and booleans.
+_BINARY = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": ("frem", "srem", "urem"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shl": ("", "shl", "shl"),
+    "shr": ("", "ashr", "lshr"),
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+}
+_COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
+
+
+def emit(function: Builder) -> str:
+    emitter = _Emitter()
+    emitter.block(function.body)
+    head = "define void @main(ptr %arguments, ptr %environment) nounwind {"
+    return "\n".join([*emitter.declarations, head, *emitter.lines, "ret void", "}"])
+
+
+class _Emitter:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.declarations: dict[str, None] = {}
+        self._names: dict[Value, str] = {}
+        self._numbers = count()
+
+    def block(self, block: list[Value]) -> None:
+        # LLVM only promotes to registers what is allocated before the first branch.
+        for value in sorted(block, key=lambda value: value.op != "stack"):
+            if value.op == "branch":
+                self._branch(value)
+            elif value.op == "repeat":
+                self._repeat(value)
+            elif value.dtype != NOTHING:
+                self._names[value] = self._assign(self._expression(value))
+            elif value.op != "snapshot":
+                self.lines.append(self._expression(value))
+
+    def _branch(self, value: Value) -> None:
+        yes, no, done = self._label(), self._label(), self._label()
+        self.lines.append(f"br {self._typed(value.args[0])}, label %{yes}, label %{no}")
+        for label, block in zip((yes, no), value.blocks):
+            self.lines.append(f"{label}:")
+            self.block(block)
+            self.lines.append(f"br label %{done}")
+        self.lines.append(f"{done}:")
+
+    def _repeat(self, value: Value) -> None:
+        top, done = self._label(), self._label()
+        self.lines += [f"br label %{top}", f"{top}:"]
+        self.block(value.blocks[0])
+        self.lines += [f"br {self._typed(value.args[0])}, label %{top}, label %{done}", f"{done}:"]
+
+    def _expression(self, value: Value) -> str:
+        args = value.args
+        if value.op in _BINARY:
+            spelling = _BINARY[value.op][_COLUMN[args[0].dtype.kind]]
+            flags = " contract" if value.detail and value.dtype.kind == "f" else ""
+            return f"{spelling}{flags} {self._typed(args[0])}, {self._name(args[1])}"
+        match value.op:
+            case "neg":
+                return f"fneg {self._list(args)}"
+            case "select":
+                return f"select {self._list(args)}"
+            case "convert":
+                return self._convert(value)
+            case "bitcast":
+                return f"bitcast {self._list(args)} to {_type(value)}"
+            case "address":
+                return f"inttoptr {self._list(args)} to ptr"
+            case "intrinsic":
+                return self._call(value, f"llvm.{value.detail}.{_suffix(value)}", args)
+            case "any":
+                return self._call(value, f"llvm.vector.reduce.or.{_suffix(args[0])}", args)
+            case "call" if value.detail is None:
+                return f"call void {self._name(args[0])}({self._list(args[1:])})"
+            case "call":
+                return self._call(value, value.detail, args)
+            case "lane":
+                return f"extractelement {self._list(args)}, i32 {value.detail}"
+            case "iota":
+                steps = ", ".join(f"{_element(value.dtype)} {i}" for i in range(value.lanes))
+                return f"freeze {_type(value)} <{steps}>"
+            case "pack":
+                return self._pack(value)
+            case "splat":
+                first = f"{_type(value)} {self._assign(self._pack(value))}"
+                zeros = f"<{value.lanes} x i32> zeroinitializer"
+                return f"shufflevector {first}, {_type(value)} poison, {zeros}"
+            case "shuffle":
+                positions = ", ".join(f"i32 {position}" for position in value.detail)
+                return f"shufflevector {self._list(args)}, <{value.lanes} x i32> <{positions}>"
+            case "stack":
+                return f"alloca [{value.detail} x i8], align {64 if value.detail >= 64 else 8}"
+            case "offset":
+                return f"getelementptr [{value.detail} x i8], {self._list(args)}"
+            case "load":
+                return f"load {_type(value)}, {self._typed(args[0])}, align {value.dtype.itemsize}"
+            case "store":
+                return f"store {self._list(args[::-1])}, align {args[1].dtype.itemsize}"
+        raise AssertionError(f"The loop IR has no operation {value.op!r}.")
+
+    def _convert(self, value: Value) -> str:
+        (source,) = value.args
+        sign = "s" if source.dtype.kind == "i" else "u"
+        widens = source.dtype == BOOL or source.dtype.itemsize < value.dtype.itemsize
+        if source.dtype.kind == "f" and value.dtype.kind != "f":
+            name = "fptosi" if value.dtype.kind == "i" else "fptoui"
+            return self._call(
+                value, f"llvm.{name}.sat.{_suffix(value)}.{_suffix(source)}", (source,)
+            )
+        if source.dtype.kind == "f":
+            spelling = "fpext" if widens else "fptrunc"
+        elif value.dtype.kind == "f":
+            spelling = f"{sign}itofp"
+        elif widens:
+            spelling = "sext" if sign == "s" else "zext"
+        else:
+            spelling = "bitcast" if _type(source) == _type(value) else "trunc"
+        return f"{spelling} {self._typed(source)} to {_type(value)}"
+
+    def _pack(self, value: Value) -> str:
+        expression = ""
+        for position, arg in enumerate(value.args):
+            vector = self._assign(expression) if expression else "poison"
+            expression = (
+                f"insertelement {_type(value)} {vector}, {self._typed(arg)}, i32 {position}"
+            )
+        return expression
+
+    def _call(self, value: Value, name: str, args: tuple[Value, ...]) -> str:
+        self.declarations[f"declare {_type(value)} @{name}({', '.join(map(_type, args))})"] = None
+        return f"call {_type(value)} @{name}({self._list(args)})"
+
+    def _assign(self, expression: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def _name(self, value: Value) -> str:
+        if value.op == "parameter":
+            return f"%{value.detail}"
+        if value.op != "constant":
+            return self._names[value]
+        if value.dtype.kind == "f":
+            literal = "0x" + struct.pack(">d", value.detail).hex()
+        else:
+            literal = str(int(value.detail))
+        return literal if value.lanes == 1 else f"splat ({_element(value.dtype)} {literal})"
+
+    def _typed(self, value: Value) -> str:
+        return f"{_type(value)} {self._name(value)}"
+
+    def _list(self, values: tuple[Value, ...]) -> str:
+        return ", ".join(map(self._typed, values))
+
+
+def _element(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return "double" if dtype.itemsize == 8 else "float"
+    return {BOOL: "i1", POINTER: "ptr", NOTHING: "void"}.get(dtype) or f"i{8 * dtype.itemsize}"
+
+
+def _type(value: Value) -> str:
+    element = _element(value.dtype)
+    return element if value.lanes == 1 else f"<{value.lanes} x {element}>"
+
+
+def _suffix(value: Value) -> str:
+    """How LLVM spells a type in an intrinsic's name."""
+    element = f"f{8 * value.dtype.itemsize}" if value.dtype.kind == "f" else _element(value.dtype)
+    return element if value.lanes == 1 else f"v{value.lanes}{element}"

@@ -1,0 +1,70 @@
+"""LLVM text to object code, and object code to a function in this process."""
+
+import ctypes
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from typing import Any
+
+import llvmlite.binding as llvm
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor to generate code for, in LLVM's terms."""
+
+    triple: str
+    cpu: str
+    features: str = ""
+
+    @property
+    def vector_bytes(self) -> int:
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+
+@cache
+def host() -> Target:
+    features = llvm.get_host_cpu_features().flatten()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def assemble(text: str, target: Target) -> bytes:
+    """Optimises a module and returns its object file."""
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+    # A context of its own, so that the module's constants and types are freed with it.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple = target.triple
+        module.data_layout = str(machine.target_data)
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        # The code arrives vectorised.
+        options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        return bytes(machine.emit_object(module))
+
+
+class Function:
+    """A loaded `main(arguments, environment)`. Calls release the GIL."""
+
+    _numbers = count()
+
+    def __init__(self, object_code: bytes, symbols: Mapping[str, int]) -> None:
+        library = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+        for name, address in symbols.items():
+            library.import_symbol(name, address)
+        # The code is unloaded when this is collected.
+        self._library = library.export_symbol("main").link(_linker(), f"f{next(self._numbers)}")
+        self.address: int = self._library["main"]
+        self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
+
+
+@cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler()
