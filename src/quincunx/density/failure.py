@@ -1,0 +1,47 @@
+"""Sentences that say why a site's log density or gradient is not finite."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from quincunx.errors import ValidationError
+from quincunx.model.site import Site
+from quincunx.probability.arrays import Numeric
+from quincunx.probability.validation import element, first_index, show
+
+
+def explain_density(place: str, term: float, outcome: Site | ValidationError) -> str:
+    """`outcome` is the site as run with concrete values, or the error that stopped that run."""
+    cause = str(outcome) if isinstance(outcome, ValidationError) else _cause(outcome)
+    return f"{place} has a log density of {term}: {cause.removeprefix(f'{place}: ')}"
+
+
+def explain_gradient(place: str, gradients: Mapping[str, Numeric]) -> str:
+    """`gradients` are those of the site's log density, by latent site."""
+    name = next(name for name, gradient in gradients.items() if not np.isfinite(gradient).all())
+    gradient = np.asarray(gradients[name])
+    index = first_index(~np.isfinite(gradient))
+    return (
+        f"{place} has a finite log density, but its gradient with respect to "
+        f"{element(name, index)} is {gradient[index]}. Look for a square root, power or logarithm "
+        "of zero or less, even in a branch that jnp.where does not select."
+    )
+
+
+def _cause(site: Site) -> str:
+    assert site.distribution is not None
+    log_prob = np.asarray(site.log_prob())
+    if np.isfinite(log_prob).all():
+        return "Its elements are finite, but their sum or the Jacobian of its constraint is not."
+    index = first_index(~np.isfinite(log_prob))
+    if site.kind == "factor":
+        return f"The factor {element(site.name, index)} is {log_prob[index]}."
+    try:
+        site.distribution.validate(site.value, name=site.name)
+    except ValidationError as error:
+        return str(error)
+    value = np.broadcast_to(site.value, log_prob.shape + site.distribution.event_shape)[index]
+    return (
+        f"{element(site.name, index)} is {show(value)}, to which its {site.distribution.family} "
+        f"gives a log density of {log_prob[index]}."
+    )

@@ -1,0 +1,1 @@
+"""The statements that models are written with, and the handlers that give them meaning."""

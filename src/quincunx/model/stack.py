@@ -1,0 +1,136 @@
+"""The active handlers, and the passage of a site through them.
+
+The stack is an immutable tuple in a context variable, so each thread and task has its own.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, Self
+
+from jax.extend.core import get_opaque_trace_state
+
+from quincunx.errors import ModelError
+from quincunx.model.shapes import check_value_shape
+from quincunx.model.site import Plate, Site
+from quincunx.probability.arrays import Numeric, as_numeric
+from quincunx.probability.validation import deferring_checks, errors_at
+
+Model = Callable[..., Any]
+
+_handlers: ContextVar[tuple["Handler", ...]] = ContextVar("handlers", default=())
+active_plates: ContextVar[tuple[Plate, ...]] = ContextVar("plates", default=())
+
+
+class Handler:
+    """Changes the sites that run inside it. It wraps a function, or is a context manager.
+
+    A site goes through `process` from the innermost handler outwards, gets its value, and is then
+    shown to the same handlers' `finish`.
+    """
+
+    def __init__(self, fn: Model | None = None) -> None:
+        if fn is not None and not callable(fn):
+            raise ModelError(
+                f"The first argument of {type(self).__name__} is the model to wrap, but it is "
+                f"{fn!r}. In a with statement, pass the other arguments by keyword."
+            )
+        self.fn = fn
+        if fn is not None:
+            self.__wrapped__ = fn  # So that inspect.signature finds the model's parameters.
+
+    def process(self, site: Site) -> Site:
+        return site
+
+    def hides(self, site: Site) -> bool:
+        """Whether to keep the site from the handlers outside this one."""
+        return False
+
+    def finish(self, site: Site) -> None:
+        """See the completed site."""
+
+    def __enter__(self) -> Any:
+        self._trace_state = get_opaque_trace_state()
+        _set_handlers((*_handlers.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _set_handlers(_handlers.get()[:-1])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with self._fresh():
+            return self._model(*args, **kwargs)
+
+    @property
+    def _model(self) -> Model:
+        if self.fn is None:
+            raise ModelError(f"This {type(self).__name__} handler wraps no model to call.")
+        return self.fn
+
+    def _fresh(self) -> Self:
+        """Each call gets its own state, so that calls repeat exactly and may run at once."""
+        return copy.copy(self)
+
+    def _refuse_transformed(self, site: Site) -> None:
+        """For handlers that keep values or hand out keys: either is wrong across a JAX trace."""
+        if get_opaque_trace_state() != self._trace_state:
+            raise ModelError(
+                f"{site.place} is inside a JAX transformation such as jit, vmap, lax.scan or "
+                "lax.cond, where statements cannot be followed. Move it outside, using a plate for "
+                "its repeats, and pass its value in."
+            )
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Hide the handlers and plates that are active, to run a model of its own."""
+    handlers, plates = _handlers.get(), active_plates.set(())
+    _set_handlers(())
+    try:
+        yield
+    finally:
+        _set_handlers(handlers)
+        active_plates.reset(plates)
+
+
+def run_site(site: Site) -> Numeric:
+    """Pass a site through the active handlers and return what its statement should."""
+    reached = []
+    for handler in reversed(_handlers.get()):
+        site = handler.process(site)
+        reached.append(handler)
+        if handler.hides(site):
+            break
+    site = _completed(site)
+    for handler in reversed(reached):
+        handler.finish(site)
+    return site.value if site.intervention is None else site.intervention
+
+
+def _completed(site: Site) -> Site:
+    """Check the site, and draw its value if no handler gave it one."""
+    distribution = site.distribution
+    if distribution is None:
+        return site
+    if site.value is None:
+        with errors_at(site.place):
+            distribution.validate()
+            if site.key is None:
+                raise ModelError(
+                    "It has no value and no source of randomness. Fit the model with mcmc, or run "
+                    "it under handlers.seed."
+                )
+            return replace(site, value=distribution.sample(site.key))
+    with errors_at(site.place):
+        site = replace(site, value=as_numeric(site.value, "Its value"))
+    check_value_shape(site, distribution)
+    with errors_at(site.place):
+        distribution.validate(site.value if site.is_observed else None, name=site.name)
+    return site
+
+
+def _set_handlers(handlers: tuple[Handler, ...]) -> None:
+    _handlers.set(handlers)
+    deferring_checks.set(bool(handlers))

@@ -1,0 +1,1 @@
+"""Constraints, transforms and distributions. Nothing here knows about models."""

@@ -1,0 +1,89 @@
+"""Values that are either concrete or traced.
+
+Inside a trace JAX stages even operations on constants, so anything that must be decided while a
+model is being traced is computed with NumPy.
+"""
+
+import reprlib
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from quincunx.errors import ValidationError
+
+# A Python number, a NumPy array or a JAX array. Type checkers cannot follow arithmetic on a union.
+Numeric: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+
+
+def is_traced(*values: object) -> bool:
+    """Whether any leaf of the values is unknown until the program runs."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def namespace(*values: object) -> Any:
+    """`numpy` if every value is concrete, else `jax.numpy`."""
+    return jnp if is_traced(*values) else np
+
+
+def as_numeric(value: object, what: str) -> Numeric:
+    """Convert sequences to arrays, keeping concrete values concrete. `what` is for the error."""
+    if isinstance(value, bool | int | float | jax.Array):
+        return value
+    if np.ma.is_masked(value):
+        raise ValidationError(
+            f"{what} is a NumPy masked array, whose mask would be ignored. "
+            "Pass its data, and give the mask to the distribution's mask method."
+        )
+    try:
+        array = namespace(value).asarray(value)
+        if array.dtype.kind in "biuf":
+            return array
+    except (TypeError, ValueError):
+        pass
+    raise ValidationError(
+        f"{what} must be a number or an array of numbers, but it is {reprlib.repr(value)}."
+    )
+
+
+def as_float(value: object, what: str) -> Numeric:
+    """Like `as_numeric`, in floating point. Python numbers stay weakly typed."""
+    number = as_numeric(value, what)
+    if isinstance(number, bool | int | float):
+        return float(number)
+    if jnp.issubdtype(number.dtype, jnp.floating):
+        return number
+    return namespace(number).asarray(number).astype(float)
+
+
+def append_axes(value: Numeric, count: int) -> Numeric:
+    """Add trailing axes of size one, so that a batch of values lines up with a batch of events."""
+    if count == 0 or np.ndim(value) == 0:
+        return value
+    return namespace(value).reshape(value, np.shape(value) + (1,) * count)
+
+
+def sum_last_axes(value: Numeric, count: int) -> Numeric:
+    return jnp.sum(value, axis=tuple(range(-count, 0))) if count else value
+
+
+def broadcast_up(value: Numeric, shape: Shape) -> Numeric:
+    """Broadcast to at least `shape`, staging nothing if the value is that large already."""
+    target = np.broadcast_shapes(np.shape(value), shape)
+    return value if target == np.shape(value) else jnp.broadcast_to(value, target)
+
+
+def common_shape(*shapes: Shape) -> Shape | None:
+    """The shape that all broadcast to, if there is one."""
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        return None
+
+
+def split_shape(shape: Shape, event_dim: int) -> tuple[Shape, Shape]:
+    """The batch part and the event part."""
+    boundary = max(len(shape) - event_dim, 0)
+    return shape[:boundary], shape[boundary:]

@@ -1,0 +1,1 @@
+"""The named distributions, in small files of related families."""

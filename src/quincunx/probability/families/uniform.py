@@ -1,0 +1,74 @@
+"""Distributions with a constant density."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from quincunx.errors import ModelError
+from quincunx.probability import constraints
+from quincunx.probability.arrays import Numeric, Shape
+from quincunx.probability.constraints import Constraint, independent, positive, real
+from quincunx.probability.distribution import Distribution, parameter
+from quincunx.probability.families.terms import float_type
+from quincunx.probability.validation import require
+from quincunx.records import record, static
+
+
+@record
+class Uniform(Distribution):
+    """The bounds may depend on other parameters."""
+
+    low: Numeric = parameter(real, default=0.0)
+    high: Numeric = parameter(real, default=1.0)
+
+    @property
+    def support(self) -> Constraint:
+        return constraints.Interval(self.low, self.high)
+
+    def _validate_parameters(self, where: Numeric) -> None:
+        super()._validate_parameters(where)
+        above_low = constraints.GreaterThan(self.low)
+        require(above_low, self.high, subject="Uniform's high", name="high", where=where)
+
+    def _log_density(self, value: Array) -> Numeric:
+        return -jnp.log(self._width)
+
+    def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
+        return self.low + self._width * jax.random.uniform(key, batch_shape, float_type(self))
+
+    def _moments(self) -> tuple[Numeric, Numeric]:
+        return self.low + 0.5 * self._width, self._width**2 / 12.0
+
+    @property
+    def _width(self) -> Numeric:
+        return positive.guard(self.high - self.low)
+
+
+@record
+class ImproperUniform(Distribution):
+    """A log density of zero all over `support`: a flat prior. It cannot be sampled."""
+
+    support: Constraint
+    batch_shape: Shape = static(default=())
+    event_shape: Shape = static(default=())
+
+    def _prepare(self) -> None:
+        for name in ("batch_shape", "event_shape"):
+            object.__setattr__(self, name, tuple(int(size) for size in getattr(self, name)))
+        spare_axes = self.event_dim - self.support.event_dim
+        if spare_axes < 0:
+            raise ModelError(
+                f"Values that are {self.support.describe()} need an event_shape of length "
+                f"{self.support.event_dim}, but ImproperUniform's is {self.event_shape}."
+            )
+        object.__setattr__(self, "support", independent(self.support, spare_axes))
+
+    @property
+    def can_sample(self) -> bool:
+        return False
+
+    def _log_density(self, value: Array) -> Numeric:
+        return jnp.zeros((), value.dtype)
+
+    def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
+        raise ModelError("ImproperUniform cannot be sampled. Give it a value, or a proper prior.")

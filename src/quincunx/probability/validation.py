@@ -1,0 +1,100 @@
+"""Checks of concrete values against constraints, and the wording of their errors."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+
+import jax
+import numpy as np
+
+from quincunx.errors import ModelError, ValidationError
+from quincunx.probability.arrays import Numeric, Shape, append_axes, is_traced, split_shape
+from quincunx.probability.constraints import Constraint, without_independence
+
+# A distribution is built before the statement that uses it. While a model runs, its parameters are
+# checked at that statement instead, where the site's name and mask are known.
+deferring_checks: ContextVar[bool] = ContextVar("deferring_checks", default=False)
+
+
+def require(
+    constraint: Constraint, value: Numeric, *, subject: str, name: str, where: Numeric = True
+) -> None:
+    """Raise unless the events of `value` that `where` selects are members of `constraint`.
+
+    Does nothing if the answer depends on a traced value.
+    """
+    if is_traced(constraint, value, where):
+        return
+    part = without_independence(constraint)
+    value = np.asarray(value)
+    inside = part.check(value)
+    if is_traced(inside):
+        return
+    selected = np.asarray(append_axes(where, constraint.event_dim - part.event_dim))
+    violations = ~np.asarray(inside) & selected
+    if not violations.any():
+        return
+    position = first_index(violations)
+    if part.event_dim == 0:
+        part = jax.tree.map(lambda bound: _bound_at(bound, position), part)
+    index = _index_within(position, split_shape(value.shape, part.event_dim)[0])
+    requirement = part.describe()
+    if np.isinf(value[index]).any() and requirement != "finite":
+        requirement += " and finite"
+    raise ValidationError(
+        f"{subject} must be {requirement}, but {element(name, index)} is {show(value[index])}."
+    )
+
+
+def first_index(flags: Numeric) -> Shape:
+    """The position of the first true element."""
+    return tuple(int(i) for i in np.unravel_index(np.argmax(flags), np.shape(flags)))
+
+
+def _index_within(position: Shape, shape: Shape) -> Shape:
+    """The index into an array of `shape` that broadcasting sends to `position`."""
+    trailing = position[len(position) - len(shape) :]
+    return tuple(0 if size == 1 else i for i, size in zip(trailing, shape))
+
+
+def _bound_at(bound: Numeric, position: Shape) -> Numeric:
+    return np.asarray(bound)[_index_within(position, np.shape(bound))]
+
+
+def element(name: str, index: Shape) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def show(value: Numeric) -> str:
+    """A number with all its digits, or a short form of an array, on one line."""
+    array = np.asarray(value)
+    if array.ndim == 0:
+        return str(array).removesuffix(".0")
+    return " ".join(np.array2string(array, separator=", ", threshold=12, edgeitems=2).split())
+
+
+def user_location() -> str:
+    """The file and line of the innermost call from outside this package."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        # By module and not by path, because a dataclass's generated __init__ has no file.
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("quincunx", "contextlib"):
+            return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+        frame = frame.f_back
+    return "unknown line"
+
+
+@contextmanager
+def errors_at(place: str | None = None) -> Iterator[None]:
+    """Start the message of any error raised inside with `place`, or else with the user's line."""
+    try:
+        yield
+    except (ModelError, ValidationError) as error:
+        # An outer place, which names the site, replaces an inner one, which has only the line.
+        message = vars(error).setdefault("unplaced_message", str(error))
+        error.args = (f"{place or user_location()}: {message}",)
+        raise

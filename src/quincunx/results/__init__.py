@@ -1,0 +1,1 @@
+"""What a fit returns: draws, their summary, and any problems in plain words."""

@@ -1,0 +1,112 @@
+"""The result of a fit."""
+
+import textwrap
+from collections.abc import Iterator, KeysView, Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from quincunx.density.data import quoted, suggestion
+from quincunx.errors import QuincunxError
+from quincunx.results.problems import convergence_problems, sampler_problems
+from quincunx.results.summary import Labels, Summary, summarise
+
+_MOST_ROWS = 60
+
+
+class UnknownSiteError(QuincunxError, KeyError):
+    """A posterior was asked for a site that it does not have."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put the message in quotes.
+
+
+class Posterior:
+    """Draws by site name, as NumPy arrays of shape (chain, draw, ...).
+
+    `stats` holds the sampler's record of each draw, under ArviZ's names. `fallback_reason` says
+    why `backend` is not the native one, when that was wanted.
+    """
+
+    def __init__(
+        self,
+        draws: Mapping[str, NDArray[Any]],
+        stats: Mapping[str, NDArray[Any]],
+        *,
+        backend: str,
+        labels: Labels,
+        gradient_evaluations: int,
+        fallback_reason: str | None = None,
+    ) -> None:
+        self.draws = draws
+        self.stats = stats
+        self.backend = backend
+        self.labels = labels
+        self.gradient_evaluations = gradient_evaluations
+        self.fallback_reason = fallback_reason
+        self._summaries: dict[float, Summary] = {}
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name in self.draws:
+            return self.draws[name]
+        if name in self.stats:
+            hint = f" It is a sampler statistic: use stats[{name!r}]."
+        else:
+            hint = suggestion(name, self.draws)
+        raise UnknownSiteError(
+            f"There are no draws of {name!r}.{hint} The latent and deterministic sites are: "
+            f"{quoted(self.draws)}."
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.draws
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.draws)
+
+    def keys(self) -> KeysView[str]:
+        return self.draws.keys()
+
+    def summary(self, *, prob: float = 0.9) -> Summary:
+        """Each scalar's mean, sd, central interval of probability `prob`, R-hat and ESS."""
+        if not 0.0 < prob < 1.0:
+            raise QuincunxError(f"prob must be between 0 and 1, but it is {prob}.")
+        if prob not in self._summaries:
+            self._summaries[prob] = summarise(self.draws, self.labels, prob)
+        return self._summaries[prob]
+
+    def problems(self) -> list[str]:
+        """Every reason found to distrust the draws, in plain words. Empty if there is none."""
+        return [*sampler_problems(self.stats), *convergence_problems(self.summary(), *self._size)]
+
+    def __str__(self) -> str:
+        summary = self.summary()
+        table, notes = summary.table(_MOST_ROWS), self.problems()
+        if self.fallback_reason is not None:
+            notes.append(f"This ran on XLA, not on the native back end: {self.fallback_reason}")
+        paragraphs = [textwrap.fill(note, 100, break_on_hyphens=False) for note in notes]
+        if len(summary) > _MOST_ROWS:
+            table += f"\nprint(fit.summary()) shows all {len(summary):,} rows."
+        return "\n\n".join([self._heading, table, *paragraphs])
+
+    def __repr__(self) -> str:
+        return f"<Posterior of {', '.join(self.draws)}: {self._heading}>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Notebooks show the summary, while `repr` stays free of computation."""
+        printer.text(str(self))
+
+    @property
+    def _size(self) -> tuple[int, int]:
+        chains, draws = next((values.shape[:2] for values in self.draws.values()), (0, 0))
+        return chains, draws
+
+    @property
+    def _heading(self) -> str:
+        chains, draws = self._size
+        size = f"{_count(chains, 'chain')} of {_count(draws, 'draw')}"
+        return f"{size} on the {self.backend} back end"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
