@@ -6,6 +6,8 @@ reweighted by Lawson's rule. All arithmetic is mpmath's, so every machine writes
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
 from pathlib import Path
 
 from mpmath import mp, mpf
@@ -13,8 +15,8 @@ from mpmath import mp, mpf
 OUTPUT = Path(__file__).parents[1] / "src/quincunx/compiler/elementary/coefficients.py"
 FLOAT64, FLOAT32 = 53, 24
 DIGITS = 100
-NODES_PER_COEFFICIENT = 6
-REWEIGHTINGS = 12
+NODES_PER_COEFFICIENT = 6  # Even, so that no node is at the centre, where some functions are 0 / 0.
+REWEIGHTINGS = 10
 
 Function = Callable[[mpf], mpf]
 
@@ -37,9 +39,9 @@ class Fit:
     bits: int = FLOAT64
 
 
-def fits() -> Iterator[Fit]:
+def exp_and_log_fits() -> Iterator[Fit]:
     for suffix, bits, (exp_terms, log_terms, unit_terms) in (
-        ("", FLOAT64, (10, 7, 10)),
+        ("", FLOAT64, (10, 7, 9)),
         ("_FLOAT32", FLOAT32, (5, 3, 4)),
     ):
         yield Fit(
@@ -66,8 +68,124 @@ def fits() -> Iterator[Fit]:
         "(2 atanh(s) - 2 s - 2 s^3 / 3) / s^5 in z = s^2",
         lambda z: (atanh_remainder(z) - mpf(2) / 3) / z,
         (0, 0.0295),
-        8,
+        7,
         weight=lambda z: z * z / 2,
+    )
+
+
+def trigonometric_fits() -> Iterator[Fit]:
+    yield Fit(
+        "SIN",
+        "(sin(r) - r) / r^3 in z = r^2",
+        lambda z: (mp.sinc(mp.sqrt(z)) - 1) / z,
+        (0, 0.617),
+        6,
+        weight=lambda z: z / mp.sinc(mp.sqrt(z)),
+    )
+    yield Fit(
+        "COS",
+        "(cos(r) - 1) / r^2 in z = r^2",
+        lambda z: (mp.cos(mp.sqrt(z)) - 1) / z,
+        (0, 0.617),
+        7,
+        weight=lambda z: z / mp.cos(mp.sqrt(z)),
+    )
+
+
+def error_function_fits() -> Iterator[Fit]:
+    def scaled_erfc(x: mpf) -> mpf:
+        return mp.exp(x * x) * mp.erfc(x)
+
+    def erfc_excess(u: mpf) -> mpf:
+        x = 3 * u / (1 - u)
+        return ((1 + 2 * x) * scaled_erfc(x) - 1) / u
+
+    def inverse_ratio(w: mpf) -> mpf:
+        x = mp.sqrt(-mp.expm1(-w))
+        return mp.erfinv(x) / x
+
+    yield Fit(
+        "ERF",
+        "erf(x) / x - 1 in z = x^2",
+        lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1,
+        (0, 1),
+        12,
+        weight=lambda z: mp.sqrt(z) / mp.erf(mp.sqrt(z)),
+    )
+    yield Fit(
+        "ERF_TAIL",
+        "exp(x^2) erfc(x)",
+        scaled_erfc,
+        (1, 6),
+        6,
+        weight=lambda x: mp.exp(-x * x),
+        denominator_terms=7,
+    )
+    yield Fit(
+        "ERFC",
+        "((1 + 2 x) exp(x^2) erfc(x) - 1) / u in u - 1/2, u = x / (x + 3)",
+        lambda t: erfc_excess(t + 0.5),
+        (-0.5, 0.402),
+        22,
+        weight=lambda t: t + 0.5,
+    )
+    yield Fit(
+        "ERF_INV",
+        "(erf_inv(x) / x - sqrt(pi) / 2) / w in w - 25/8",
+        lambda t: (inverse_ratio(t + 3.125) - mp.sqrt(mp.pi) / 2) / (t + 3.125),
+        (-3.125, 3.125),
+        23,
+        weight=lambda t: (t + 3.125) / inverse_ratio(t + 3.125),
+    )
+    yield Fit(
+        "ERF_INV_TAIL",
+        "erf_inv(x) / x - sqrt(w) in 1 / sqrt(w) - 9/32",
+        lambda t: inverse_ratio((t + 0.28125) ** -2) - 1 / (t + 0.28125),
+        (-0.115, 0.119),
+        28,
+        weight=lambda t: t + 0.28125,
+    )
+
+
+def gamma_fits() -> Iterator[Fit]:
+    def lgamma_remainder(x: mpf) -> mpf:
+        return (mp.loggamma(x) - (x - 0.5) * (mp.log(x) - 1) - stirling_offset()) * x
+
+    def digamma_remainder(x: mpf) -> mpf:
+        return (mp.log(x) - mp.digamma(x) - 1 / (2 * x)) * x**2
+
+    root = digamma_root()
+    yield Fit(
+        "LGAMMA",
+        "lgamma(x) / ((x - 1) (x - 2))",
+        lambda x: mp.loggamma(x) / ((x - 1) * (x - 2)),
+        (0.5, 8),
+        11,
+        denominator_terms=12,
+    )
+    yield Fit(
+        "LGAMMA_STIRLING",
+        "x times the error of Stirling's formula, in 1 / x^2",
+        lambda z: lgamma_remainder(1 / mp.sqrt(z)),
+        (0, 1 / 64),
+        5,
+        weight=lambda z: mp.sqrt(z) / mp.loggamma(1 / mp.sqrt(z)),
+    )
+    yield Fit(
+        "DIGAMMA",
+        "x digamma(x) / (x - root)",
+        lambda x: x * mp.digamma(x) / (x - root),
+        (0, 8),
+        10,
+        denominator_terms=9,
+    )
+    yield Fit(
+        "DIGAMMA_STIRLING",
+        "x^2 (log(x) - 1 / (2 x) - digamma(x)) in 1 / x^2",
+        lambda z: digamma_remainder(1 / mp.sqrt(z)),
+        (0, 1 / 64),
+        5,
+        weight=lambda z: z / mp.digamma(1 / mp.sqrt(z)),
     )
 
 
@@ -76,6 +194,18 @@ def constants() -> Iterator[tuple[str, list[mpf]]]:
     yield "LOG_2_FLOAT32", parts(mp.log(2), 2, FLOAT32)
     yield "INVERSE_LOG_2", parts(1 / mp.log(2), 2)
     yield "TWO_THIRDS", parts(mpf(2) / 3, 2)
+    yield "HALF_PI", parts(mp.pi / 2, 3)
+    yield "HALF_ROOT_PI", parts(mp.sqrt(mp.pi) / 2, 1)
+    yield "STIRLING_OFFSET", parts(stirling_offset(), 1)
+    yield "DIGAMMA_ROOT", parts(digamma_root(), 2)
+
+
+def stirling_offset() -> mpf:
+    return (mp.log(2 * mp.pi) - 1) / 2
+
+
+def digamma_root() -> mpf:
+    return mp.findroot(mp.digamma, 1.5)
 
 
 def atanh_remainder(z: mpf) -> mpf:
@@ -117,31 +247,41 @@ def solve(fit: Fit) -> tuple[list[mpf], list[mpf], mpf]:
     for step in range(REWEIGHTINGS):
         importance = [scale**2 * factor for scale, factor in zip(scales, emphasis)]
         weighted = [[a * b for a, b in zip(column, importance)] for column in columns]
-        gram = mp.matrix([[mp.fdot(row, column) for column in columns] for row in weighted])
-        moments = mp.matrix([mp.fdot(row, values) for row in weighted])
-        scales, errors = assess(list(mp.lu_solve(gram, moments)))
+        equations = [[mp.fdot(row, column) for column in (*columns, values)] for row in weighted]
+        scales, errors = assess(eliminate(equations, mp.prec))
         # The first errors of a ratio reflect its unknown denominator, not the hard places.
         if step >= 2:
             worst = max(errors)
             emphasis = [factor * error / worst for factor, error in zip(emphasis, errors)]
-    solution = round_in_turn(gram, moments, fit.bits)
+    solution = eliminate(equations, fit.bits)
     return solution[: fit.terms], [mpf(1), *solution[fit.terms :]], max(assess(solution)[1])
 
 
-def round_in_turn(gram: mp.matrix, moments: mp.matrix, bits: int) -> list[mpf]:
-    """Solves normal equations, letting later unknowns make up for the rounding of earlier ones."""
-    first = rounded(mp.lu_solve(gram, moments)[0], bits)
-    if gram.rows == 1:
-        return [first]
-    return [first, *round_in_turn(gram[1:, 1:], moments[1:, 0] - gram[1:, 0] * first, bits)]
+def eliminate(equations: list[list[mpf]], bits: int) -> list[mpf]:
+    """Solves normal equations, each ending in its right-hand side, to `bits` bits.
+
+    Later unknowns make up for the rounding of earlier ones.
+    """
+    if not equations:
+        return []
+    *others, (*known, pivot, side) = equations
+    scaled = [entry / pivot for entry in (*known, side)]
+    reduced = [
+        [entry - factor * unit for entry, unit in zip((*head, last), scaled)]
+        for *head, factor, last in others
+    ]
+    earlier = eliminate(reduced, bits)
+    return [*earlier, rounded((side - mp.fdot(known, earlier)) / pivot, bits)]
 
 
 def evaluate(coefficients: list[mpf], x: mpf) -> mpf:
-    return mp.fsum(coefficient * x**power for power, coefficient in enumerate(coefficients))
+    return reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
 
 
 def assignment(name: str, numbers: list[mpf]) -> list[str]:
     literals = (repr(float(number)).replace("e+", "e") for number in numbers)
+    if len(numbers) == 1:
+        return [f"{name} = {next(literals)}"]
     return [f"{name} = (", *(f"    {literal}," for literal in literals), ")"]
 
 
@@ -151,11 +291,14 @@ def source() -> str:
         lines += ["", "# Constants, as sums of floats."]
         for name, numbers in constants():
             lines += assignment(name, numbers)
-        for fit in fits():
+        for fit in chain(
+            exp_and_log_fits(), trigonometric_fits(), error_function_fits(), gamma_fits()
+        ):
             numerator, denominator, error = solve(fit)
             start, end = fit.interval
-            summary = f"on [{start:.4g}, {end:.4g}], error {float(error):.1e}"
-            lines += ["", f"# {fit.meaning}, {summary}.", *assignment(fit.name, numerator)]
+            lines += ["", f"# {fit.meaning}"]
+            lines += [f"# Fitted on [{start:.4g}, {end:.4g}], with error {float(error):.1e}."]
+            lines += assignment(fit.name, numerator)
             if fit.denominator_terms > 1:
                 lines += assignment(f"{fit.name}_DENOMINATOR", denominator)
     return "\n".join(lines) + "\n"

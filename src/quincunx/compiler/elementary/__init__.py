@@ -8,14 +8,18 @@ from functools import partial
 
 import numpy as np
 
-from quincunx.compiler.elementary import exponential, logarithm
+from quincunx.compiler.elementary import (
+    error_function,
+    exponential,
+    gamma,
+    logarithm,
+    trigonometric,
+)
 from quincunx.compiler.loops.ir import Value, library_call, matched
 
 __all__ = ["ELEMENTARY"]
 
-_FROM_C_LIBRARY = (
-    "tan asin acos atan atan2 sinh cosh asinh acosh atanh cbrt sin cos erf erfc lgamma"
-)
+_FROM_C_LIBRARY = "tan asin acos atan atan2 sinh cosh asinh acosh atanh cbrt"
 
 
 def _in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -36,5 +40,12 @@ ELEMENTARY: dict[str, Callable[..., Value]] = {
     "log1p": logarithm.log1p,
     "log2": _in_float64(logarithm.log2),
     "pow": _in_float64(logarithm.power),
+    "sin": _in_float64(trigonometric.sin),
+    "cos": _in_float64(trigonometric.cos),
+    "erf": _in_float64(error_function.erf),
+    "erfc": _in_float64(error_function.erfc),
+    "erf_inv": _in_float64(error_function.erf_inv),
+    "lgamma": _in_float64(gamma.lgamma),
+    "digamma": _in_float64(gamma.digamma),
     **{name: _in_float64(partial(library_call, name)) for name in _FROM_C_LIBRARY.split()},
 }
