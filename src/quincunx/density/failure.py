@@ -1,13 +1,42 @@
-"""Sentences that say why a site's log density or gradient is not finite."""
+"""Sentences that say why a model cannot be traced, or has no finite density or gradient."""
 
-from collections.abc import Mapping
+import os
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
+import jax
 import numpy as np
 
-from quincunx.errors import ValidationError
+from quincunx.errors import ModelError, ValidationError
 from quincunx.model.site import Site
 from quincunx.probability.arrays import Numeric
 from quincunx.probability.validation import element, first_index, show
+
+_TRACER_ERRORS = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+
+
+@contextmanager
+def explaining_tracer_errors() -> Iterator[None]:
+    """JAX's own advice is about `jit`, which the author of a model never called."""
+    try:
+        yield
+    except _TRACER_ERRORS as error:
+        location = "The model"
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            if package not in ("quincunx", "contextlib", "jax", "numpy"):
+                location = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+        raise ModelError(
+            f"{location} needs a concrete value but has a traced one. Parameters, and the results "
+            "of all jax.numpy functions, are traced. For parameters use jax.numpy, with jnp.where "
+            "in place of if; compute sizes and indices from the data with NumPy."
+        ) from error
 
 
 def explain_density(place: str, term: float, outcome: Site | ValidationError) -> str:

@@ -11,7 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from quincunx.density.data import check_names, quoted, to_numpy
-from quincunx.density.failure import explain_density, explain_gradient
+from quincunx.density.failure import explain_density, explain_gradient, explaining_tracer_errors
 from quincunx.density.latents import Latent, LatentTrace
 from quincunx.density.recording import Recording, new_input
 from quincunx.errors import ModelError, ValidationError
@@ -38,8 +38,8 @@ class FlatModel:
 
     def __init__(self, model: Model, data: Mapping[str, Any] | None = None) -> None:
         self._model = model
-        self._data = {} if data is None else data
-        self._forgotten = check_names(model, self._data)
+        self._forgotten = check_names(model, {} if data is None else data)
+        self._data = dict(data or {})
         self._piece_shapes: dict[str, Shape] = {}
         self._places: dict[str, str] = {}  # Of the sites that add to the log density.
         with jax.enable_x64(True):
@@ -142,7 +142,7 @@ class FlatModel:
     def _run(self, run: LatentTrace) -> dict[str, Site]:
         # Fresh copies, since a model may change its arguments in place.
         arguments = {name: to_numpy(value) for name, value in self._data.items()}
-        with isolated(), run as sites:
+        with isolated(), explaining_tracer_errors(), run as sites:
             self._model(**arguments)
         return sites
 

@@ -14,7 +14,7 @@ from jax.extend.core import Primitive, Var
 
 from quincunx.probability.arrays import Shape
 
-_placeholder = Primitive("placeholder")
+_placeholder: Any = Primitive("placeholder")
 _placeholder.def_abstract_eval(lambda *, shape: jax.core.ShapedArray(shape, np.float64))
 
 

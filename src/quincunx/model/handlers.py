@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -62,10 +63,9 @@ class seed(Handler):
         if site.value is not None:
             return site
         self._refuse_transformed(site)
-        is_integer = np.ndim(self.rng_seed) == 0 and not jax.dtypes.issubdtype(
-            getattr(self.rng_seed, "dtype", int), jax.dtypes.prng_key
-        )
-        root: Any = jax.random.key(self.rng_seed) if is_integer else self.rng_seed
+        root: Any = self.rng_seed
+        if np.ndim(root) == 0 and jnp.issubdtype(getattr(root, "dtype", int), jnp.integer):
+            root = jax.random.key(root)
         return replace(site, key=jax.random.fold_in(root, self._sites_seen))
 
 

@@ -52,7 +52,7 @@ class Handler:
         """See the completed site."""
 
     def __enter__(self) -> Any:
-        self._trace_state = get_opaque_trace_state()
+        self._trace_state = _jax_trace()
         _set_handlers((*_handlers.get(), self))
         return self
 
@@ -75,7 +75,7 @@ class Handler:
 
     def _refuse_transformed(self, site: Site) -> None:
         """For handlers that keep values or hand out keys: either is wrong across a JAX trace."""
-        if get_opaque_trace_state() != self._trace_state:
+        if _jax_trace() != self._trace_state:
             raise ModelError(
                 f"{site.place} is inside a JAX transformation such as jit, vmap, lax.scan or "
                 "lax.cond, where statements cannot be followed. Move it outside, using a plate for "
@@ -122,13 +122,18 @@ def _completed(site: Site) -> Site:
                     "It has no value and no source of randomness. Fit the model with mcmc, or run "
                     "it under handlers.seed."
                 )
-            return replace(site, value=distribution.sample(site.key))
+            site = replace(site, value=distribution.sample(site.key))
     with errors_at(site.place):
         site = replace(site, value=as_numeric(site.value, "Its value"))
     check_value_shape(site, distribution)
     with errors_at(site.place):
         distribution.validate(site.value if site.is_observed else None, name=site.name)
     return site
+
+
+def _jax_trace() -> object:
+    """A value that differs inside each JAX transformation."""
+    return get_opaque_trace_state()  # type: ignore[no-untyped-call]
 
 
 def _set_handlers(handlers: tuple[Handler, ...]) -> None:

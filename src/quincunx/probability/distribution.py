@@ -115,7 +115,9 @@ class Distribution(ABC):
     def expand(self, batch_shape: Sequence[int]) -> "Distribution":
         """Independent copies that fill a larger batch."""
         shape = tuple(int(size) for size in batch_shape)
-        return self if shape == self.batch_shape else ExpandedDistribution(self, shape)
+        if shape == self.batch_shape:
+            return self
+        return ExpandedDistribution(self, shape, validate_args=self.validate_args)
 
     def expand_by(self, sample_shape: Sequence[int]) -> "Distribution":
         return self.expand((*sample_shape, *self.batch_shape))
@@ -125,11 +127,13 @@ class Distribution(ABC):
         count = reinterpreted_batch_ndims
         if count is None:
             count = len(self.batch_shape)
-        return Independent(self, count) if count else self
+        return Independent(self, count, validate_args=self.validate_args) if count else self
 
     def mask(self, mask: Numeric) -> "Distribution":
         """Give a log density of zero wherever `mask` is false, whatever the value there."""
-        return self if mask is True else MaskedDistribution(self, mask)
+        if mask is True:
+            return self
+        return MaskedDistribution(self, mask, validate_args=self.validate_args)
 
     def validate(
         self, value: Numeric = None, *, name: str = "value", where: Numeric = True
