@@ -1,18 +1,28 @@
 """Probabilistic programming in JAX, compiled to vectorised machine code."""
 
 from quincunx import distributions, handlers
+
+# The function replaces the subpackage of the same name as an attribute. Importing names from the
+# subpackage's modules still works, since that goes through sys.modules.
+from quincunx.api import mcmc
+from quincunx.density.log_density import LogDensity, log_density
 from quincunx.errors import ModelError, QuincunxError, ValidationError
 from quincunx.model.statements import deterministic, factor, plate, sample
 from quincunx.records import record
+from quincunx.results.posterior import Posterior
 
 __all__ = [
+    "LogDensity",
     "ModelError",
+    "Posterior",
     "QuincunxError",
     "ValidationError",
     "deterministic",
     "distributions",
     "factor",
     "handlers",
+    "log_density",
+    "mcmc",
     "plate",
     "record",
     "sample",

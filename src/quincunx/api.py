@@ -1,0 +1,110 @@
+"""Fitting a model: joins the density, the sampler and the results."""
+
+from collections.abc import Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from quincunx.density.log_density import (
+    Backend,
+    CompiledDensity,
+    LogDensity,
+    Vector,
+    XlaFunction,
+    log_density,
+)
+from quincunx.density.starts import InitialValues, find_starts, given_starts
+from quincunx.errors import QuincunxError
+from quincunx.mcmc.driver import Run
+from quincunx.mcmc.samplers import NativeSampler, Sampler, XlaSampler
+from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, DEFAULT_WARMUP, Options, require_integer
+from quincunx.model.stack import Model
+from quincunx.results.posterior import Posterior
+
+_samplers: WeakKeyDictionary[CompiledDensity, Sampler] = WeakKeyDictionary()
+
+
+def mcmc(
+    model_or_density: Model | LogDensity,
+    data: Mapping[str, Any] | None = None,
+    *,
+    chains: int = 4,
+    draws: int = 1000,
+    seed: int | None = None,
+    backend: Backend = "auto",
+    progress: bool | None = None,
+    warmup: int = DEFAULT_WARMUP,
+    target_accept: float = 0.8,
+    max_tree_depth: int = DEFAULT_TREE_DEPTH,
+    initial_values: InitialValues | None = None,
+) -> Posterior:
+    """Draw from a model's posterior with the No-U-Turn sampler.
+
+    Args:
+        model_or_density: A model, or a `LogDensity`, which saves tracing and compiling again.
+        data: The model's arguments by name.
+        chains: Independent chains, run on as many threads as there are cores.
+        draws: Draws kept from each chain.
+        seed: Fixes the draws on one machine. By default each call differs.
+        backend: "native", "xla", or "auto" for native unless it cannot compile the model.
+        progress: Whether to show a bar. By default one shows on a terminal or in a notebook.
+        warmup: Draws that each chain first spends on tuning, and discards.
+        target_accept: The mean acceptance rate to tune for. Higher means smaller steps.
+        max_tree_depth: A draw takes fewer than 2 ** max_tree_depth gradients.
+        initial_values: Every latent site's value by name, or a list of such for each chain.
+    """
+    options = Options(chains, draws, warmup, target_accept, max_tree_depth)
+    if seed is not None:
+        require_integer("seed", seed, 0)
+    if progress not in (None, True, False):
+        raise QuincunxError(f"progress must be True, False or None, but it is {progress!r}.")
+    density = _as_density(model_or_density, data, backend)
+    compiled = density.compiled(backend)
+
+    generator = np.random.default_rng(seed)
+    streams = generator.integers(2**64, size=chains, dtype=np.uint64)
+    if initial_values is None:
+        starts, evaluations = find_starts(density.flat, compiled, chains, generator)
+    else:
+        starts, evaluations = given_starts(density.flat, compiled, chains, initial_values)
+
+    sites = compiled.empty_sites(chains, draws)
+
+    def collect(chain: int, first: int, positions: Vector) -> None:
+        rest = {name: values[chain, first:] for name, values in sites.items()}
+        compiled.constrain_into(rest, positions)
+
+    run = Run(_sampler(compiled), starts, streams, options, collect)
+    run.finish(progress)
+    return Posterior(
+        sites,
+        run.statistics,
+        backend=compiled.backend,
+        labels=density.flat.labels,
+        gradient_evaluations=evaluations + run.gradient_evaluations,
+        fallback_reason=density.fallback_reason if backend == "auto" else None,
+    )
+
+
+def _as_density(
+    model_or_density: Model | LogDensity, data: Mapping[str, Any] | None, backend: Backend
+) -> LogDensity:
+    if not isinstance(model_or_density, LogDensity):
+        return log_density(model_or_density, data, backend=backend)
+    if data is not None:
+        raise QuincunxError(
+            "mcmc was given data with a LogDensity, which already holds its own. Leave the data "
+            "out, or pass the model instead."
+        )
+    return model_or_density
+
+
+def _sampler(compiled: CompiledDensity) -> Sampler:
+    if compiled not in _samplers:
+        gradient = compiled.gradient
+        if isinstance(gradient, XlaFunction):
+            _samplers[compiled] = XlaSampler(gradient.pure, gradient.data, compiled.dim)
+        else:
+            _samplers[compiled] = NativeSampler(gradient)
+    return _samplers[compiled]

@@ -1,0 +1,191 @@
+"""A model's log density, compiled by either back end."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from quincunx.compiler.jaxpr.types import UnsupportedError
+from quincunx.density.data import quoted
+from quincunx.density.flat import FlatModel
+from quincunx.errors import ModelError, QuincunxError
+from quincunx.model.stack import Model
+
+Backend = Literal["auto", "native", "xla"]
+Vector = NDArray[np.float64]
+Sites = dict[str, NDArray[Any]]
+
+_ELEMENTS_PER_BATCH = 2**16
+
+
+def log_density(
+    model: Model, data: Mapping[str, Any] | None = None, *, backend: Backend = "auto"
+) -> LogDensity:
+    """Trace and compile a model with its data, to evaluate it or to sample it repeatedly."""
+    return LogDensity(FlatModel(model, data), backend)
+
+
+class LogDensity:
+    """A log density over a flat unconstrained vector of length `dim`.
+
+    Methods return NumPy values, or traced ones when JAX is tracing their argument.
+    """
+
+    def __init__(self, flat: FlatModel, backend: Backend = "auto") -> None:
+        self.flat = flat
+        self.dim = flat.dim
+        self._default = self._compile(backend)
+
+    @property
+    def backend(self) -> str:
+        return self._default.backend
+
+    def value_and_grad(self, x: Any) -> tuple[Any, Any]:
+        """The log density at `x`, with the Jacobian terms, and its gradient."""
+        if isinstance(x, jax.core.Tracer):
+            return self.flat.value_and_grad(x)
+        return self._default.value_and_grad(self._checked(x))
+
+    def constrain(self, x: Any) -> dict[str, Any]:
+        """The values of the latent and deterministic sites at `x`."""
+        if isinstance(x, jax.core.Tracer):
+            return self.flat.constrain(x)
+        sites = self._default.empty_sites(1)
+        self._default.constrain_into(sites, self._checked(x)[None])
+        return {name: values[0] for name, values in sites.items()}
+
+    def unconstrain(self, values: Mapping[str, Any]) -> Any:
+        """The `x` at which the latent sites have these values. Other names are ignored."""
+        x = self.flat.unconstrain(values)
+        return x if isinstance(x, jax.core.Tracer) else np.array(x)
+
+    def compiled(self, backend: Backend) -> CompiledDensity:
+        """The code for a back end. "auto" means the one chosen when this density was made."""
+        return self._default if backend == "auto" else self._compile(backend)
+
+    def __repr__(self) -> str:
+        names = ", ".join(self.flat.latent_names)
+        return f"<LogDensity of {names}: dimension {self.dim:,} on the {self.backend} back end>"
+
+    def _compile(self, backend: Backend) -> CompiledDensity:
+        if backend not in get_args(Backend):
+            choices = quoted(get_args(Backend))
+            raise QuincunxError(f"backend must be one of {choices}, but it is {backend!r}.")
+        if backend == "xla":
+            return self._xla
+        try:
+            return self._native
+        except UnsupportedError as error:
+            if backend == "native":
+                error.add_note("Pass backend='auto' or backend='xla' to run this model on XLA.")
+                raise
+            self.fallback_reason = str(error)
+            return self._xla
+
+    fallback_reason: str | None = None  # Why "auto" did not choose the native back end.
+
+    @cached_property
+    def _native(self) -> NativeDensity:
+        return NativeDensity(self.flat)
+
+    @cached_property
+    def _xla(self) -> XlaDensity:
+        return XlaDensity(self.flat)
+
+    def _checked(self, x: Any) -> Vector:
+        vector = np.asarray(x, np.float64, order="C")
+        if vector.shape != (self.dim,):
+            raise ModelError(
+                f"The model needs a vector of shape ({self.dim},), not {vector.shape}."
+            )
+        return vector
+
+
+class CompiledDensity(ABC):
+    """One back end's code for a model. It may be called from several threads at once."""
+
+    backend: str
+
+    def __init__(self, flat: FlatModel) -> None:
+        self.dim = flat.dim
+        self._point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
+        constrain = jax.jit(lambda x: list(flat.constrain(x).values()))
+        with jax.enable_x64(True):
+            self._types = dict(zip(flat.site_names, constrain.eval_shape(self._point)))
+        elements = flat.dim + sum(math.prod(site.shape) for site in self._types.values())
+        self._batch_size = min(max(_ELEMENTS_PER_BATCH // elements, 1), 1024)
+
+        def constrain_batch(points: Array, count: Array) -> list[Array]:
+            def fill(index: Array, sites: list[Array]) -> list[Array]:
+                values = constrain(lax.dynamic_index_in_dim(points, index, keepdims=False))
+                return [
+                    lax.dynamic_update_index_in_dim(*pair, index, 0) for pair in zip(sites, values)
+                ]
+
+            blank = [jnp.zeros((len(points), *t.shape), t.dtype) for t in self._types.values()]
+            return list(lax.fori_loop(0, count, fill, blank))
+
+        batch = jax.ShapeDtypeStruct((self._batch_size, flat.dim), np.float64)
+        count = jax.ShapeDtypeStruct((), np.int64)
+        with jax.enable_x64(True):
+            self.gradient = self._compile(flat.value_and_grad, self._point)
+            self._constrain_batch = self._compile(constrain_batch, batch, count)
+
+    @abstractmethod
+    def _compile(self, function: Callable[..., Any], *examples: Any) -> Any:
+        """A callable from NumPy arrays to a list of them."""
+
+    def value_and_grad(self, x: Vector) -> tuple[float, Vector]:
+        value, gradient = self.gradient(x)
+        return value[()], gradient
+
+    def empty_sites(self, *shape: int) -> Sites:
+        return {name: np.empty(shape + t.shape, t.dtype) for name, t in self._types.items()}
+
+    def constrain_into(self, sites: Sites, points: Vector) -> None:
+        """Write the sites' values at each point to the leading rows of `sites`."""
+        batch = np.zeros((self._batch_size, self.dim))
+        for first in range(0, len(points), len(batch)):
+            count = min(len(batch), len(points) - first)
+            batch[:count] = points[first : first + count]
+            results = self._constrain_batch(batch, np.array(count, np.int64))
+            for destination, values in zip(sites.values(), results):
+                destination[first : first + count] = values[:count]
+
+
+class NativeDensity(CompiledDensity):
+    backend = "native"
+
+    def _compile(self, function: Callable[..., Any], *examples: Any) -> Executable:
+        from quincunx.compiler.native import compile_function
+
+        return compile_function(function, *examples)
+
+
+class XlaDensity(CompiledDensity):
+    backend = "xla"
+
+    def _compile(self, function: Callable[..., Any], *examples: Any) -> XlaFunction:
+        return XlaFunction(function, *examples)
+
+
+class XlaFunction:
+    """A function whose closed-over `data` are arguments of `pure`, not constants in its code."""
+
+    def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
+        traced = jax.make_jaxpr(function)(*examples)
+        self.data = jax.device_put(list(traced.consts))
+        self.pure = jax.jit(lambda data, *args: jax.core.eval_jaxpr(traced.jaxpr, data, *args))
+
+    def __call__(self, *args: NDArray[Any]) -> list[NDArray[Any]]:
+        with jax.enable_x64(True):
+            return [np.array(result) for result in self.pure(self.data, *args)]

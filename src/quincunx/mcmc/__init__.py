@@ -1,0 +1,1 @@
+"""The No-U-Turn sampler and its warm-up, written once in JAX for both back ends."""

@@ -1,0 +1,108 @@
+"""Runs chains on threads in short bursts, between which Python can report and be interrupted."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quincunx.mcmc.chain import STATISTICS, Block, Start, new_chain
+from quincunx.mcmc.progress import progress_bar
+from quincunx.mcmc.samplers import Sampler
+from quincunx.mcmc.settings import Options, layout_for, settings_for
+
+# Takes a chain's number, the index of a draw, and the positions of that draw and the next ones.
+Collector = Callable[[int, int, NDArray[np.float64]], None]
+
+_SECONDS_PER_BURST = 0.1
+_FIRST_BUDGET = 32
+_FASTEST_BUDGET_GROWTH = 1000
+
+
+class Run:
+    """One chain from each start. Timers set only the length of bursts, never a draw."""
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        starts: Sequence[Start],
+        streams: NDArray[np.uint64],
+        options: Options,
+        collect: Collector,
+    ) -> None:
+        self._sampler, self._options, self._collect = sampler, options, collect
+        self._dim = len(starts[0][0])
+        self._layout = layout_for(self._dim, options)
+        settings = settings_for(self._dim, options)
+        self._chains = [
+            new_chain(start, stream, settings, self._layout)
+            for start, stream in zip(starts, streams)
+        ]
+        self._statistics = np.empty((options.chains, options.draws, len(STATISTICS)))
+        self._iterations = [0] * options.chains
+        self._gradients = [0] * options.chains
+        self._budget = _FIRST_BUDGET
+        self._is_cancelled = False
+
+    @property
+    def statistics(self) -> dict[str, NDArray[Any]]:
+        columns = np.moveaxis(self._statistics, -1, 0)
+        return {
+            name: column.astype(kind) for (name, kind), column in zip(STATISTICS.items(), columns)
+        }
+
+    @property
+    def gradient_evaluations(self) -> int:
+        return sum(self._gradients)
+
+    def finish(self, progress: bool | None) -> None:
+        self._sampler.prepare(self._chains[0], self._layout)
+        chains = self._options.chains
+        with (
+            progress_bar(chains * self._length, progress) as show,
+            ThreadPoolExecutor(min(chains, usable_cores()), "quincunx") as pool,
+        ):
+            try:
+                pending = {pool.submit(self._run_chain, number) for number in range(chains)}
+                while pending:
+                    ended, pending = wait(pending, _SECONDS_PER_BURST, FIRST_EXCEPTION)
+                    for future in ended:
+                        future.result()
+                    show(sum(self._iterations))
+            finally:
+                self._is_cancelled = True
+
+    @property
+    def _length(self) -> int:
+        return int(self._options.warmup) + int(self._options.draws)
+
+    def _run_chain(self, number: int) -> None:
+        drawn = 0
+        with self._sampler.running(self._chains[number], self._layout) as run:
+            while self._iterations[number] < self._length and not self._is_cancelled:
+                began = time.perf_counter()
+                block = run(self._budget)
+                self._pace(int(block.gradients), time.perf_counter() - began)
+                drawn += self._keep(block, number, drawn)
+
+    def _pace(self, gradients: int, seconds: float) -> None:
+        growth = min(_SECONDS_PER_BURST / max(seconds, 1e-9), _FASTEST_BUDGET_GROWTH)
+        self._budget = max(int(gradients * growth), _FIRST_BUDGET // 4)
+
+    def _keep(self, block: Block, number: int, first: int) -> int:
+        count = int(block.count)
+        if count:
+            self._statistics[number, first : first + count] = block.statistics[:count]
+            self._collect(number, first, np.asarray(block.positions)[:count, : self._dim])
+        self._iterations[number] += int(block.iterations)
+        self._gradients[number] += int(block.gradients)
+        return count
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

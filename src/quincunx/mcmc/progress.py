@@ -1,0 +1,26 @@
+"""The progress bar."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_QUIET_SECONDS = 0.2  # Many fits end before a bar could be read.
+
+
+@contextmanager
+def progress_bar(total: int, wanted: bool | None) -> Iterator[Callable[[int], object]]:
+    """Yield a function that shows a count. With `wanted` None, show it if someone is watching."""
+    if not (_is_watched() if wanted is None else wanted):
+        yield lambda done: None
+        return
+
+    from tqdm import tqdm  # Imported late because it takes longer than many fits.
+
+    delay = 0.0 if wanted else _QUIET_SECONDS
+    with tqdm(total=total, desc="Sampling", unit=" draws", delay=delay) as bar:
+        yield lambda done: bar.update(done - bar.n)
+
+
+def _is_watched() -> bool:
+    in_notebook = "ipykernel" in sys.modules
+    return in_notebook or (sys.stderr is not None and sys.stderr.isatty())
