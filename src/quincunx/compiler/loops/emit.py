@@ -81,8 +81,6 @@ class _Emitter:
                 return self._convert(value)
             case "bitcast":
                 return f"bitcast {self._list(args)} to {_type(value)}"
-            case "address":
-                return f"inttoptr {self._list(args)} to ptr"
             case "intrinsic":
                 return self._call(value, f"llvm.{value.detail}.{_suffix(value)}", args)
             case "any":
@@ -93,9 +91,6 @@ class _Emitter:
                 return self._call(value, value.detail, args)
             case "lane":
                 return f"extractelement {self._list(args)}, i32 {value.detail}"
-            case "iota":
-                steps = ", ".join(f"{_element(value.dtype)} {i}" for i in range(value.lanes))
-                return f"freeze {_type(value)} <{steps}>"
             case "pack":
                 return self._pack(value)
             case "splat":

@@ -264,7 +264,9 @@ class Builder:
         return value
 
     def offset(self, pointer: Value, elements: Value | int, dtype: DType) -> Value:
-        if isinstance(elements, int):
+        if isinstance(elements, Value) and elements.op == "constant":
+            elements = int(elements.detail)
+        if not isinstance(elements, Value):
             if elements == 0:
                 return pointer
             elements = self.constant(elements, INDEX)

@@ -1,0 +1,92 @@
+"""Keeps binaries between calls and between processes."""
+
+import hashlib
+import io
+import json
+import os
+import tempfile
+import zipfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import llvmlite
+import numpy as np
+import platformdirs
+
+from quincunx.compiler.binary import Binary, Slot, Type
+from quincunx.compiler.loops.machine import Target
+from quincunx.compiler.lowering.places import Blocking
+
+_MOST_IN_MEMORY = 256
+
+
+class Entry(NamedTuple):
+    binary: Binary
+    data: Sequence[np.ndarray] = ()
+
+
+_recent: dict[str, Entry] = {}
+
+
+def fetch(description: str, target: Target, make: Callable[[], Entry]) -> Entry:
+    """What `make` returns, or returned for this description with the same code and processor."""
+    identity = "\n".join([_fingerprint(), repr(target), description])
+    key = hashlib.sha256(identity.encode()).hexdigest()
+    if (entry := _recent.pop(key, None)) is None:
+        path = folder() / f"{key}.npz"
+        if (entry := _read(path)) is None:
+            entry = make()
+            _write(path, entry)
+    _recent[key] = entry
+    if len(_recent) > _MOST_IN_MEMORY:
+        del _recent[next(iter(_recent))]
+    return entry
+
+
+def folder() -> Path:
+    return Path(os.environ.get("QUINCUNX_CACHE_DIR") or platformdirs.user_cache_dir("quincunx"))
+
+
+@cache
+def _fingerprint() -> str:
+    digest = hashlib.sha256(f"{jax.__version__} {llvmlite.__version__}".encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _read(path: Path) -> Entry | None:
+    """The archive's checksums catch a damaged file, which is then made again."""
+    try:
+        with np.load(io.BytesIO(path.read_bytes())) as archive:
+            header, *data = (archive[name] for name in archive.files)
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+        return None
+    return Entry(_decode(json.loads(header.tobytes())), data)
+
+
+def _write(path: Path, entry: Entry) -> None:
+    """A cache that cannot be written only costs time."""
+    header = np.frombuffer(json.dumps(asdict(entry.binary), default=bytes.hex).encode(), np.uint8)
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
+            np.savez(draft := Path(staging, path.name), header, *entry.data)
+            draft.replace(path)
+
+
+def _decode(fields: dict[str, Any]) -> Binary:
+    return Binary(
+        code=bytes.fromhex(fields["code"]),
+        symbols=fields["symbols"],
+        inputs=[Type(dtype, tuple(shape)) for dtype, shape in fields["inputs"]],
+        outputs=[Type(dtype, tuple(shape)) for dtype, shape in fields["outputs"]],
+        scratch_bytes=fields["scratch_bytes"],
+        slots=[Slot(source, layout and Blocking(*layout)) for source, layout in fields["slots"]],
+        preparation=fields["preparation"] and _decode(fields["preparation"]),
+    )

@@ -1,0 +1,1 @@
+"""The tensor graph: typed, interned nodes with structured loops."""

@@ -1,0 +1,1 @@
+"""From JAX's programs to the tensor graph. No other package touches a jaxpr."""

@@ -1,0 +1,156 @@
+"""Walks a jaxpr and its control flow, and hides how JAX's versions differ in them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from quincunx.compiler.graph import control, views
+from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Node
+from quincunx.compiler.jaxpr.decompositions import DECOMPOSITIONS
+from quincunx.compiler.jaxpr.linear_algebra import LINEAR_ALGEBRA, is_big_product
+from quincunx.compiler.jaxpr.primitives import RULES
+from quincunx.compiler.jaxpr.types import Type, UnsupportedError, as_stored, stored_dtype
+
+# Primitives that only call a jaxpr, once their derivative rules have been used.
+_CALLS = {
+    "jit",
+    "call",
+    "closed_call",
+    "eval_jaxpr",
+    "remat2",
+    "custom_jvp_call",
+    "custom_vjp_call",
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    """A graph, and the values of its `DATA` parameters."""
+
+    arguments: list[Node]
+    results: list[Node]
+    data: list[np.ndarray]
+
+
+def trace(function: Callable[..., Any], *args: Any) -> Any:
+    """JAX's `Traced`, with high-level primitives lowered. The function always runs afresh."""
+    return jax.jit(lambda *args: function(*args)).trace(*args).lojax
+
+
+def import_jaxpr(closed: Any) -> Program:
+    jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
+    importer = _Importer()
+    arguments = [
+        views.parameter(ARGUMENTS, position, stored_dtype(aval.dtype), aval.shape)
+        for position, aval in enumerate(closed.in_avals)
+    ]
+    results = importer.evaluate(jaxpr, closed.consts, arguments)
+    return Program(arguments, results, importer.data)
+
+
+class _Importer:
+    def __init__(self) -> None:
+        self.data: list[np.ndarray] = []
+        self._known: dict[Any, tuple[Any, Node]] = {}
+        self._level = ARGUMENTS
+
+    def evaluate(self, jaxpr: Any, consts: Sequence[Any], args: Sequence[Node]) -> list[Node]:
+        values = {var: self._datum(x, var.aval) for var, x in zip(jaxpr.constvars, consts)}
+        values.update(zip(jaxpr.invars, args, strict=True))
+
+        def read(atom: Any) -> Node:
+            return self._datum(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
+
+        for equation in jaxpr.eqns:
+            try:
+                results = self._equation(equation, [read(atom) for atom in equation.invars])
+                values.update(zip(equation.outvars, results, strict=True))
+            except UnsupportedError as error:
+                error.blame(equation.primitive.name)
+                raise
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def _datum(self, value: Any, aval: Any) -> Node:
+        array = as_stored(value, aval.dtype)
+        if array.ndim == 0 and _is_structural(array):
+            return views.constant(array, array.dtype)
+        # Holding on to the value keeps its id from being reused.
+        key = (array.dtype, array.tobytes()) if array.ndim == 0 else (array.dtype, id(value))
+        if key not in self._known:
+            parameter = views.parameter(DATA, len(self.data), array.dtype, array.shape)
+            self._known[key] = (value, parameter)
+            self.data.append(array)
+        return self._known[key][1]
+
+    def _equation(self, equation: Any, args: list[Node]) -> list[Node]:
+        name, params = equation.primitive.name, equation.params
+        if name in _CALLS:
+            return self._call(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], args)
+        match name:
+            case "scan":
+                return self._scan(args, params)
+            case "while":
+                return self._while(args, params)
+            case "cond":
+                branches = [partial(self._nested, branch) for branch in params["branches"]]
+                return control.switch(self._level + 1, args[0], branches, args[1:])
+            case "custom_linear_solve":
+                lengths = params["const_lengths"]
+                start = lengths.matvec + lengths.vecmat
+                needed = args[start : start + lengths.solve] + args[sum(lengths) :]
+                return self._call(params["jaxprs"].solve, needed)
+        if name in RULES and not (name == "dot_general" and is_big_product(*args, params)):
+            aval = equation.outvars[0].aval
+            results = RULES[name](Type(stored_dtype(aval.dtype), aval.shape), *args, **params)
+            return [results] if isinstance(results, Node) else list(results)
+        if (decomposition := DECOMPOSITIONS.get(name) or LINEAR_ALGEBRA.get(name)) is None:
+            raise UnsupportedError
+        with jax.enable_x64(True):
+            types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in args]
+            return self._call(trace(partial(decomposition, **params), *types).jaxpr, args)
+
+    def _call(self, jaxpr: Any, args: Sequence[Node]) -> list[Node]:
+        # Some of JAX's jaxprs come closed over their constants and some have none.
+        return self.evaluate(getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ()), args)
+
+    def _nested(self, jaxpr: Any, args: Sequence[Node]) -> list[Node]:
+        self._level += 1
+        results = self._call(jaxpr, args)
+        self._level -= 1
+        return results
+
+    def _scan(self, args: list[Node], params: dict[str, Any]) -> list[Node]:
+        if "ft_in" in params:  # From JAX 0.11.
+            consts, carries, inputs = map(list, params["ft_in"].update(args).unpack())
+        else:
+            first, last = params["num_consts"], params["num_consts"] + params["num_carry"]
+            consts, carries, inputs = args[:first], args[first:last], args[last:]
+
+        def step(carried: list[Node], rows: list[Node]) -> list[Node]:
+            return self._nested(params["jaxpr"], consts + carried + rows)
+
+        level = self._level + 1
+        return control.scan(level, step, carries, inputs, params["length"], params["reverse"])
+
+    def _while(self, args: list[Node], params: dict[str, Any]) -> list[Node]:
+        first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+
+        def test(carried: list[Node]) -> Node:
+            return self._nested(params["cond_jaxpr"], args[:first] + carried)[0]
+
+        def body(carried: list[Node]) -> list[Node]:
+            return self._nested(params["body_jaxpr"], args[first:last] + carried)
+
+        return control.while_loop(self._level + 1, test, body, args[last:])
+
+
+def _is_structural(scalar: np.ndarray) -> bool:
+    """Whether a scalar belongs in the code. Other numbers can change without recompiling."""
+    value = scalar.item()
+    return scalar.dtype.kind != "f" or abs(value) in (0, 0.5, 1, 2, np.inf)

@@ -1,0 +1,169 @@
+"""Products and factorisations: inlined loops when small, SciPy's BLAS and LAPACK when big.
+
+Those libraries store by columns, so they see each of our matrices transposed.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from quincunx.compiler.graph.nodes import Node
+from quincunx.compiler.jaxpr.decompositions import batched, row, with_row
+from quincunx.compiler.jaxpr.foreign import Overwritten, call
+from quincunx.compiler.jaxpr.types import UnsupportedError
+
+_LARGEST_INLINED_SIDE = 32
+_SMALLEST_BLAS_SIDE = 12  # A product that is narrower can be fused with its neighbours instead.
+
+
+def is_big_product(left: Node, right: Node, params: dict[str, Any]) -> bool:
+    (contracted, _), (batch, _) = params["dimension_numbers"]
+    if left.dtype.kind != "f" or not (left.size and right.size):
+        return False
+    inner = math.prod(left.shape[axis] for axis in contracted)
+    shared = inner * math.prod(left.shape[axis] for axis in batch)
+    sides = (left.size // shared, inner, right.size // shared)
+    return min(sides) >= _SMALLEST_BLAS_SIDE and math.prod(sides) > _LARGEST_INLINED_SIDE**3
+
+
+def _routine(name: str, like: Array) -> str:
+    return ("d" if like.dtype == np.float64 else "s") + name
+
+
+def _product(
+    left: Array, right: Array, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any
+) -> Array:
+    contracted, batch = dimension_numbers
+    dtype = preferred_element_type or left.dtype
+    batch_shape = [left.shape[axis] for axis in batch[0]]
+    inner = math.prod(left.shape[axis] for axis in contracted[0])
+    shape, matrices, inner_last = list(batch_shape), [], []
+    for side, x in enumerate((left, right)):
+        free = [axis for axis in range(x.ndim) if axis not in (*contracted[side], *batch[side])]
+        shape += [x.shape[axis] for axis in free]
+        # BLAS reads either order, so take the one that is likely to need no copy.
+        inner_last.append(x.ndim - 1 in contracted[side])
+        axes = [*free, *contracted[side]] if inner_last[-1] else [*contracted[side], *free]
+        sides = (-1, inner) if inner_last[-1] else (inner, -1)
+        matrices.append(
+            x.astype(dtype).transpose(*batch[side], *axes).reshape(*batch_shape, *sides)
+        )
+
+    def multiply(a: Array, b: Array) -> Array:
+        rows, columns = a.size // inner, b.size // inner
+        one, zero = a.dtype.type(1), a.dtype.type(0)
+        letters = ("T" if inner_last[1] else "N", "N" if inner_last[0] else "T")
+        operands = (columns, rows, inner, one, b, b.shape[1], a, a.shape[1], zero)
+        result = Overwritten(jnp.zeros((rows, columns), a.dtype))
+        return call(_routine("gemm", a), *letters, *operands, result, columns)[0]
+
+    return jnp.reshape(batched(multiply, 2)(*matrices), shape)
+
+
+def _eliminated(
+    target: Array, weights: Callable[[Array], Array], rows: Array, count: Array
+) -> Array:
+    """`target` less a weighted sum of the first `count` rows."""
+    return jnp.asarray(
+        lax.fori_loop(0, count, lambda k, rest: rest - weights(k) * row(rows, k), target)
+    )
+
+
+def _cholesky(a: Array) -> Array:
+    """Reads the lower triangle. All NaN unless the matrix is positive definite, as in JAX."""
+    size = len(a)
+    if size == 0:
+        return a
+    if size > _LARGEST_INLINED_SIDE:
+        info = Overwritten(np.int32(0))
+        lower, failure = call(_routine("potrf", a), "U", size, Overwritten(a), size, info)
+        return jnp.where(failure == 0, lower, np.nan)
+
+    def next_row(j: Array, upper: Array) -> Array:
+        rest = _eliminated(row(upper, j), lambda k: row(row(upper, k), j), upper, j)
+        scaled = rest / jnp.sqrt(row(rest, j))
+        return with_row(upper, j, jnp.where(jnp.arange(size) >= j, scaled, 0))
+
+    upper = lax.fori_loop(0, size, next_row, a.T)
+    # A failure at any pivot leaves NaN in the last.
+    return jnp.where(upper[-1, -1] > 0, upper.T, np.nan)
+
+
+def _triangular_solve(
+    a: Array,
+    b: Array,
+    *,
+    left_side: bool,
+    lower: bool,
+    transpose_a: bool,
+    unit_diagonal: bool,
+    **_: Any,
+) -> Array:
+    if b.size == 0:
+        return b
+    if len(a) > _LARGEST_INLINED_SIDE:
+        letters = ("LR"[left_side], "LU"[lower], "NT"[transpose_a], "NU"[unit_diagonal])
+        rows, columns = b.shape
+        operands = (columns, rows, a.dtype.type(1), a, len(a), Overwritten(b), columns)
+        return call(_routine("trsm", a), *letters, *operands)[0]
+
+    # Every case is a forward substitution, once transposed and reversed.
+    if transpose_a == left_side:
+        a, lower = a.T, not lower
+    order = slice(None, None, 1 if lower else -1)
+    a, b = a[order, order], (b if left_side else b.T)[order]
+
+    def next_row(i: Array, x: Array) -> Array:
+        rest = _eliminated(row(x, i), lambda k: row(row(a, i), k), x, i)
+        return with_row(x, i, rest if unit_diagonal else rest / row(row(a, i), i))
+
+    x = jnp.asarray(lax.fori_loop(0, len(a), next_row, b))[order]
+    return x if left_side else x.T
+
+
+def _eigh(a: Array, *, lower: bool, subset_by_index: Any, **_: Any) -> tuple[Array, Array]:
+    size = len(a)
+    if subset_by_index not in (None, (0, size)) or size == 0:
+        raise UnsupportedError("for part of a spectrum")
+    work = jnp.zeros(1 + 6 * size + 2 * size**2, a.dtype)
+    integer_work = jnp.zeros(3 + 5 * size, np.int32)
+    vectors, values, *_unused, failure = call(
+        _routine("syevd", a),
+        *("V", "LU"[lower], size, Overwritten(a), size, Overwritten(jnp.zeros(size, a.dtype))),
+        *(Overwritten(work), len(work), Overwritten(integer_work), len(integer_work)),
+        Overwritten(np.int32(0)),
+    )
+    return jnp.where(failure == 0, vectors.T, np.nan), jnp.where(failure == 0, values, np.nan)
+
+
+def _lu(a: Array) -> tuple[Array, Array, Array]:
+    rows, columns = a.shape
+    if a.size == 0:
+        raise UnsupportedError("of an empty matrix")
+    swaps = Overwritten(jnp.zeros(min(rows, columns), np.int32))
+    operands = (rows, columns, Overwritten(a.T), rows, swaps, Overwritten(np.int32(0)))
+    factors, pivots, _ = call(_routine("getrf", a), *operands)
+    return factors.T, pivots - 1, _permutation(pivots - 1, permutation_size=rows)
+
+
+def _permutation(pivots: Array, *, permutation_size: int) -> Array:
+    def swap(i: Array, order: Array) -> Array:
+        j = row(pivots, i)
+        return with_row(with_row(order, i, row(order, j)), j, row(order, i))
+
+    start = jnp.arange(permutation_size, dtype=np.int32)
+    return jnp.asarray(lax.fori_loop(0, len(pivots), swap, start))
+
+
+LINEAR_ALGEBRA: dict[str, Callable[..., Any]] = {
+    "dot_general": _product,
+    "cholesky": batched(_cholesky, 2),
+    "triangular_solve": batched(_triangular_solve, 2),
+    "eigh": batched(_eigh, 2),
+    "lu": batched(_lu, 2),
+    "lu_pivots_to_permutation": batched(_permutation, 1),
+}

@@ -1,0 +1,1 @@
+"""From the scheduled graph to the loop IR: memory, loops and arithmetic."""

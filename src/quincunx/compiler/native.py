@@ -1,0 +1,133 @@
+"""From a JAX function to machine code that is bound to its data and can be called."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from quincunx.compiler import cache
+from quincunx.compiler.binary import Binary, build
+from quincunx.compiler.graph import views
+from quincunx.compiler.graph.inspect import show
+from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Region
+from quincunx.compiler.jaxpr.importer import import_jaxpr, trace
+from quincunx.compiler.loops.machine import Function, Target, host
+from quincunx.compiler.lowering.memory import ALIGNMENT
+
+# Nodes are interned in one table, which two threads must not fill at once.
+_compiling = threading.RLock()
+
+
+class Executable:
+    """Takes and returns flat sequences of arrays. Any number of threads may call it at once."""
+
+    def __init__(self, binary: Binary, data: Sequence[np.ndarray] = ()) -> None:
+        self.binary, self.data = binary, data
+        self._function = _load(binary.code, tuple(binary.symbols))
+        sources = list(data)
+        if binary.preparation is not None:
+            sources += Executable(binary.preparation)(*data)
+        self._slots = [
+            _aligned_copy(sources[source] if layout is None else layout.arrange(sources[source]))
+            for source, layout in binary.slots
+        ]
+        self._inputs = [(np.dtype(dtype), shape) for dtype, shape in binary.inputs]
+        self._outputs = [(shape, np.dtype(dtype)) for dtype, shape in binary.outputs]
+        self._table = struct.Struct(f"{len(binary.inputs) + len(binary.outputs)}P").pack
+        self._idle: list[_Environment] = []
+
+    def __call__(self, *arrays: Any) -> list[np.ndarray]:
+        inputs = []
+        for given, (dtype, shape) in zip(arrays, self._inputs, strict=True):
+            array = np.asarray(given, dtype, order="C")
+            if array.shape != shape:
+                raise ValueError(f"The code was compiled for shape {shape}, not {array.shape}.")
+            inputs.append(array if array.flags.aligned else array.copy())
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        environment = self._borrow()
+        self._function.call(self._table(*map(_address, inputs + outputs)), environment.address)
+        self._idle.append(environment)
+        return outputs
+
+    @contextmanager
+    def linked(self) -> Iterator[np.ndarray]:
+        """What other generated code needs to call this, in one thread: see `foreign.call`."""
+        environment = self._borrow()
+        yield np.array([self._function.address, environment.address], np.uint64)
+        self._idle.append(environment)
+
+    def _borrow(self) -> "_Environment":
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return _Environment(self.binary.scratch_bytes, self._slots)
+
+
+class _Environment:
+    def __init__(self, scratch_bytes: int, slots: list[np.ndarray]) -> None:
+        self._scratch = _aligned_bytes(scratch_bytes)
+        self._table = np.array([_address(x) for x in (self._scratch, *slots)], np.uint64)
+        self.address = _address(self._table)
+
+
+def compile_function(function: Callable[..., Any], *examples: Any) -> Executable:
+    """Traces a function of arrays shaped like `examples`. What it closes over becomes data."""
+    return compile_jaxpr(trace(function, *examples).jaxpr, host())
+
+
+def compile_jaxpr(closed: Any, target: Target) -> Executable:
+    with _compiling:
+        program = import_jaxpr(closed)
+        region = Region(ARGUMENTS, tuple(program.arguments), tuple(program.results))
+        data = [views.parameter(DATA, at, x.dtype, x.shape) for at, x in enumerate(program.data)]
+        description = f"{len(data)} {len(region.parameters)}\n"
+        description += show([*data, *region.parameters, *region.results])
+        entry = cache.fetch(description, target, lambda: cache.Entry(build(region, data, target)))
+    return Executable(entry.binary, program.data)
+
+
+def cached(name: str, make: Callable[[], Executable]) -> Executable:
+    """One of the package's own programs, without tracing it again. Its data is stored too."""
+
+    def entry() -> cache.Entry:
+        executable = make()
+        return cache.Entry(executable.binary, executable.data)
+
+    with _compiling:
+        return Executable(*cache.fetch(name, host(), entry))
+
+
+@lru_cache(maxsize=256)
+def _load(code: bytes, symbols: tuple[str, ...]) -> Function:
+    return Function(code, {symbol: _scipy_routine(symbol) for symbol in symbols})
+
+
+def _scipy_routine(name: str) -> int:
+    from scipy.linalg import cython_blas, cython_lapack  # Late, as few programs need them.
+
+    capsule = (vars(cython_blas)["__pyx_capi__"] | vars(cython_lapack)["__pyx_capi__"])[name]
+    signature = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    label = signature(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label))
+
+
+def _address(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+def _aligned_bytes(count: int) -> np.ndarray:
+    memory = np.empty(count + ALIGNMENT, np.uint8)
+    return memory[-_address(memory) % ALIGNMENT :][:count]
+
+
+def _aligned_copy(array: np.ndarray) -> np.ndarray:
+    """Vectors then never straddle cache lines, and later changes to the user's array are moot."""
+    copy = _aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

@@ -1,0 +1,136 @@
+"""Nests, which are nodes that share all their loops, and passes, which share the outermost one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from quincunx.compiler.graph.nodes import DATA, Along, Node, Op, Shape
+
+LOOPING = frozenset({Op.MAP, Op.REDUCE, Op.GATHER, Op.WRITE, Op.IOTA})
+
+# Limits on the elements for each lane, for vectors to run down the rows in the outermost loop.
+_NARROW_ROW = 16
+_WIDEST_ROW = 256  # Beyond this the accumulators leave the first-level cache.
+_CACHED_SIZE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Vectors lie along `lane_axis`, whose loop is outermost if `by_rows` and else innermost."""
+
+    nodes: list[Node]
+    domain: Shape
+    lane_axis: int | None
+    by_rows: bool
+
+    @property
+    def extent(self) -> int:
+        return 1 if self.lane_axis is None else self.domain[self.lane_axis]
+
+    @property
+    def other_axes(self) -> list[int]:
+        return [axis for axis in range(len(self.domain)) if axis != self.lane_axis]
+
+    def lane_axis_of(self, member: Node) -> int | None:
+        """Which of a member's own axes the lanes lie along. None if it reduces that axis."""
+        axes = own_axes(member)
+        return axes.index(self.lane_axis) if self.lane_axis in axes else None
+
+    def folds_lanes(self, member: Node) -> bool:
+        return member.op is Op.REDUCE and self.lane_axis in member.detail[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """One sweep along the lane axis. If there are several nests, all go by rows."""
+
+    nests: list[Nest]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [x for nest in self.nests for x in nest.nodes]
+
+    def width(self, vector_bytes: int) -> int:
+        """The number of lanes. Two registers side by side hide each other's latency."""
+        widest = max(x.dtype.itemsize for node in self.nodes for x in (node, *streamed(node)))
+        by_lane = any(_is_indexed_along(n.lane_axis, x) for n in self.nests for x in n.nodes)
+        registers = 1 if by_lane else 2
+        return min(self.nests[0].extent, registers * vector_bytes // max(widest, 4))
+
+
+def domain(x: Node) -> Shape:
+    """The extents of the loops that compute a node."""
+    return streamed(x)[0].shape if x.op in (Op.REDUCE, Op.WRITE) else x.shape
+
+
+def streamed(x: Node) -> Sequence[Node]:
+    """The operands that a node reads in step with its loops."""
+    if x.op not in LOOPING:
+        return ()
+    return x.args[1:] if x.op in (Op.GATHER, Op.WRITE) else x.args
+
+
+def own_axes(x: Node) -> list[int]:
+    """The axes of a node's domain that its result keeps."""
+    reduced = x.detail[1] if x.op is Op.REDUCE else ()
+    return [axis for axis in range(len(domain(x))) if axis not in reduced]
+
+
+def strides(shape: Shape) -> Shape:
+    """Every array in memory is laid out by rows."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def stride_along(axis: int | None, shape: Shape, along: Sequence[Along]) -> int:
+    """How far a reader moves in an array for each step along its own `axis`."""
+    moves = zip(along, strides(shape))
+    return sum(x.step * stride for x, stride in moves if x.axis is not None and x.axis == axis)
+
+
+def can_repack(operand: Node, lane_axis: int | None) -> bool:
+    """Whether this is data that can be laid out in the order that a pass by rows reads it."""
+    root = operand.root
+    moving = [along for along in operand.along if along.axis == lane_axis]
+    is_table = root.level == DATA and root.ndim > 1 and root.op is not Op.EMPTY
+    return is_table and lane_axis is not None and moving == [Along(lane_axis)]
+
+
+def plan_nest(nodes: list[Node], exported: set[Node], lanes: int, repacks: bool) -> Nest:
+    """Chooses the lane axis that needs the fewest instructions. `exported` nodes are stored."""
+    shape = domain(nodes[0])
+    if len(shape) <= 1:
+        return Nest(nodes, shape, 0 if shape else None, by_rows=True)
+    size, members = math.prod(shape), set(nodes)
+    reads = {x for member in nodes for x in streamed(member) if x.root not in members}
+
+    def candidate(axis: int) -> tuple[float, int, Nest]:
+        row = size // shape[axis]
+        visits = [(x.root.shape, x.along) for x in reads if not (repacks and can_repack(x, axis))]
+        visits += [visit for x in nodes if (visit := _visit(x, x in exported))]
+        streams_a_table = any(math.prod(array) >= size for array, _ in visits)
+        cached = size <= _CACHED_SIZE or not streams_a_table
+        by_rows = row <= (_WIDEST_ROW if cached else _NARROW_ROW)
+        if not by_rows:
+            visits += [(x.root.shape, x.along) for x in reads if repacks and can_repack(x, axis)]
+        scattered = sum(abs(stride_along(axis, *visit)) > 1 for visit in visits)
+        scattered += sum(_is_indexed_along(axis, x) for x in nodes)
+        folds = sum(axis not in own_axes(x) for x in nodes)
+        cost = row * (math.ceil(shape[axis] / lanes) * len(nodes) + folds) + size * scattered
+        # Only a pass by rows can take in its neighbours.
+        return cost * (1 if by_rows else 1.5), -shape[axis], Nest(nodes, shape, axis, by_rows)
+
+    return min(map(candidate, reversed(range(len(shape)))), key=lambda option: option[:2])[2]
+
+
+def _visit(x: Node, is_stored: bool) -> tuple[Shape, Sequence[Along]] | None:
+    """The array that a node addresses besides its streamed operands, and how."""
+    if x.op is Op.GATHER:
+        return x.args[0].shape, x.detail.along
+    if x.op is Op.WRITE:
+        return x.shape, x.detail[0].along
+    return (x.shape, list(map(Along, own_axes(x)))) if is_stored else None
+
+
+def _is_indexed_along(axis: int | None, x: Node) -> bool:
+    indices = {Op.GATHER: x.args[1:], Op.WRITE: x.args[3:]}.get(x.op, ())
+    return axis is not None and any(index.varies_along(axis) for index in indices)
