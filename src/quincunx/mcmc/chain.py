@@ -12,7 +12,7 @@ from quincunx.mcmc import nuts
 from quincunx.mcmc.control import when, with_row
 from quincunx.mcmc.nuts import End, Point, Span, Trajectory, ValueAndGrad
 from quincunx.mcmc.settings import Layout, Settings
-from quincunx.mcmc.warmup import Tuning, adapt, initial_tuning
+from quincunx.mcmc.warmup import Tuning, adapt, max_depth, new_tuning
 from quincunx.records import record
 
 # A position, its log density and its gradient.
@@ -77,13 +77,14 @@ def new_chain(
         subtree_weight=zero,
         initial_energy=zero,
         total_acceptance=zero,
+        worst_error=zero,
         steps=none,
         depth=none,
         diverged=false,
         stopped=false,
         stream=stream,  # type: ignore[arg-type]
     )
-    return Chain(settings, initial_tuning(gradient, settings), trajectory, none, ~false)
+    return Chain(settings, new_tuning(gradient), trajectory, none, ~false)
 
 
 def advance(
@@ -112,19 +113,20 @@ def advance(
 
 def _integrate(chain: Chain, budget: Array, value_and_grad: ValueAndGrad) -> tuple[Chain, Array]:
     """Grow a trajectory as far as the budget allows. Return the gradients spent too."""
-    tuning = chain.tuning
+    metric, step_size = chain.tuning.estimator.metric, chain.tuning.step_size
+    depth = max_depth(chain.iterations, chain.settings)
     before = when(
         chain.is_between_draws,
-        lambda last: nuts.restart(last, tuning.metric, chain.settings.dim),
+        lambda last: nuts.restart(last, metric, chain.settings.dim),
         chain.trajectory,
     )
     limit = before.steps + budget
     after = lax.while_loop(
-        lambda now: ~nuts.is_finished(now, tuning.max_depth) & (now.steps < limit),
-        lambda now: nuts.extend(now, value_and_grad, tuning.metric, tuning.step_size),
+        lambda now: ~nuts.is_finished(now, depth) & (now.steps < limit),
+        lambda now: nuts.extend(now, value_and_grad, metric, step_size),
         before,
     )
-    is_finished = nuts.is_finished(after, tuning.max_depth)
+    is_finished = nuts.is_finished(after, depth)
     spent = after.steps - before.steps
     return replace(chain, trajectory=after, is_between_draws=is_finished), spent
 
@@ -152,7 +154,7 @@ def _with_draw(block: Block, chain: Chain) -> Block:
         "energy": point.energy,
         "tree_depth": trajectory.depth,
         "step_size": chain.tuning.step_size,
-        "acceptance_rate": trajectory.total_acceptance / trajectory.steps,
+        "acceptance_rate": trajectory.acceptance_rate,
         "reached_max_treedepth": ~trajectory.stopped,
     }
     statistics = jnp.stack([values[name].astype(float) for name in STATISTICS])

@@ -1,14 +1,12 @@
-"""Metrics: linear maps F that make the posterior look like a standard normal.
+"""Metrics: linear maps F under which the posterior looks like a standard normal.
 
-F Fᵀ is the inverse mass matrix. Each is fitted to draws x and gradients g by solving
-S Cov(g) S = Cov(x) for S = F Fᵀ (Seyboldt and others, arXiv 2603.18845). For a normal posterior
-that is exact from any draws that span the space, even those of a chain that has not converged.
+F Fᵀ is the inverse mass matrix. Products put the vector on the left where they can, which needs
+no sums across the lanes of a vector register.
 """
 
 from abc import ABC, abstractmethod
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from quincunx.records import record
 
@@ -37,7 +35,7 @@ class Diagonal(Metric):
 @record
 class Dense(Metric):
     factor: Array
-    transpose: Array  # Products with a vector on the left need no sums across lanes.
+    transpose: Array
 
     def velocity(self, momentum: Array) -> Array:
         return momentum @ self.transpose
@@ -46,8 +44,19 @@ class Dense(Metric):
         return gradient @ self.factor
 
 
-def dense_factor(of_draws: Array, of_gradients: Array) -> Array:
-    """F from two positive definite scatter matrices. Zeros between blocks are kept."""
-    lower = lax.linalg.cholesky(of_draws, symmetrize_input=False)
-    vectors, values = lax.linalg.eigh(lower.T @ of_gradients @ lower, symmetrize_input=False)
-    return lower @ (vectors * lax.rsqrt(jnp.sqrt(values))) @ vectors.T
+@record
+class LowRank(Metric):
+    """F = diag(scale) (I + directionsᵀ diag(stretch) directions), with orthonormal rows."""
+
+    scale: Array
+    directions: Array
+    stretch: Array
+
+    def velocity(self, momentum: Array) -> Array:
+        return self.scale * self._stretched(momentum)
+
+    def whiten(self, gradient: Array) -> Array:
+        return self._stretched(self.scale * gradient)
+
+    def _stretched(self, vector: Array) -> Array:
+        return vector + (self.stretch * (self.directions @ vector)) @ self.directions

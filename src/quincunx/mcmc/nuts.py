@@ -66,11 +66,16 @@ class Trajectory:
     subtree_weight: Array
     initial_energy: Array
     total_acceptance: Array
+    worst_error: Array  # In the energy.
     steps: Array
     depth: Array
     diverged: Array
     stopped: Array  # By a U-turn or a divergence.
     stream: Array
+
+    @property
+    def acceptance_rate(self) -> Array:
+        return self.total_acceptance / self.steps
 
 
 def restart(trajectory: Trajectory, metric: Metric, dim: Array) -> Trajectory:
@@ -90,6 +95,7 @@ def restart(trajectory: Trajectory, metric: Metric, dim: Array) -> Trajectory:
         subtree_weight=jnp.zeros(()),
         initial_energy=energy,
         total_acceptance=jnp.zeros(()),
+        worst_error=jnp.zeros(()),
         steps=jnp.zeros((), int),
         depth=jnp.zeros((), int),
         diverged=jnp.zeros((), bool),
@@ -138,6 +144,7 @@ def _weigh(trajectory: Trajectory, point: Point) -> Trajectory:
         subtree_choice=when(is_chosen, lambda _: point, trajectory.subtree_choice),
         subtree_weight=subtree_weight,
         total_acceptance=trajectory.total_acceptance + jnp.minimum(weight, 1.0),
+        worst_error=jnp.maximum(trajectory.worst_error, error),
         diverged=diverged,
         stream=stream,
     )

@@ -2,6 +2,7 @@
 
 import numbers
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -9,28 +10,30 @@ from jax import Array
 from quincunx.errors import QuincunxError
 from quincunx.records import record
 
-DEFAULT_WARMUP = 300
+DEFAULT_WARMUP = 250
 DEFAULT_TREE_DEPTH = 10
 _DEEPEST_TREE = 30
+_AUTOMATIC_TARGETS = (0.75, 0.94)
 
 
 @dataclass(frozen=True)
 class Options:
     chains: int
     draws: int
-    warmup: int
-    target_accept: float
-    max_tree_depth: int
+    warmup: int = DEFAULT_WARMUP
+    target_accept: float | None = None
+    max_tree_depth: int = DEFAULT_TREE_DEPTH
 
     def __post_init__(self) -> None:
         require_integer("chains", self.chains, 1)
         require_integer("draws", self.draws, 1)
         require_integer("warmup", self.warmup, 0)
         require_integer("max_tree_depth", self.max_tree_depth, 1, _DEEPEST_TREE)
-        if not (isinstance(self.target_accept, numbers.Real) and 0 < self.target_accept < 1):
+        target: Any = self.target_accept
+        if not (target is None or (isinstance(target, numbers.Real) and 0 < float(target) < 1)):
             raise QuincunxError(
-                f"target_accept must be a number above 0 and below 1, but it is "
-                f"{self.target_accept!r}. Values near 1, such as 0.95, give smaller steps."
+                f"target_accept must be a number above 0 and below 1, but it is {target!r}. "
+                "Values near 1, such as 0.95, give smaller steps."
             )
 
 
@@ -41,8 +44,9 @@ class Settings:
     dim: Array
     warmup: Array
     draws: Array
-    target_accept: Array
     max_depth: Array
+    lowest_target: Array  # For the acceptance rate.
+    highest_target: Array
 
 
 @dataclass(frozen=True)
@@ -59,22 +63,21 @@ class Layout:
 
 
 def settings_for(dim: int, options: Options) -> Settings:
-    values: list = [  # type: ignore[type-arg]
-        *(np.array(count, np.int64) for count in (dim, options.warmup, options.draws)),
-        np.array(options.target_accept, np.float64),
-        np.array(options.max_tree_depth, np.int64),
-    ]
-    return Settings(*values)
+    counts = (dim, options.warmup, options.draws, options.max_tree_depth)
+    targets = _AUTOMATIC_TARGETS if options.target_accept is None else [options.target_accept] * 2
+    scalar: Any = np.array
+    return Settings(*(scalar(n, np.int64) for n in counts), *(scalar(float(t)) for t in targets))
 
 
 def layout_for(dim: int, options: Options) -> Layout:
     """Sizes go 8, 16, 24, 32, 48, 64, 96, 128, 192, ..., so that models share machine code."""
     unit = max(8, 2 ** (dim - 1).bit_length() // 4)
-    return Layout(-(-dim // unit) * unit, max(options.max_tree_depth, DEFAULT_TREE_DEPTH) + 1)
+    depth = max(int(options.max_tree_depth), DEFAULT_TREE_DEPTH)
+    return Layout(size=-(-dim // unit) * unit, levels=depth + 1)
 
 
-def require_integer(name: str, value: object, least: int, most: float = np.inf) -> None:
-    is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not (is_integer and least <= int(value) <= most):  # type: ignore[call-overload]
-        bounds = f"of at least {least}" if most == np.inf else f"from {least} to {most}"
+def require_integer(name: str, value: Any, least: int, most: int | None = None) -> None:
+    is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not (is_integer and value >= least and (most is None or value <= most)):
+        bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise QuincunxError(f"{name} must be an integer {bounds}, but it is {value!r}.")

@@ -1,26 +1,46 @@
-"""Dual averaging of the step size (Hoffman and Gelman, 2014)."""
+"""Tuning the step size by stochastic approximation, with Kesten's (1958) rule for the gain.
+
+The gain falls only when acceptance crosses its target, so a step size that is far out, as it may
+be after a change of metric, keeps moving quickly.
+"""
+
+from dataclasses import replace
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from quincunx.records import record
 
-_SHRINKAGE = 0.05
-_DELAY = 10.0
+FIRST_STEP_SIZE = 0.25
+_FIRST_GAIN = 1.5
+_GAIN_DECAY = 0.6
+_CROSSINGS_KEPT = 0.7  # When the metric changes.
 
 
 @record
-class DualAveraging:
-    log_centre: Array
-    log_average: Array
-    total_shortfall: Array
+class Search:
+    log_step: Array
+    crossings: Array
+    last_excess: Array
+    total_log_step: Array  # Over the draws that count towards the final value.
     count: Array
 
+    @staticmethod
+    def begin() -> "Search":
+        zero: Any = np.zeros(())
+        return Search(zero + np.log(FIRST_STEP_SIZE), zero, zero, zero, zero)
 
-def update(state: DualAveraging, shortfall: Array) -> tuple[DualAveraging, Array]:
-    """Learn how far acceptance fell short of its target. Return the next log step size too."""
-    count, total = state.count + 1.0, state.total_shortfall + shortfall
-    root = jnp.sqrt(count)
-    log_step = state.log_centre - root * total / (_SHRINKAGE * (count + _DELAY))
-    log_average = state.log_average + (log_step - state.log_average) * jnp.sqrt(root) / count
-    return DualAveraging(state.log_centre, log_average, total, count), log_step
+    def update(self, excess: Array, counts: Array) -> "Search":
+        """Learn by how much a trajectory's acceptance rate exceeded the target."""
+        crossings = self.crossings + (excess * self.last_excess < 0.0)
+        log_step = self.log_step + _FIRST_GAIN * (1.0 + crossings) ** -_GAIN_DECAY * excess
+        total = self.total_log_step + counts * log_step
+        return Search(log_step, crossings, excess, total, self.count + counts)
+
+    def unsettled(self) -> "Search":
+        return replace(self, crossings=_CROSSINGS_KEPT * self.crossings)
+
+    def step_size(self, is_final: Array) -> Array:
+        return jnp.exp(jnp.where(is_final, self.total_log_step / self.count, self.log_step))

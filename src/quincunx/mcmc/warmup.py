@@ -1,93 +1,96 @@
-"""Warm-up: when and how the metric and step size learn from the draws."""
+"""Warm-up: when the metric and the step size learn from the draws, and what they aim for."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from numpy.typing import NDArray
 
-from quincunx.mcmc import step_size
 from quincunx.mcmc.control import when
-from quincunx.mcmc.metrics import Dense, Diagonal, Metric, dense_factor
+from quincunx.mcmc.estimators import Estimator, new_estimator
 from quincunx.mcmc.nuts import Trajectory
 from quincunx.mcmc.settings import Settings
+from quincunx.mcmc.step_size import FIRST_STEP_SIZE, Search
 from quincunx.records import record
 
+_FIRST_FIT = 4.0
+_FIT_SPACING = 1.25  # The ratio of one fit's iteration to the last one's.
 
-@record
-class Moments:
-    count: Array
-    mean: Array
-    scatter: Array
+# Shares of warm-up.
+_SETTLED = 0.3
+_LAST_FIT = 0.8
+_AVERAGING = 0.82
 
-    def add(self, value: Array) -> "Moments":
-        count, step = self.count + 1.0, value - self.mean
-        square = step[:, :, None] * step[:, None, :] if self.scatter.ndim == 3 else step**2
-        return Moments(count, self.mean + step / count, self.scatter + self.count / count * square)
+# A smooth posterior never gives an energy error this large at a tuned step size.
+_ROUGH_ENERGY_ERROR = 30.0
+_CAUTION = 80.0  # One rough trajectory in this many halves the rate of rejection aimed for.
+_SMOOTH_DRAWS_ASSUMED = 30.0
+
+_FIRST_MAX_DEPTH = 3
+_DRAWS_PER_EXTRA_DEPTH = 10
 
 
 @record
 class Tuning:
-    metric: Metric
+    estimator: Estimator
     step_size: Array
-    max_depth: Array
-    averaging: step_size.DualAveraging
-    in_use: Moments
-    filling: Moments
+    search: Search
+    next_fit: Array
+    rough_draws: Array
 
 
-def initial_tuning(gradient, settings):
-    size = len(gradient)
-    scale = np.where(gradient == 0, 1.0, np.clip(np.abs(gradient), 1e-20, 1e20) ** -0.5)
-    dense = size <= 32
-    metric = Dense(np.diag(scale), np.diag(scale)) if dense else Diagonal(scale)
-    zero = np.zeros(())
-    moments = Moments(zero, np.zeros((2, size)), np.zeros((2, size, size) if dense else (2, size)))
-    averaging = step_size.DualAveraging(zero, zero, zero, zero)
+def new_tuning(gradient: NDArray[np.float64]) -> Tuning:
+    scalar: Any = np.array
     return Tuning(
-        metric, np.array(0.25), np.minimum(settings.max_depth, 5), averaging, moments, moments
+        new_estimator(gradient),
+        step_size=scalar(FIRST_STEP_SIZE),
+        search=Search.begin(),
+        next_fit=scalar(_FIRST_FIT),
+        rough_draws=scalar(0.0),
     )
 
 
-def adapt(tuning: Tuning, trajectory: Trajectory, done: Array, settings: Settings) -> Tuning:
-    point = trajectory.tree_choice
-    pair = jnp.stack([point.position, point.gradient])
-    early = done < 0.3 * settings.warmup
-    tuning = replace(tuning, in_use=tuning.in_use.add(pair), filling=tuning.filling.add(pair))
-    full = tuning.filling.count >= jnp.where(early, 20, 80)
-    learning = done < 0.85 * settings.warmup
+def max_depth(finished: Array, settings: Settings) -> Array:
+    """Early trees are kept short: it is cheaper to mend a poor metric than to make up for it."""
+    early = _FIRST_MAX_DEPTH + lax.div(finished, _DRAWS_PER_EXTRA_DEPTH)
+    is_capped = (finished < settings.warmup) & (early < settings.max_depth)
+    return jnp.where(is_capped, early, settings.max_depth)
 
-    def fit(tuning):
-        scatter = tuning.in_use.scatter
-        if scatter.ndim == 2:
-            scale = jnp.sqrt(jnp.sqrt(scatter[0] / scatter[1]))
-            return replace(
-                tuning,
-                metric=Diagonal(
-                    jnp.where((scale > 0) & (scale < np.inf), scale, tuning.metric.scale)
-                ),
-            )
-        eye = jnp.eye(len(point.position))
-        used = jnp.arange(len(eye)) < settings.dim
-        a, b = (s * (1 + 1e-5 * eye) + eye * ~used for s in scatter)
-        factor = dense_factor(a, b) * used * used[:, None]
-        return when(
-            jnp.isfinite(factor).all(), lambda t: replace(t, metric=Dense(factor, factor.T)), tuning
-        )
 
-    tuning = when(learning & (done % 10 == 0), fit, tuning)
-    empty = Moments(jnp.zeros(()), jnp.zeros_like(pair), jnp.zeros_like(tuning.filling.scatter))
-    tuning = when(
-        full & (done < 0.7 * settings.warmup),
-        lambda t: replace(t, in_use=t.filling, filling=empty),
-        tuning,
-    )
-    shortfall = settings.target_accept - trajectory.total_acceptance / trajectory.steps
-    averaging, log_step = step_size.update(tuning.averaging, shortfall)
-    size = jnp.exp(jnp.where(done == settings.warmup, averaging.log_average, log_step))
+def adapt(tuning: Tuning, trajectory: Trajectory, iteration: Array, settings: Settings) -> Tuning:
+    """Learn from the trajectory of warm-up's draw number `iteration`, counted from 1."""
+    tuning = replace(tuning, estimator=tuning.estimator.observe(trajectory.tree_choice, iteration))
+    last_fit = jnp.floor(_LAST_FIT * settings.warmup)
+    is_due = (tuning.next_fit <= iteration) & (iteration <= last_fit)
+    tuning = when(is_due, lambda due: _refit(due, iteration, last_fit, settings.dim), tuning)
+    return _tune_step_size(tuning, trajectory, iteration, settings)
+
+
+def _refit(tuning: Tuning, iteration: Array, last_fit: Array, dim: Array) -> Tuning:
+    following = _FIT_SPACING * iteration
+    is_near_last = following * _FIT_SPACING**0.5 > last_fit
     return replace(
         tuning,
-        averaging=averaging,
-        step_size=size,
-        max_depth=jnp.where(early, tuning.max_depth, settings.max_depth),
+        estimator=tuning.estimator.refit(iteration, dim),
+        search=tuning.search.unsettled(),
+        next_fit=jnp.where(is_near_last, last_fit, following),
     )
+
+
+def _tune_step_size(
+    tuning: Tuning, trajectory: Trajectory, iteration: Array, settings: Settings
+) -> Tuning:
+    """Aim for more acceptance the more often trajectories blow up, which foretells divergences."""
+    settled_draws = jnp.maximum(iteration - _SETTLED * settings.warmup, 0.0)
+    is_rough = trajectory.diverged | (trajectory.worst_error > _ROUGH_ENERGY_ERROR)
+    rough_draws = tuning.rough_draws + (is_rough & (settled_draws > 0.0))
+    roughness = rough_draws / (settled_draws + _SMOOTH_DRAWS_ASSUMED)
+    rejection = (1.0 - settings.lowest_target) / (1.0 + _CAUTION * roughness)
+    target = jnp.minimum(1.0 - rejection, settings.highest_target)
+
+    counts = iteration >= _AVERAGING * settings.warmup
+    search = tuning.search.update(trajectory.acceptance_rate - target, counts)
+    step_size = search.step_size(is_final=iteration == settings.warmup)
+    return replace(tuning, step_size=step_size, search=search, rough_draws=rough_draws)

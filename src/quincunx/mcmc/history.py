@@ -1,0 +1,83 @@
+"""What warm-up remembers of its draws: recent ones in full, or only their moments."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from quincunx.mcmc.control import row, with_row
+from quincunx.mcmc.nuts import Point
+from quincunx.records import record
+
+_ROWS = 256
+# Shares of the draws so far: the oldest are never used, and the newest always.
+_ALWAYS_FORGOTTEN = 0.15
+_ALWAYS_KEPT = 0.4
+
+
+@record
+class History:
+    """A ring of draws. A long warm-up thins them, so the ring always spans most of it."""
+
+    positions: Array
+    gradients: Array
+    log_densities: Array
+    iterations: Array  # Counted from 1. Zero marks an empty row.
+    cursor: Array
+
+    @staticmethod
+    def empty(size: int) -> "History":
+        zeros: Any = np.zeros
+        vectors, scalars = zeros((_ROWS, size)), zeros(_ROWS)
+        return History(vectors, vectors, scalars, scalars, zeros(()))
+
+    def add(self, point: Point, iteration: Array) -> "History":
+        slot = lax.rem(self.cursor.astype(int), _ROWS)
+        return History(
+            with_row(self.positions, slot, point.position),
+            with_row(self.gradients, slot, point.gradient),
+            with_row(self.log_densities, slot, point.log_density),
+            with_row(self.iterations, slot, iteration.astype(float)),
+            self.cursor + jnp.minimum(1.0, _ROWS / iteration),
+        )
+
+    def deviations(self, iteration: Array) -> tuple[Array, Array, Array]:
+        """The useful draws and gradients less their means, zero elsewhere, and their number."""
+        is_useful = (self.iterations >= self._first_useful(iteration))[:, None]
+        count = jnp.sum(is_useful, dtype=float)
+        newest = jnp.argmax(self.iterations)
+
+        def centred(rows: Array) -> Array:
+            # Going by way of one row leaves exact zeros if the chain has not moved.
+            offsets = jnp.where(is_useful, rows - row(rows, newest), 0.0)
+            return jnp.where(is_useful, offsets - jnp.sum(offsets, axis=0) / count, 0.0)
+
+        return centred(self.positions), centred(self.gradients), count
+
+    def _first_useful(self, iteration: Array) -> Array:
+        """When the log density first reached its recent level. Earlier draws are far away."""
+        start_of_recent = jnp.maximum((1.0 - _ALWAYS_KEPT) * iteration - 2.0, 1.0)
+        level = jnp.mean(self.log_densities, where=self.iterations >= start_of_recent)
+        has_arrived = (self.log_densities >= level) & (self.iterations > 0)
+        arrival = jnp.min(self.iterations, where=has_arrived, initial=np.inf)
+        return jnp.clip(arrival, _ALWAYS_FORGOTTEN * iteration, start_of_recent)
+
+
+@record
+class Moments:
+    """Welford's running moments, of draws in row 0 and gradients in row 1."""
+
+    count: Array
+    mean: Array
+    squares: Array
+
+    @staticmethod
+    def empty(size: int) -> "Moments":
+        zeros: Any = np.zeros
+        return Moments(zeros(()), zeros((2, size)), zeros((2, size)))
+
+    def add(self, point: Point) -> "Moments":
+        count = self.count + 1.0
+        step = jnp.stack([point.position, point.gradient]) - self.mean
+        return Moments(count, self.mean + step / count, self.squares + self.count / count * step**2)
