@@ -5,6 +5,7 @@ from quincunx import distributions, handlers
 # The function replaces the subpackage of the same name as an attribute. Importing names from the
 # subpackage's modules still works, since that goes through sys.modules.
 from quincunx.api import mcmc
+from quincunx.compiler.jit import jit
 from quincunx.density.log_density import LogDensity, log_density
 from quincunx.errors import ModelError, QuincunxError, ValidationError
 from quincunx.model.statements import deterministic, factor, plate, sample
@@ -21,6 +22,7 @@ __all__ = [
     "distributions",
     "factor",
     "handlers",
+    "jit",
     "log_density",
     "mcmc",
     "plate",

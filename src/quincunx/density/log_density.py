@@ -15,6 +15,7 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from quincunx.compiler.jaxpr.types import UnsupportedError
+from quincunx.compiler.native import Executable, compile_function
 from quincunx.density.data import quoted
 from quincunx.density.flat import FlatModel
 from quincunx.errors import ModelError, QuincunxError
@@ -166,8 +167,6 @@ class NativeDensity(CompiledDensity):
     backend = "native"
 
     def _compile(self, function: Callable[..., Any], *examples: Any) -> Executable:
-        from quincunx.compiler.native import compile_function
-
         return compile_function(function, *examples)
 
 

@@ -24,7 +24,7 @@ from quincunx.records import record
 _LARGEST_DENSE = 32
 _LARGEST_LOW_RANK = 2048  # Beyond this, the history is large and its directions mostly noise.
 
-# Shares added to the diagonals of covariances, with too few draws to span the space and with enough.
+# Shares added to the covariances' diagonals: with too few draws to span the space, and after.
 _EARLY_RIDGE = 1e-5
 _RIDGE = 1e-10
 

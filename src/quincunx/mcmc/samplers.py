@@ -1,7 +1,5 @@
 """The chain's `advance`, compiled by either back end."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -12,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from quincunx.compiler.jaxpr import foreign
+from quincunx.compiler.native import Executable, cached, compile_function
 from quincunx.mcmc.chain import Block, Chain, advance
 from quincunx.mcmc.settings import Layout
 
@@ -36,8 +36,6 @@ class NativeSampler(Sampler):
         self._programs: dict[Layout, Executable] = {}
 
     def prepare(self, example: Chain, layout: Layout) -> None:
-        from quincunx.compiler.native import cached
-
         name = f"nuts-{layout.size}-{layout.levels}"
         self._programs[layout] = cached(name, lambda: _compile_natively(example, layout))
 
@@ -86,9 +84,6 @@ class XlaSampler(Sampler):
 
 
 def _compile_natively(example: Chain, layout: Layout) -> Executable:
-    from quincunx.compiler.jaxpr import foreign
-    from quincunx.compiler.native import compile_function
-
     leaves, structure = jax.tree.flatten(example)
 
     def program(link: Array, budget: Array, *state: Array) -> list[Array]:
