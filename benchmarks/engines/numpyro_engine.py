@@ -4,13 +4,14 @@
 here, in a program compiled ahead of time, whose call can neither trace nor compile.
 """
 
-from functools import cache
+from functools import cache, partial
 from time import perf_counter
 
 import jax
 import numpy as np
 import numpyro
 from numpyro.infer import NUTS
+from numpyro.infer.util import constrain_fn
 
 from benchmarks.engines import CHAINS, DRAWS, Fit
 from benchmarks.models.numpyro_models import MODELS
@@ -58,7 +59,9 @@ def _chain(model, data, dense, warm_up, draws):
 
         _, (positions, steps) = jax.lax.scan(transition, initial, length=warm_up + draws)
         kept = jax.tree.map(lambda position: position[warm_up:], positions)
-        return jax.vmap(kernel.postprocess_fn((), data))(kept), steps
+        # The kernel's own `postprocess_fn` freezes a bound that depends on another parameter.
+        constrain = partial(constrain_fn, model, (), data, return_deterministic=True)
+        return jax.vmap(constrain)(kept), steps
 
     return run
 
