@@ -51,7 +51,7 @@ def jit(
             fixed = tuple((name, type(x), x) for name, x in given if name in static)
             args, kwargs = _replaced(args, kwargs, {name: None for name, _, _ in fixed})
         leaves, structure = jax.tree.flatten((args, kwargs))
-        key = (structure, fixed, jax.config.jax_enable_x64, *map(_signature, leaves))
+        key = (structure, fixed, jax.enable_x64.value, *map(_signature, leaves))
         if (known := compiled.get(key)) is not None:
             return known(*leaves)
 
@@ -96,7 +96,7 @@ def _compile(traced: Any, backend: Backend, target: Target) -> _OnLeaves:
     )
 
 
-def _signature(leaf: Any) -> Hashable:
+def _signature(leaf: Any) -> object:
     if isinstance(leaf, np.ndarray | np.generic):
         return leaf.dtype, leaf.shape
     return leaf.aval if isinstance(leaf, jax.Array) and not isinstance(leaf, Tracer) else type(leaf)

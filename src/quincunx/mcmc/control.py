@@ -15,8 +15,12 @@ def when(condition: Array, update: Callable[[State], State], state: State) -> St
 
 
 def row(array: Array, index: Array) -> Array:
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+    found: Array = lax.dynamic_index_in_dim(array, index, 0, False, allow_negative_indices=False)
+    return found
 
 
 def with_row(array: Array, index: Array | int, value: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+    new: Array = lax.dynamic_update_index_in_dim(
+        array, value, index, 0, allow_negative_indices=False
+    )
+    return new

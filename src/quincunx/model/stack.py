@@ -133,7 +133,7 @@ def _completed(site: Site) -> Site:
 
 def _jax_trace() -> object:
     """A value that differs inside each JAX transformation."""
-    return get_opaque_trace_state()  # type: ignore[no-untyped-call]
+    return get_opaque_trace_state()
 
 
 def _set_handlers(handlers: tuple[Handler, ...]) -> None:

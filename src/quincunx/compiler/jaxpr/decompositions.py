@@ -25,11 +25,15 @@ def batched(function: Callable[..., Any], core_ndim: int) -> Callable[..., Any]:
 
 
 def row(array: Array, position: Array) -> Array:
-    return lax.dynamic_index_in_dim(array, position, keepdims=False, allow_negative_indices=False)
+    found: Array = lax.dynamic_index_in_dim(array, position, 0, False, allow_negative_indices=False)
+    return found
 
 
 def with_row(array: Array, position: Array, value: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(array, value, position, 0, allow_negative_indices=False)
+    new: Array = lax.dynamic_update_index_in_dim(
+        array, value, position, 0, allow_negative_indices=False
+    )
+    return new
 
 
 def _cumulative(

@@ -105,7 +105,7 @@ class _Importer:
                 start = lengths.matvec + lengths.vecmat
                 needed = args[start : start + lengths.solve] + args[sum(lengths) :]
                 return self._call(params["jaxprs"].solve, needed)
-        if name in RULES and not (name == "dot_general" and is_big_product(*args, params)):
+        if name in RULES and not (name == "dot_general" and is_big_product(args, params)):
             aval = equation.outvars[0].aval
             results = RULES[name](Type(stored_dtype(aval.dtype), aval.shape), *args, **params)
             return [results] if isinstance(results, Node) else list(results)

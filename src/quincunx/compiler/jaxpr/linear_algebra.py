@@ -20,7 +20,8 @@ _LARGEST_INLINED_SIDE = 32
 _SMALLEST_BLAS_SIDE = 12  # A product that is narrower can be fused with its neighbours instead.
 
 
-def is_big_product(left: Node, right: Node, params: dict[str, Any]) -> bool:
+def is_big_product(operands: list[Node], params: dict[str, Any]) -> bool:
+    left, right = operands
     (contracted, _), (batch, _) = params["dimension_numbers"]
     if left.dtype.kind != "f" or not (left.size and right.size):
         return False

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from quincunx.compiler.graph.nodes import DType, Shape
@@ -35,7 +36,7 @@ class UnsupportedError(QuincunxError):
 
 
 def is_key(dtype: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
+    return bool(jnp.issubdtype(dtype, jax.dtypes.prng_key))
 
 
 def is_numeric(dtype: Any) -> bool:
@@ -64,5 +65,6 @@ def as_stored(value: Any, dtype: Any) -> np.ndarray:
 
 def from_stored(array: np.ndarray, dtype: Any) -> Any:
     if is_key(dtype):
-        return jax.random.wrap_key_data(array[..., None].view(np.uint32), impl="threefry2x32")
+        words = jnp.asarray(array[..., None].view(np.uint32))
+        return jax.random.wrap_key_data(words, impl="threefry2x32")
     return np.zeros(array.shape, dtype) if dtype == jax.dtypes.float0 else array

@@ -105,7 +105,7 @@ class Value:
         return self._unary("neg", self.dtype) if self.dtype.kind == "f" else 0 - self
 
     def __invert__(self) -> Value:
-        return self ^ (~self.dtype.type(0)).item()
+        return binary("xor", self, (~self.dtype.type(0)).item())
 
     def __abs__(self) -> Value:
         return intrinsic("fabs", self) if self.dtype.kind == "f" else where(self < 0, -self, self)

@@ -174,7 +174,7 @@ class _RegionLowering:
         return taken
 
     def _take(self, source: Node, heir: Node) -> Buffer:
-        """Memory for `heir` that starts out equal to `source`: its own, if nothing else needs it."""
+        """Memory for `heir` that starts equal to `source`: its own, if nothing else needs it."""
         buffer = self._frame.buffer(source)
         is_last_use = buffer and buffer.busy_until == self._frame.step and self._uses[buffer] == 1
         return buffer if buffer and buffer.writable and is_last_use else self._copied(source, heir)

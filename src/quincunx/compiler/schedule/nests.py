@@ -105,6 +105,7 @@ def plan_nest(nodes: list[Node], exported: set[Node], lanes: int, repacks: bool)
 
     def candidate(axis: int) -> tuple[float, int, Nest]:
         row = size // shape[axis]
+        visits: list[tuple[Shape, Sequence[Along]]]
         visits = [(x.root.shape, x.along) for x in reads if not (repacks and can_repack(x, axis))]
         visits += [visit for x in nodes if (visit := _visit(x, x in exported))]
         streams_a_table = any(math.prod(array) >= size for array, _ in visits)
