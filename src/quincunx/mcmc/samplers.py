@@ -36,8 +36,9 @@ class NativeSampler(Sampler):
         self._programs: dict[Layout, Executable] = {}
 
     def prepare(self, example: Chain, layout: Layout) -> None:
-        name = f"nuts-{layout.size}-{layout.levels}"
-        self._programs[layout] = cached(name, lambda: _compile_natively(example, layout))
+        if layout not in self._programs:
+            name = f"nuts-{layout.size}-{layout.levels}"
+            self._programs[layout] = cached(name, lambda: _compile_natively(example, layout))
 
     @contextmanager
     def running(self, chain: Chain, layout: Layout) -> Iterator[Runner]:
