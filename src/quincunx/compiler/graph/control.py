@@ -6,7 +6,6 @@ import numpy as np
 
 from quincunx.compiler.graph.nodes import (
     DATA,
-    Along,
     Node,
     Op,
     Region,
@@ -15,8 +14,8 @@ from quincunx.compiler.graph.nodes import (
     overwritten,
     predecessor,
 )
-from quincunx.compiler.graph.operations import INDEX, apply, gather, reduce, write
-from quincunx.compiler.graph.views import broadcast, constant, empty, parameter
+from quincunx.compiler.graph.operations import apply, reduce
+from quincunx.compiler.graph.views import broadcast, empty, parameter
 
 Body = Callable[[list[Node]], list[Node]]
 
@@ -28,7 +27,7 @@ def while_loop(
 ) -> list[Node]:
     """Under `vmap`, `go_on` covers the leading axes of the carries, and each entry stops alone."""
     carries = [*carries, go_on(carries)]
-    *parameters, active = _parameters(level, carries)
+    *parameters, active = parameters_for(level, carries)
     results = body(parameters)
     if active.ndim:
         results = [
@@ -36,35 +35,17 @@ def while_loop(
             for new, old in zip(results, parameters)
         ]
     still_active = go_on(results)
-    region = Region(level, (*parameters, active), (*results, still_active, _any(still_active)))
-    return _control(Op.WHILE, carries, _any(carries[-1]), [region])[:-1]
-
-
-def scan(
-    level: int,
-    step: Callable[[list[Node], list[Node]], list[Node]],
-    carries: list[Node],
-    inputs: list[Node],
-    length: int,
-    reverse: bool,
-) -> list[Node]:
-    """The last carries, then the stacked outputs. `step` returns its carries, then its outputs."""
-    count = len(carries)
-    time = parameter(level, count, INDEX, ())
-    rows = [gather(x, x.shape[1:], _row(x), {0: time}) for x in inputs]
-    results = step(_parameters(level, carries), rows)
-    stacks = [empty(y.dtype, (length, *y.shape)) for y in results[count:]]
-    first, last, stride = (length - 1, 0, -1) if reverse else (0, length - 1, 1)
-    initial = [*carries, constant(first, INDEX), *stacks]
-    parameters = _parameters(level, initial)
-    filled = [
-        write(stack, y, _row(stack), {0: time})
-        for stack, y in zip(parameters[count + 1 :], results[count:])
+    return loop(level, carries, [*results, still_active], _any(carries[-1]), _any(still_active))[
+        :-1
     ]
-    ends = (*results[:count], apply("add", time, stride), *filled, apply("ne", time, last))
-    region = Region(level, tuple(parameters), ends)
-    final = _control(Op.WHILE, initial, constant(length > 0, bool), [region])
-    return final[:count] + final[count + 1 :]
+
+
+def loop(
+    level: int, carries: list[Node], updates: list[Node], enter: Node, go_on: Node
+) -> list[Node]:
+    """`updates` and `go_on` are computed from `parameters_for(level, carries)`."""
+    region = Region(level, tuple(parameters_for(level, carries)), (*updates, go_on))
+    return _control(Op.WHILE, carries, enter, [region])
 
 
 def switch(level: int, index: Node, branches: Sequence[Body], operands: list[Node]) -> list[Node]:
@@ -74,7 +55,7 @@ def switch(level: int, index: Node, branches: Sequence[Body], operands: list[Nod
     # Work on anything but a parameter would be moved out of the branch and always done. That is
     # only a gain for data.
     carries = [x for x in dict.fromkeys(operands) if x.level > DATA]
-    inside = dict(zip(carries, _parameters(level, carries)))
+    inside = dict(zip(carries, parameters_for(level, carries)))
     outcomes = [branch([inside.get(x, x) for x in operands]) for branch in branches]
 
     # A result reuses the carry that some branch updates or passes on, so that nothing is copied.
@@ -86,7 +67,7 @@ def switch(level: int, index: Node, branches: Sequence[Body], operands: list[Nod
             carries.append(empty(alternatives[0].dtype, alternatives[0].shape))
         positions.append(len(carries) - 1 if origin is None else unclaimed.pop(origin))
 
-    parameters = tuple(_parameters(level, carries))
+    parameters = tuple(parameters_for(level, carries))
     regions = []
     for outcome in outcomes:
         changed = dict(zip(positions, outcome))
@@ -116,16 +97,12 @@ def result(source: Node, position: int) -> Node:
     return node(Op.RESULT, (source,), operand.dtype, operand.shape, position)
 
 
-def _parameters(level: int, carries: list[Node]) -> list[Node]:
+def parameters_for(level: int, carries: list[Node]) -> list[Node]:
     return [parameter(level, position, x.dtype, x.shape) for position, x in enumerate(carries)]
 
 
 def _any(flags: Node) -> Node:
     return reduce("or", flags, range(flags.ndim))
-
-
-def _row(stack: Node) -> list[Along]:
-    return [Along(None), *map(Along, range(stack.ndim - 1))]
 
 
 def _origin(array: Node) -> Node:

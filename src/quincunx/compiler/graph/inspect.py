@@ -39,7 +39,7 @@ def verify(results: Sequence[Node], level: int = ARGUMENTS) -> None:
 
 def _is_well_formed(x: Node) -> bool:
     match x.op:
-        case Op.MAP:
+        case Op.MAP | Op.RECURRENCE:
             typed = x.args[1:] if x.detail == "select" else x.args
             same_shape = all(arg.shape == x.shape for arg in x.args)
             return same_shape and len({arg.dtype for arg in typed}) == 1

@@ -34,6 +34,7 @@ class Op(Enum):
     RESHAPE = auto()  # Source.
     MAP = auto()  # Operands of the node's shape; the name of an elementwise function.
     REDUCE = auto()  # Operand; (the name of the combining function, the axes).
+    RECURRENCE = auto()  # x[0], then vectors a and b. x[t + 1] = a[t] x[t] + b[t].
     GATHER = auto()  # Source, indices of the node's shape; `Address`.
     WRITE = auto()  # Base, then values, mask and indices of one shape; (`Address`, combiner).
     WHILE = auto()  # Carries, whether to enter, captured nodes; one `Region`.

@@ -79,6 +79,12 @@ def reduce(combiner: str, operand: Node, axes: Sequence[int]) -> Node:
     return broadcast(core, shape, [kept.index(axis) for axis in visited if axis in kept])
 
 
+def recurrence(start: Node, factors: Node, terms: Node) -> Node:
+    """The vector x with x[0] = start and x[t + 1] = factors[t] * x[t] + terms[t]."""
+    starts = broadcast(start, terms.shape)
+    return node(Op.RECURRENCE, (starts, factors, terms), terms.dtype, terms.shape)
+
+
 def gather(source: Node, shape: Shape, along: Sequence[Along], indices: dict[int, Node]) -> Node:
     """Reads at `along`, moved on some axes by `indices`, which must keep it within bounds."""
     if source.size == 0 or 0 in shape:
@@ -150,8 +156,12 @@ def _without_constants(
     """Moves the indices that are known into `along`, and broadcasts the rest to `shape`."""
     moved, unknown = list(along), {}
     for axis, index in indices.items():
-        if index.value is None:
-            unknown[axis] = broadcast(index, shape)
+        index, start = broadcast(index, shape), moved[axis].start
+        if index.value is not None:
+            moved[axis] = moved[axis]._replace(start=start + int(index.value))
+        elif index.root.op is Op.IOTA and moved[axis].axis is None:
+            (counting,) = index.along
+            moved[axis] = counting._replace(start=start + counting.start)
         else:
-            moved[axis] = moved[axis]._replace(start=moved[axis].start + int(index.value))
+            unknown[axis] = index
     return moved, unknown

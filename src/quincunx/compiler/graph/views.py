@@ -80,6 +80,11 @@ def narrow(source: Node, axis: int, start: int, size: int) -> Node:
     return view(source, (*source.shape[:axis], size, *source.shape[axis + 1 :]), along)
 
 
+def flip(source: Node, axes: Sequence[int]) -> Node:
+    along = [Along(a, n - 1, -1) if a in axes else Along(a) for a, n in enumerate(source.shape)]
+    return view(source, source.shape, along)
+
+
 def pick(source: Node, axis: int, position: int) -> Node:
     """`source` at one position of an axis, without that axis."""
     others = [other for other in range(source.ndim) if other != axis]

@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from quincunx.compiler.graph import control, views
+from quincunx.compiler.graph import control, scans, views
 from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Node
 from quincunx.compiler.jaxpr.decompositions import DECOMPOSITIONS
 from quincunx.compiler.jaxpr.linear_algebra import LINEAR_ALGEBRA, is_big_product
@@ -136,7 +136,7 @@ class _Importer:
             return self._nested(params["jaxpr"], consts + carried + rows)
 
         level = self._level + 1
-        return control.scan(level, step, carries, inputs, params["length"], params["reverse"])
+        return scans.scan(level, step, carries, inputs, params["length"], params["reverse"])
 
     def _while(self, args: list[Node], params: dict[str, Any]) -> list[Node]:
         first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]

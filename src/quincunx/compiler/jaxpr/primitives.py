@@ -115,11 +115,11 @@ def _one_minus_square(out: Type, x: Node) -> Node:
 
 @translates("integer_pow")
 def _integer_power(out: Type, x: Node, *, y: int) -> Node:
-    result = constant(1, *out)
+    result, x = constant(1, *out), apply("div", 1, x) if y < 0 else x
     for bit in bin(abs(y))[2:]:
         result = apply("mul", result, result)
         result = apply("mul", result, x) if bit == "1" else result
-    return apply("div", 1, result) if y < 0 else result
+    return result
 
 
 @translates("fmuladd")
@@ -179,8 +179,7 @@ def _transpose(out: Type, x: Node, *, permutation: Shape) -> Node:
 
 @translates("rev")
 def _reverse(out: Type, x: Node, *, dimensions: Shape) -> Node:
-    along = [Along(a, n - 1, -1) if a in dimensions else Along(a) for a, n in enumerate(x.shape)]
-    return view(x, x.shape, along)
+    return views.flip(x, dimensions)
 
 
 @translates("slice")

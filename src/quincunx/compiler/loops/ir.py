@@ -123,6 +123,9 @@ class Value:
         """The same bits, as another type of the same size."""
         return self if dtype == self.dtype else self._unary("bitcast", np.dtype(dtype))
 
+    def any(self) -> Value:
+        return self if self.lanes == 1 else self.builder.pure("any", (self,), BOOL)
+
     def lane(self, position: int) -> Value:
         if self.op == "splat":
             return self.args[0]
@@ -203,8 +206,9 @@ def rarely(condition: Value, compute: Callable[[], Value], otherwise: Value) -> 
     builder = otherwise.builder
     slot = builder.stack(otherwise.dtype, otherwise.lanes)
     builder.store(slot, otherwise)
-    needed = condition if condition.lanes == 1 else builder.pure("any", (condition,), BOOL)
-    builder.branch(needed, lambda: builder.store(slot, where(condition, compute(), otherwise)))
+    builder.branch(
+        condition.any(), lambda: builder.store(slot, where(condition, compute(), otherwise))
+    )
     return builder.load(slot, otherwise.dtype, otherwise.lanes)
 
 

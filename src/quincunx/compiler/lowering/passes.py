@@ -12,6 +12,7 @@ from quincunx.compiler.loops.ir import INDEX, Value, pack, shuffle, where
 from quincunx.compiler.lowering.arithmetic import FUNCTIONS, compute
 from quincunx.compiler.lowering.memory import Frame
 from quincunx.compiler.lowering.places import Blocking, Place, Position
+from quincunx.compiler.lowering.recurrences import continue_recurrence
 from quincunx.compiler.schedule.nests import (
     Nest,
     Pass,
@@ -39,6 +40,7 @@ class PassLowering:
         self._nest_of = {x: nest for nest in sweep.nests for x in nest.nodes}
         self._width = sweep.width(vector_bytes)
         self._values: dict[Node, Value] = {}
+        self._states: dict[Node, Value] = {}  # Where each recurrence has got to.
 
         # What goes from one nest to another, or is being reduced, has a block of memory.
         handed_on = (
@@ -56,6 +58,9 @@ class PassLowering:
 
     def emit(self) -> None:
         first = self._nests[0]
+        for x in (x for x in self._nest_of if x.op is Op.RECURRENCE):
+            self._states[x] = self._builder.stack(x.dtype)
+            self._builder.store(self._states[x], self._read(x.args[0], self._nest_of[x], {}, 1))
         folding = [x for x, nest in self._nest_of.items() if nest.folds_lanes(x)]
         with self._loops(first, [] if first.by_rows else first.other_axes, {}) as position:
             self._open(folding, position)
@@ -110,6 +115,8 @@ class PassLowering:
         operands = [self._read(operand, nest, position, lanes) for operand in streamed(x)]
         if x.op is Op.MAP:
             return compute(x.detail, operands, x.dtype)
+        if x.op is Op.RECURRENCE:
+            return continue_recurrence(self._states[x], *(y.spread(lanes) for y in operands[1:]))
         if x.op is Op.IOTA:
             steps = pack([self._builder.constant(lane, INDEX) for lane in range(lanes)])
             return (steps + position[0]).astype(x.dtype)

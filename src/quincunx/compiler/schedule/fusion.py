@@ -83,7 +83,7 @@ def _put_readers_before_writers(clusters: Clusters, nodes: list[Node]) -> None:
 
 
 def _is_elementwise(link: Link) -> bool:
-    return link.operand.op in (Op.MAP, Op.GATHER, Op.IOTA)
+    return link.operand.op in (Op.MAP, Op.RECURRENCE, Op.GATHER, Op.IOTA)
 
 
 def _plan_nests(

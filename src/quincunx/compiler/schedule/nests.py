@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from quincunx.compiler.elementary import ELEMENTARY
 from quincunx.compiler.graph.nodes import DATA, Along, Node, Op, Shape
 
-LOOPING = frozenset({Op.MAP, Op.REDUCE, Op.GATHER, Op.WRITE, Op.IOTA})
+LOOPING = frozenset({Op.MAP, Op.REDUCE, Op.RECURRENCE, Op.GATHER, Op.WRITE, Op.IOTA})
 
 # Limits on the elements for each lane, for vectors to run down the rows in the outermost loop.
 _NARROW_ROW = 16
@@ -51,10 +52,11 @@ class Pass:
         return [x for nest in self.nests for x in nest.nodes]
 
     def width(self, vector_bytes: int) -> int:
-        """The number of lanes. Two registers side by side hide each other's latency."""
+        """The number of lanes. Registers side by side hide each other's latency."""
         widest = max(x.dtype.itemsize for node in self.nodes for x in (node, *streamed(node)))
         by_lane = any(_is_indexed_along(n.lane_axis, x) for n in self.nests for x in n.nodes)
-        registers = 1 if by_lane else 2
+        has_long_chain = any(x.op is Op.MAP and x.detail in ELEMENTARY for x in self.nodes)
+        registers = 1 if by_lane else 4 if has_long_chain else 2
         return min(self.nests[0].extent, registers * vector_bytes // max(widest, 4))
 
 

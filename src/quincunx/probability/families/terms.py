@@ -33,8 +33,8 @@ def _with_limit(factor: Numeric, logarithm: Array, is_singular: Numeric) -> Arra
 
 
 def standardise(value: Numeric, scale: Numeric) -> Numeric:
-    """`value / scale`, with one division for each scale and not one for each value."""
-    return value / scale if jnp.size(scale) >= jnp.size(value) else value * (1.0 / scale)
+    """`value / scale`, with one division for each scale, which the gradient then reuses."""
+    return value * (1.0 / scale)
 
 
 def float_type(distribution: object) -> Any:

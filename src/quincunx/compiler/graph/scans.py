@@ -1,0 +1,266 @@
+"""Scans, with all that need not run in order taken out of the loop.
+
+A step on a few numbers leaves a vector register nearly empty. So only the carries that feed back
+in earnest, the core, stay in a loop. The rest runs before or after it with vectors along time.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from functools import reduce as fold
+from typing import NamedTuple
+
+from quincunx.compiler.graph import control
+from quincunx.compiler.graph.nodes import Along, Node, Op, walk
+from quincunx.compiler.graph.operations import (
+    INDEX,
+    apply,
+    concatenate,
+    gather,
+    identity,
+    recurrence,
+    reduce,
+    write,
+)
+from quincunx.compiler.graph.substitution import REPLACEABLE, Substitution
+from quincunx.compiler.graph.views import (
+    broadcast,
+    constant,
+    empty,
+    flip,
+    iota,
+    keep_axes,
+    narrow,
+    parameter,
+    pick,
+)
+
+Step = Callable[[list[Node], list[Node]], list[Node]]
+
+_SHORTEST = 4
+_LONGEST_WITHOUT_ARRAYS = 2**16  # Such a loop needs no memory until it is split.
+_WIDEST_NODE = 16  # A step on more elements than this has vectors of its own.
+
+
+def scan(
+    level: int, step: Step, carries: list[Node], inputs: list[Node], length: int, reverse: bool
+) -> list[Node]:
+    """The last carries, then the stacked outputs. `step` returns its carries, then its outputs."""
+    count = len(carries)
+    time = parameter(level, count, INDEX, ())
+    rows = [gather(x, x.shape[1:], _slot(x, 0), {0: time}) for x in inputs]
+    results = step(control.parameters_for(level, carries), rows)
+    loop = _Loop(level, carries, results[:count], results[count:], length)
+    has_arrays = bool(inputs or loop.outputs)
+    suits_length = length >= _SHORTEST and (has_arrays or length <= _LONGEST_WITHOUT_ARRAYS)
+    if suits_length and all(map(_is_narrow, loop.body)):
+        return _Fission(loop, reverse).results()
+    return loop.in_order(reverse, time_axis=0)
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """Its parameters are the carries, then the time."""
+
+    level: int
+    starts: list[Node]
+    updates: list[Node]
+    outputs: list[Node]
+    length: int
+
+    @cached_property
+    def body(self) -> list[Node]:
+        found = walk([*self.updates, *self.outputs], lambda x: x.level == self.level)
+        return [x for x in found if x.level == self.level]
+
+    def in_order(self, reverse: bool, time_axis: int) -> list[Node]:
+        """`time_axis` is where the stacked outputs have it: 0 or -1."""
+        shapes = [(self.length, *y.shape) for y in self.outputs]
+        if time_axis:
+            shapes = [(*y.shape, self.length) for y in self.outputs]
+        stacks = [empty(y.dtype, shape) for y, shape in zip(self.outputs, shapes)]
+        first, last, stride = (self.length - 1, 0, -1) if reverse else (0, self.length - 1, 1)
+        initial, count = [*self.starts, constant(first, INDEX), *stacks], len(self.starts)
+        time, *unfilled = control.parameters_for(self.level, initial)[count:]
+        filled = [
+            write(stack, y, _slot(stack, time_axis), {time_axis % stack.ndim: time})
+            for stack, y in zip(unfilled, self.outputs)
+        ]
+        updates = [*self.updates, apply("add", time, stride), *filled]
+        enter, go_on = constant(self.length > 0, bool), apply("ne", time, last)
+        final = control.loop(self.level, initial, updates, enter, go_on)
+        return final[:count] + final[count + 1 :]
+
+
+class _Affine(NamedTuple):
+    """An update as `factor * carry + term`, where None stands for no such operation."""
+
+    factor: Node | None
+    term: Node | None
+
+
+class _Fission:
+    """An array over time has it as its last axis, in the order that the steps would run."""
+
+    def __init__(self, loop: _Loop, reverse: bool) -> None:
+        self._loop, self._reverse = loop, reverse
+        *carries, time = control.parameters_for(loop.level, [*loop.starts, constant(0, INDEX)])
+        # A carry of no elements has no parameter.
+        self._starts = {x: start for x, start in zip(carries, loop.starts) if x.size}
+        self._updates = {x: update for x, update in zip(carries, loop.updates) if x.size}
+        self._carries = carries
+        self._sources: dict[Node, frozenset[Node]] = {}
+        for x in loop.body:
+            own = frozenset([x] if x in self._starts else [])
+            self._sources[x] = own.union(*map(self._read_by, x.args))
+        times = self._in_time_order(iota(INDEX, (loop.length,), 0))
+        self._over_time = Substitution(loop.level, {time: times}, (loop.length,))
+
+    def results(self) -> list[Node]:
+        upstream = {x: self._upstream(x) for x in self._starts}
+        in_cycle = {x for x in upstream if any(x in upstream[y] for y in upstream[x] - {x})}
+        stuck = in_cycle | {x for x in upstream if not self._has_closed_form(x)}
+        behind = {x for x in upstream if upstream[x] & stuck}
+        core = [x for x in upstream if x in behind and any(x in upstream[y] for y in stuck)]
+        # Whatever a carry depends on has fewer carries upstream than it has.
+        rest = sorted((x for x in upstream if x not in core), key=lambda x: len(upstream[x]))
+
+        finals = {x: self._solve(x) for x in rest if x not in behind}
+        finals |= self._run_in_order(core, [self._updates[x] for x in rest])
+        finals |= {x: self._solve(x) for x in rest if x in behind}
+        stacks = (self._in_time_order(self._over_time(y)) for y in self._loop.outputs)
+        return [
+            *(finals.get(x, x) for x in self._carries),
+            *(keep_axes(y, [y.ndim - 1, *range(y.ndim - 1)]) for y in stacks),
+        ]
+
+    # What depends on what
+
+    def _read_by(self, x: Node) -> frozenset[Node]:
+        """The carries that a node is computed from, within one step."""
+        return self._sources.get(x, frozenset())
+
+    def _upstream(self, carry: Node) -> set[Node]:
+        """The carry, and all those that reach it in any number of steps."""
+        found, pending = {carry}, [carry]
+        while pending:
+            new = self._read_by(self._updates[pending.pop()]) - found
+            found |= new
+            pending += new
+        return found
+
+    def _is_watched(self, carry: Node) -> bool:
+        """Whether anything but its own update needs a carry's value at each step."""
+        others = (update for x, update in self._updates.items() if x is not carry)
+        return any(carry in self._read_by(x) for x in (*others, *self._loop.outputs))
+
+    def _has_closed_form(self, carry: Node) -> bool:
+        update = self._updates[carry]
+        if update is carry or carry not in self._read_by(update):
+            return True
+        if (affine := self._affine(carry)) is None:
+            return False
+        if affine.factor is None and not self._is_watched(carry):
+            return True
+        # Running sums keep their order of addition, and so never fall when the terms are positive.
+        return carry.ndim == 0 and (affine.factor is not None or carry.dtype.kind != "f")
+
+    def _affine(self, carry: Node) -> _Affine | None:
+        """None unless the carry occurs once in its update, under only sums and products."""
+        path, x = [], self._updates[carry]
+        while x is not carry:
+            sides = [side for side, arg in enumerate(x.args) if carry in self._read_by(arg)]
+            if x.op is not Op.MAP or len(sides) != 1 or x.dtype.kind == "b":
+                return None
+            is_scaling = x.detail == "div" and sides == [0] and x.dtype.kind == "f"
+            if x.detail not in ("add", "sub", "mul", "neg") and not is_scaling:
+                return None
+            path.append((x, sides[0]))
+            x = x.args[sides[0]]
+        return fold(_through, reversed(path), _Affine(None, None))
+
+    # Carries
+
+    def _solve(self, carry: Node) -> Node:
+        """Gives the carry its values over time, and returns the one after the last step."""
+        start, update, length = self._starts[carry], self._updates[carry], self._loop.length
+        if update is carry:
+            self._over_time.give(carry, broadcast(start, (*start.shape, length), range(start.ndim)))
+            return start
+        if carry not in self._read_by(update):
+            first = broadcast(start, (*start.shape, 1), range(start.ndim))
+            later = narrow(self._over_time(update), start.ndim, 0, length - 1)
+            self._over_time.give(carry, concatenate([first, later], start.ndim))
+        else:
+            affine = self._affine(carry)
+            assert affine is not None
+            nothing = constant(identity("add", carry.dtype), carry.dtype)
+            terms = self._over_time(affine.term or nothing)
+            if affine.factor is None and not self._is_watched(carry):
+                return apply("add", start, reduce("add", terms, [start.ndim]))
+            factors = self._over_time(affine.factor or constant(1, carry.dtype))
+            self._over_time.give(carry, recurrence(start, factors, terms))
+        return pick(self._over_time(update), start.ndim, length - 1)
+
+    def _run_in_order(self, core: list[Node], other_updates: Sequence[Node]) -> dict[Node, Node]:
+        """Loops over the core, keeping what the rest reads of it. Returns its final values."""
+        if not core:
+            return {}
+        level, members = self._loop.level, set(core)
+        updates = [self._updates[x] for x in core]
+
+        def follows_core(x: Node) -> bool:
+            return not members.isdisjoint(self._read_by(x))
+
+        def leads_inside(x: Node) -> bool:
+            return follows_core(x) or x.op is Op.VIEW
+
+        needed = walk([*core, *updates], leads_inside)
+        inside = {x for x in needed if x in members or (follows_core(x) and x.op is not Op.VIEW)}
+        read = [x for x in needed if x.level == level and x not in inside and not leads_inside(x)]
+
+        def leads_outside(x: Node) -> bool:
+            return x.level == level and x not in inside
+
+        afterwards = walk([*other_updates, *self._loop.outputs], leads_outside)
+        kept = [x for x in afterwards if x in inside]
+
+        starts = [self._starts[x] for x in core]
+        *carries, time = control.parameters_for(level, [*starts, constant(0, INDEX)])
+        step = Substitution(level, dict(zip(core, carries)))
+        for x in read:
+            stack = self._over_time(x)
+            step.give(x, gather(stack, x.shape, _slot(stack, -1), {x.ndim: time}))
+        loop = _Loop(level, starts, [*map(step, updates)], [*map(step, kept)], self._loop.length)
+        results = loop.in_order(reverse=False, time_axis=-1)
+        for x, stack in zip(kept, results[len(core) :]):
+            self._over_time.give(x, stack)
+        return dict(zip(core, results))
+
+    def _in_time_order(self, array: Node) -> Node:
+        return flip(array, [array.ndim - 1] if self._reverse else [])
+
+
+def _through(affine: _Affine, link: tuple[Node, int]) -> _Affine:
+    """The form of a node, given that of its operand on one side."""
+    (x, side), (factor, term) = link, affine
+    one, other = constant(1, x.dtype, x.shape), x.args[side - 1]
+    if x.detail == "neg" or (x.detail == "sub" and side == 1):
+        factor, term = apply("neg", factor or one), term and apply("neg", term)
+    if x.detail in ("mul", "div"):
+        return _Affine(apply(x.detail, factor or one, other), term and apply(x.detail, term, other))
+    if x.detail != "neg":
+        other = apply("neg", other) if x.detail == "sub" and side == 0 else other
+        term = apply("add", term, other) if term else other
+    return _Affine(factor, term)
+
+
+def _is_narrow(x: Node) -> bool:
+    operands = x.args[1:] if x.op is Op.GATHER else x.args
+    return x.op in REPLACEABLE and all(y.size <= _WIDEST_NODE for y in (x, *operands))
+
+
+def _slot(stack: Node, time_axis: int) -> list[Along]:
+    """The positions of one step's value in a stack, but for its time."""
+    others = list(map(Along, range(stack.ndim - 1)))
+    return [*others, Along(None)] if time_axis else [Along(None), *others]

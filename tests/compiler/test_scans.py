@@ -1,0 +1,124 @@
+"""Scans on a few numbers, which are split into vector passes and a smaller loop."""
+
+import random
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from quincunx.compiler.graph.nodes import Op, walk
+from quincunx.compiler.jaxpr.importer import import_jaxpr, trace
+from quincunx.compiler.jit import jit
+from tests.compiler.agreement import (
+    EQUAL,
+    SUMMED,
+    TARGETS,
+    assert_agrees,
+    normal,
+    whole,
+    with_gradient,
+)
+
+# Each maps two carries and a row to two carries and an output.
+WITHOUT_A_LOOP = {
+    "decay": lambda a, b, x: ((0.9 * a + x[0] ** 2, b), jnp.sqrt(a * a + 1)),
+    "about a mean": lambda a, b, x: ((b + 0.7 * (a - b) + x[0], b), a),
+    "varying factor": lambda a, b, x: ((jnp.sin(x[0]) * a - x[1], -b / 3), a * b),
+    "growing at times": lambda a, b, x: ((x[1] - x[0] * a, b), a),
+    "delay": lambda a, b, x: ((x[0], a), a * b + x[2]),
+    "chain": lambda a, b, x: ((0.5 * a + x[0], 0.3 * b + jnp.tanh(a)), x * b),
+    "totals": lambda a, b, x: ((a + jnp.exp(x).sum(), b - x[1]), jnp.outer(x, x[:2]).ravel()),
+}
+WITH_A_LOOP = {
+    "non-linear": lambda a, b, x: ((jnp.tanh(a + jnp.exp(x[0])), b + a**2), jnp.stack([a, x[1]])),
+    "second order": lambda a, b, x: ((0.5 * a - 0.3 * b + x[0], a), b),
+    "fed by a decay": lambda a, b, x: ((jnp.sin(a + b), 0.8 * b + x[0]), a),
+    "running sum": lambda a, b, x: ((a + x[0], b), a),
+    "lookup": lambda a, b, x: ((x[(a > 0).astype(int)], b), x.at[(a > b).astype(int)].add(a)),
+}
+STEPS = WITHOUT_A_LOOP | WITH_A_LOOP
+
+
+def scanning(step, reverse=False):
+    return lambda a, b, xs: lax.scan(lambda c, x: step(*c, x), (a, b), xs, reverse=reverse)
+
+
+def count_loops(function, *args):
+    results = import_jaxpr(trace(function, *args).jaxpr).results
+    return sum(x.op is Op.WHILE for x in walk(results))
+
+
+@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize(("length", "reverse"), [(5, True), (77, False)])
+def test_split_scan_and_its_gradient_agree_with_jax(name, length, reverse):
+    args = normal(), normal(seed=1), normal(length, 3)
+    function = scanning(STEPS[name], reverse)
+    assert count_loops(function, *args) == (name in WITH_A_LOOP)
+    assert_agrees(with_gradient(function), *args, tolerance=SUMMED, targets=TARGETS)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_couplings_of_carries_agree_with_jax(seed):
+    chance = random.Random(seed)
+    count = chance.randint(2, 5)
+    kinds = [
+        chance.choice(["decay", "decay", "sum", "delay", "bent", "same"]) for _ in range(count)
+    ]
+    reads = [[j for j in range(count) if j != i and chance.random() < 0.3] for i in range(count)]
+    shown = chance.sample(range(count), chance.randint(0, 2))
+
+    def step(carries, x):
+        new = []
+        for own, kind, others in zip(carries, kinds, reads):
+            push = x + 0.2 * sum(jnp.sin(carries[j]) for j in others)
+            choices = {"decay": 0.6 * own + push, "sum": own + 0.01 * push, "delay": push}
+            new.append((choices | {"bent": 0.5 * jnp.tanh(own + push), "same": own})[kind])
+        return new, [carries[i] * new[i - 1] for i in shown]
+
+    def function(start, xs):
+        return lax.scan(step, list(start), xs, reverse=seed % 2 == 1)
+
+    args = normal(count), normal(chance.choice([4, 16, 33, 50]))
+    assert_agrees(with_gradient(function), *args, tolerance=SUMMED)
+
+
+def test_integer_recurrences_wrap_exactly():
+    def generate(state, xs):
+        def step(carry, x):
+            state, count = carry
+            return (state * 1664525 + x, count + 1), (state, count)
+
+        return lax.scan(step, (state, 0), xs)
+
+    assert_agrees(generate, np.int32(7), whole(101, dtype=np.int32), targets=TARGETS)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_extreme_factors_give_what_one_step_at_a_time_gives(dtype):
+    huge = 2.0 ** (np.finfo(dtype).maxexp // 2)
+    cases = [
+        (0.0, huge, 0.0),  # The product of the factors overflows, but x stays 0.
+        (1.0, 1024.0, -1023.0),  # An unstable fixed point.
+        (huge, 2.0**-30, 0.0),  # The product underflows before x does.
+        (np.inf, 0.5, 1.0),
+        (np.inf, 0.0, 1.0),
+        (1.0, np.nan, 1.0),
+    ]
+    function = lambda x, a, b: lax.scan(lambda x, b: (a * x + b, x), x, b)  # noqa: E731
+    for start, factor, term in cases:
+        args = dtype(start), dtype(factor), np.full(40, term, dtype)
+        assert_agrees(function, *args, tolerance=EQUAL)
+
+
+def test_a_running_sum_of_positive_terms_never_falls():
+    terms = np.exp(40 * normal(500))
+    _, sums = jit(lambda xs: lax.scan(lambda s, x: (s + x, s + x), 0.0, xs))(terms)
+    np.testing.assert_array_equal(sums, np.cumsum(terms))
+
+
+def test_a_long_loop_without_arrays_is_given_none():
+    def halve(x):
+        return lax.fori_loop(0, 10**12, lambda i, x: 0.5 * x + i, x)
+
+    assert count_loops(halve, normal()) == 1
