@@ -262,7 +262,7 @@ def test_scatter_with_duplicates(mode, method):
     assert_all_agree(cases, numbered(7, 10), indices, whole(42) % 3 * 1.5 - 1, tolerance=EQUAL)
 
 
-@pytest.mark.parametrize("shape", [(1, 2), (3, 16), (2, 101)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 2), (3, 16), (2, 301)], ids=str)
 def test_sorting_is_stable(shape):
     cases = {
         "by one key": lambda x, y: [lax.sort((x, y), axis) for axis in (0, 1)],
@@ -271,6 +271,16 @@ def test_sorting_is_stable(shape):
         "gradient": lambda x, _: with_gradient(jnp.sort)(x),
     }
     assert_all_agree(cases, whole(*shape), whole(*shape, seed=1, dtype="int32"), tolerance=EQUAL)
+
+
+@pytest.mark.parametrize("size", [40, 700])
+def test_sorting_spans_the_range_of_every_type(size):
+    generator = np.random.default_rng(size)
+    specials = np.resize([0.0, -0.0, inf, -inf, np.nan, -np.nan], size // 2)
+    floats = generator.permutation([*specials, *normal(size // 2) * 10 ** normal(size // 2)])
+    bits = generator.integers(2**64, size=size, dtype=np.uint64)
+    keys = [floats, floats.astype(np.float32), bits, *map(bits.astype, ["i8", "i4", "i1", "u2"])]
+    assert_agrees(lambda keys: [jnp.argsort(key) for key in keys], keys)
 
 
 def test_arrays_of_no_elements():

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from quincunx.compiler.graph.nodes import Node
-from quincunx.compiler.jaxpr.decompositions import batched, row, with_row
 from quincunx.compiler.jaxpr.foreign import Overwritten, call
+from quincunx.compiler.jaxpr.rows import batched, row, with_row
 from quincunx.compiler.jaxpr.types import UnsupportedError
 
 _LARGEST_INLINED_SIDE = 32
