@@ -16,6 +16,9 @@ InitialValues = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 _TRIES = 100
 _RADIUS = 2.0
 
+_MOST_STEPS_OFF_A_CLIFF = 100
+_CLIFF = 1000.0  # The gain in log density from one step, per dimension.
+
 
 def find_starts(
     flat: FlatModel, density: CompiledDensity, chains: int, generator: np.random.Generator
@@ -36,7 +39,9 @@ def find_starts(
         for position in candidates():
             evaluations += 1
             if start := _finite_start(density, position):
+                start, spent = _leave_cliff(density, start)
                 starts.append(start)
+                evaluations += spent
                 break
         else:
             raise ModelError(
@@ -71,6 +76,28 @@ def given_starts(
             )
         starts.append(start)
     return starts * (chains // len(starts)), len(starts)
+
+
+def _leave_cliff(density: CompiledDensity, start: Start) -> tuple[Start, int]:
+    """Climb while the slope is extreme. Return the best point, and the gradients spent.
+
+    A random start can have a log density of -1e40, where rounding swamps the sampler's energies.
+    Rprop (Riedmiller and Braun, 1993) uses only the gradient's signs, so no scale upsets it. It
+    stops well short of the mode, which keeps the chains apart and out of the necks of funnels.
+    """
+    best, (position, _, gradient) = start, start
+    steps = np.full(len(position), 0.5)
+    for spent in range(_MOST_STEPS_OFF_A_CLIFF):
+        if np.abs(gradient) @ steps < _CLIFF * (len(position) + 10):
+            return best, spent
+        direction = np.sign(gradient)
+        if moved := _finite_start(density, position + steps * direction):
+            position, value, gradient = moved
+            steps *= np.where(np.sign(gradient) == direction, 1.2, 0.5)
+            best = moved if value > best[1] else best
+        else:
+            steps *= 0.5
+    return best, _MOST_STEPS_OFF_A_CLIFF
 
 
 def _finite_start(density: CompiledDensity, position: Vector) -> Start | None:

@@ -21,7 +21,7 @@ from quincunx.mcmc.metrics import Dense, Diagonal, LowRank, Metric
 from quincunx.mcmc.nuts import Point
 from quincunx.records import record
 
-_LARGEST_DENSE = 32
+_LARGEST_DENSE = 64
 _LARGEST_LOW_RANK = 2048  # Beyond this, the history is large and its directions mostly noise.
 
 # Shares added to the covariances' diagonals: with too few draws to span the space, and after.

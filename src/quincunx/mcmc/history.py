@@ -11,9 +11,13 @@ from quincunx.mcmc.nuts import Point
 from quincunx.records import record
 
 _ROWS = 256
-# Shares of the draws so far: the oldest are never used, and the newest always.
+# Shares of the draws so far: the oldest are never used, and the newest nearly always.
 _ALWAYS_FORGOTTEN = 0.15
-_ALWAYS_KEPT = 0.4
+_USUALLY_KEPT = 0.4
+
+# A chain that is still climbing has left behind the draws that are this much lower, per dimension.
+_FAR_BELOW = 5.0
+_FEWEST_KEPT = 8
 
 
 @record
@@ -44,9 +48,10 @@ class History:
 
     def deviations(self, iteration: Array) -> tuple[Array, Array, Array]:
         """The useful draws and gradients less their means, zero elsewhere, and their number."""
-        is_useful = (self.iterations >= self._first_useful(iteration))[:, None]
-        count = jnp.sum(is_useful, dtype=float)
         newest = jnp.argmax(self.iterations)
+        first = jnp.maximum(self._arrival(iteration), self._first_nearby(iteration, newest))
+        is_useful = (self.iterations >= first)[:, None]
+        count = jnp.sum(is_useful, dtype=float)
 
         def centred(rows: Array) -> Array:
             # Going by way of one row leaves exact zeros if the chain has not moved.
@@ -55,13 +60,20 @@ class History:
 
         return centred(self.positions), centred(self.gradients), count
 
-    def _first_useful(self, iteration: Array) -> Array:
+    def _arrival(self, iteration: Array) -> Array:
         """When the log density first reached its recent level. Earlier draws are far away."""
-        start_of_recent = jnp.maximum((1.0 - _ALWAYS_KEPT) * iteration - 2.0, 1.0)
+        start_of_recent = jnp.maximum((1.0 - _USUALLY_KEPT) * iteration - 2.0, 1.0)
         level = jnp.mean(self.log_densities, where=self.iterations >= start_of_recent)
         has_arrived = (self.log_densities >= level) & (self.iterations > 0)
         arrival = jnp.min(self.iterations, where=has_arrived, initial=np.inf)
         return jnp.clip(arrival, _ALWAYS_FORGOTTEN * iteration, start_of_recent)
+
+    def _first_nearby(self, iteration: Array, newest: Array) -> Array:
+        """On a steep climb even recent draws are from where the curvature was quite different."""
+        size = self.positions.shape[1]
+        floor = row(self.log_densities, newest) - _FAR_BELOW * (size + 10)
+        last_far = jnp.max(self.iterations, where=self.log_densities < floor, initial=0.0)
+        return jnp.minimum(last_far + 1.0, iteration - (_FEWEST_KEPT + size // 4))
 
 
 @record

@@ -17,6 +17,7 @@ FIRST_STEP_SIZE = 0.25
 _FIRST_GAIN = 1.5
 _GAIN_DECAY = 0.6
 _CROSSINGS_KEPT = 0.7  # When the metric changes.
+_MOST_CROSSINGS_ON_A_CLIMB = 4.0
 
 
 @record
@@ -39,8 +40,9 @@ class Search:
         total = self.total_log_step + counts * log_step
         return Search(log_step, crossings, excess, total, self.count + counts)
 
-    def unsettled(self) -> "Search":
-        return replace(self, crossings=_CROSSINGS_KEPT * self.crossings)
+    def unsettled(self, is_climbing: Array) -> "Search":
+        most = jnp.where(is_climbing, _MOST_CROSSINGS_ON_A_CLIMB, np.inf)
+        return replace(self, crossings=jnp.minimum(_CROSSINGS_KEPT * self.crossings, most))
 
     def step_size(self, is_final: Array) -> Array:
         return jnp.exp(jnp.where(is_final, self.total_log_step / self.count, self.log_step))

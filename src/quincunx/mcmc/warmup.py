@@ -18,6 +18,10 @@ from quincunx.records import record
 _FIRST_FIT = 4.0
 _FIT_SPACING = 1.25  # The ratio of one fit's iteration to the last one's.
 
+# A rise in log density of this much per dimension is no fluctuation, and calls for an early fit.
+_CLIMB = 2.0
+_DRAWS_BETWEEN_EARLY_FITS = 6
+
 # Shares of warm-up.
 _SETTLED = 0.3
 _LAST_FIT = 0.8
@@ -38,6 +42,8 @@ class Tuning:
     step_size: Array
     search: Search
     next_fit: Array
+    previous_fit: Array
+    previous_level: Array  # The log density at that fit.
     rough_draws: Array
 
 
@@ -48,6 +54,8 @@ def new_tuning(gradient: NDArray[np.float64]) -> Tuning:
         step_size=scalar(FIRST_STEP_SIZE),
         search=Search.begin(),
         next_fit=scalar(_FIRST_FIT),
+        previous_fit=scalar(0.0),
+        previous_level=scalar(np.inf),
         rough_draws=scalar(0.0),
     )
 
@@ -62,21 +70,31 @@ def max_depth(finished: Array, settings: Settings) -> Array:
 def adapt(tuning: Tuning, trajectory: Trajectory, iteration: Array, settings: Settings) -> Tuning:
     """Learn from the trajectory of warm-up's draw number `iteration`, counted from 1."""
     tuning = replace(tuning, estimator=tuning.estimator.observe(trajectory.tree_choice, iteration))
-    last_fit = jnp.floor(_LAST_FIT * settings.warmup)
-    is_due = (tuning.next_fit <= iteration) & (iteration <= last_fit)
-    tuning = when(is_due, lambda due: _refit(due, iteration, last_fit, settings.dim), tuning)
+    tuning = _refit_if_due(tuning, trajectory.tree_choice.log_density, iteration, settings)
     return _tune_step_size(tuning, trajectory, iteration, settings)
 
 
-def _refit(tuning: Tuning, iteration: Array, last_fit: Array, dim: Array) -> Tuning:
-    following = _FIT_SPACING * iteration
-    is_near_last = following * _FIT_SPACING**0.5 > last_fit
-    return replace(
-        tuning,
-        estimator=tuning.estimator.refit(iteration, dim),
-        search=tuning.search.unsettled(),
-        next_fit=jnp.where(is_near_last, last_fit, following),
-    )
+def _refit_if_due(tuning: Tuning, level: Array, iteration: Array, settings: Settings) -> Tuning:
+    last_fit = jnp.floor(_LAST_FIT * settings.warmup)
+    is_climbing = level - tuning.previous_level > _CLIMB * (settings.dim + 10)
+    is_early = is_climbing & (iteration >= tuning.previous_fit + _DRAWS_BETWEEN_EARLY_FITS)
+    is_due = ((tuning.next_fit <= iteration) | is_early) & (iteration <= last_fit)
+
+    def refit(tuning: Tuning) -> Tuning:
+        following = _FIT_SPACING * iteration
+        is_near_last = following * _FIT_SPACING**0.5 > last_fit
+        return replace(
+            tuning,
+            estimator=tuning.estimator.refit(iteration, settings.dim),
+            search=tuning.search.unsettled(is_climbing),
+            next_fit=jnp.where(is_near_last, last_fit, following),
+            previous_fit=iteration.astype(float),
+            previous_level=level,
+            # Trouble on the way up says nothing about the posterior.
+            rough_draws=jnp.where(is_climbing, 0.0, tuning.rough_draws),
+        )
+
+    return when(is_due, refit, tuning)
 
 
 def _tune_step_size(
