@@ -29,6 +29,8 @@ class Options:
         require_integer("draws", self.draws, 1)
         require_integer("warmup", self.warmup, 0)
         require_integer("max_tree_depth", self.max_tree_depth, 1, _DEEPEST_TREE)
+        for count in ("chains", "draws", "warmup", "max_tree_depth"):
+            object.__setattr__(self, count, int(getattr(self, count)))  # NumPy's can overflow.
         target: Any = self.target_accept
         if not (target is None or (isinstance(target, numbers.Real) and 0 < float(target) < 1)):
             raise QuincunxError(
@@ -72,7 +74,7 @@ def settings_for(dim: int, options: Options) -> Settings:
 def layout_for(dim: int, options: Options) -> Layout:
     """Sizes go 8, 16, 24, 32, 48, 64, 96, 128, 192, ..., so that models share machine code."""
     unit = max(8, 2 ** (dim - 1).bit_length() // 4)
-    depth = max(int(options.max_tree_depth), DEFAULT_TREE_DEPTH)
+    depth = max(options.max_tree_depth, DEFAULT_TREE_DEPTH)
     return Layout(size=-(-dim // unit) * unit, levels=depth + 1)
 
 
