@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Primitive, Var
 
+from quincunx.density.indices import check_indices
 from quincunx.probability.arrays import Shape
 
 _placeholder: Any = Primitive("placeholder")
@@ -37,6 +38,7 @@ class Recording:
 
         traced = jax.make_jaxpr(results_in_order)()
         self._jaxpr, self._constants = traced.jaxpr, traced.consts
+        check_indices(self._jaxpr, self._constants)
         self._results = dict(zip(keys, self._jaxpr.outvars, strict=True))
         equations = self._jaxpr.eqns
         self._inputs = [eqn.outvars[0] for eqn in equations if eqn.primitive is _placeholder]

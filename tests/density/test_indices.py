@@ -1,0 +1,50 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import quincunx as qx
+from quincunx import distributions as dist
+from quincunx.density.flat import FlatModel
+
+
+def traced(select):
+    def model():
+        qx.factor("chosen", select(qx.sample("a", dist.Normal().expand((3, 5)))))
+
+    return FlatModel(model)
+
+
+@pytest.mark.parametrize(
+    ("select", "index", "length"),
+    [
+        (lambda a: a[np.array([1, 2, 3])], 3, 3),
+        (lambda a: a[np.uint8([1, 2, 3])], 3, 3),
+        (lambda a: a[np.array([0, -4])], -4, 3),
+        (lambda a: a[:, np.array([[5], [0]])], 5, 5),
+        (lambda a: a[np.array([0, 2]), np.array([4, 7])], 7, 5),
+        (lambda a: a[jnp.asarray(np.array([1, 2])) + 1], 3, 3),
+        (lambda a: a[1, 5], 5, 5),
+    ],
+)
+def test_an_index_out_of_range_is_refused(select, index, length):
+    message = rf"^test_indices.py:\d+ takes index {index} along an axis of length {length}\."
+    with pytest.raises(qx.ModelError, match=message):
+        traced(select)
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda a: a[np.array([0, 2, -1, -3])],
+        lambda a: a[np.array([0, 2]), np.array([4, -5])],
+        lambda a: a[jnp.asarray(np.array([1, 3])) - 1],
+        lambda a: a[np.array([], int)],
+        lambda a: a[-1, 2:99],
+        lambda a: a[jnp.argmax(a[:, 0])],
+        lambda a: a.at[np.array([3])].get(mode="clip"),
+        lambda a: a.at[np.array([3])].get(mode="fill", fill_value=0.0),
+        lambda a: dist.Categorical(logits=a).mask(np.arange(3) < 2).log_prob(np.array([0, 4, 9])),
+    ],
+)
+def test_other_indices_are_accepted(select):
+    assert traced(select).dim == 15
