@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from scipy import signal, stats
 
 from quincunx.errors import QuincunxError
@@ -110,6 +111,34 @@ def test_long_tables_keep_every_site_and_hidden_rows_are_still_diagnosed():
     assert any(line.startswith("last") for line in lines)
     assert "worst for wide[150]" in fit.problems()[0]
     assert len(str(fit.summary()).splitlines()) == 202
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda x: x + np.array([[0.6], [0], [0], [0]]),
+        lambda x: x * np.array([[2.0], [1], [1], [1]]),
+        lambda x: x + np.linspace(0, 1.5, 203),
+        lambda x: signal.lfilter([1], [1, -0.9], x),
+        lambda x: np.tan(1.57 * np.tanh(x + np.array([[0.6], [0], [0], [0]]))),
+    ],
+    ids=["shifted", "wider", "drifting", "slow", "shifted with heavy tails"],
+)
+def test_printing_thousands_of_rows_diagnoses_few_but_finds_the_bad_one(spoil, monkeypatch):
+    draws = noise(4, 203, 3000)
+    draws[..., 2345] = spoil(draws[..., 2345])
+    diagnosed, rhat = [], array_stats.rhat
+    monkeypatch.setattr(array_stats, "rhat", lambda x: diagnosed.append(len(x)) or rhat(x))
+    text = str(posterior({"x": draws, "last": draws[..., 0]}))
+    assert 0 < sum(diagnosed) < 300
+    assert "for at least" in text and "worst for x[2345]" in " ".join(text.split())
+    assert "nan" not in text and " - " not in text
+
+
+def test_the_full_summary_is_whole_after_printing():
+    fit = posterior({"x": noise(2, 20, 300)})
+    str(fit)
+    assert all(np.isfinite(column).all() for column in fit.summary().columns.values())
 
 
 def test_a_wrong_name_gets_a_hint():

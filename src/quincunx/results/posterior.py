@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, KeysView, Mapping
+from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from quincunx.results.problems import convergence_problems, sampler_problems
 from quincunx.results.summary import Labels, Summary, summarise
 
 _MOST_ROWS = 60
+_USUAL_PROB = 0.9
 
 
 class UnknownSiteError(QuincunxError, KeyError):
@@ -67,7 +69,7 @@ class Posterior:
     def keys(self) -> KeysView[str]:
         return self.draws.keys()
 
-    def summary(self, *, prob: float = 0.9) -> Summary:
+    def summary(self, *, prob: float = _USUAL_PROB) -> Summary:
         """Each scalar's mean, sd, central interval of probability `prob`, R-hat and ESS."""
         if not 0.0 < prob < 1.0:
             raise QuincunxError(f"prob must be between 0 and 1, but it is {prob}.")
@@ -77,10 +79,10 @@ class Posterior:
 
     def problems(self) -> list[str]:
         """Every reason found to distrust the draws, in plain words. Empty if there is none."""
-        return [*sampler_problems(self.stats), *convergence_problems(self.summary(), *self._size)]
+        return [*sampler_problems(self.stats), *convergence_problems(self._overview, *self._size)]
 
     def __str__(self) -> str:
-        summary = self.summary()
+        summary = self._overview
         table, notes = summary.table(_MOST_ROWS), self.problems()
         if self.fallback_reason is not None:
             notes.append(f"This ran on XLA, not on the native back end: {self.fallback_reason}")
@@ -95,6 +97,14 @@ class Posterior:
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """Notebooks show the summary, while `repr` stays free of computation."""
         printer.text(str(self))
+
+    @cached_property
+    def _overview(self) -> Summary:
+        """Enough of the summary to print, and to find problems in."""
+        summary = summarise(self.draws, self.labels, _USUAL_PROB, _MOST_ROWS)
+        if not summary.is_screened:
+            self._summaries[_USUAL_PROB] = summary
+        return summary
 
     @property
     def _size(self) -> tuple[int, int]:

@@ -29,11 +29,12 @@ def convergence_problems(summary: Summary, chains: int, draws: int) -> Iterator[
     if len(summary) and (summary["sd"] == 0.0).all():
         yield "Every draw is the same: the sampler never moved. Do not use these results."
 
+    at_least = "at least " if summary.is_screened else ""
     unmixed = summary["r_hat"] > _HIGHEST_R_HAT
     if unmixed.any():
         worst = np.nanargmax(summary["r_hat"])
         yield (
-            f"R-hat is above {_HIGHEST_R_HAT} for {_share(unmixed)}, and worst for "
+            f"R-hat is above {_HIGHEST_R_HAT} for {at_least}{_share(unmixed)}, and worst for "
             f"{summary.rows[worst]} at {summary['r_hat'][worst]:.4g}. "
             f"{'The chains' if chains > 1 else 'The parts of the chain'} disagree, so the "
             "estimates are unreliable. Take more draws, or look for several modes or parameters "
@@ -43,9 +44,9 @@ def convergence_problems(summary: Summary, chains: int, draws: int) -> Iterator[
     if (ess < least).any():
         worst = np.nanargmin(ess)
         yield (
-            f"The effective sample size is below {least:,} for {_share(ess < least)}, and lowest "
-            f"for {summary.rows[worst]} at {int(ess[worst]):,}. Means and intervals are imprecise. "
-            "Take more draws."
+            f"The effective sample size is below {least:,} for {at_least}{_share(ess < least)}, "
+            f"and lowest for {summary.rows[worst]} at {int(ess[worst]):,}. Means and intervals are "
+            "imprecise. Take more draws."
         )
 
 

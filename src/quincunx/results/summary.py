@@ -16,6 +16,9 @@ Column = NDArray[np.float64]
 
 FEWEST_DRAWS = 8  # Diagnostics need two halves of a chain, of four draws each.
 _COLUMNS = ("mean", "sd", "lower", "upper", "r_hat", "ess_bulk", "ess_tail")
+_BLOCK = 128  # Rows summarised at once, which bounds the memory for copies.
+_MOST_SUSPECTS = 200
+_STRETCHES = 4  # Of each chain.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +33,7 @@ class Summary:
     sites: tuple[str, ...]  # The site of each row.
     columns: Mapping[str, Column]
     prob: float
+    is_screened: bool = False  # Whether only some rows have diagnostics: see `summarise`.
 
     def __getitem__(self, column: str) -> Column:
         if column not in self.columns:
@@ -52,7 +56,7 @@ class Summary:
         """The table as text. Past `most_rows`, each site shows only its first few rows."""
         tail = 50.0 * (1.0 - self.prob)
         lines = [["", "mean", "sd", f"{tail:.4g}%", f"{100.0 - tail:.4g}%", *_COLUMNS[-3:]]]
-        shown = self._shown(len(self) if most_rows is None else most_rows)
+        shown = _shown(self.sites, len(self) if most_rows is None else most_rows)
         for previous, index in itertools.pairwise([-1, *shown, len(self)]):
             if index > previous + 1:
                 lines.append([f"... {index - previous - 1:,} more"] + [""] * len(_COLUMNS))
@@ -63,16 +67,6 @@ class Summary:
             "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
             for name, *cells in lines
         )
-
-    def _shown(self, most_rows: int) -> list[int]:
-        if len(self) <= most_rows:
-            return list(range(len(self)))
-        by_site = itertools.groupby(range(len(self)), key=lambda index: self.sites[index])
-        groups = [list(rows) for _, rows in by_site]
-        per_site = 1
-        while sum(min(len(rows), per_site + 1) for rows in groups) <= most_rows:
-            per_site += 1
-        return [index for rows in groups for index in rows[:per_site]][:most_rows]
 
     def _cells(self, index: int) -> list[str]:
         mean, sd, lower, upper, r_hat, bulk, tail = (self[name][index] for name in _COLUMNS)
@@ -85,17 +79,62 @@ class Summary:
         ]
 
 
-def summarise(draws: Mapping[str, NDArray[Any]], labels: Labels, prob: float) -> Summary:
+def summarise(
+    draws: Mapping[str, NDArray[Any]], labels: Labels, prob: float, most_rows: int | None = None
+) -> Summary:
+    """A summary, or with `most_rows` one that is only good for a table of that length.
+
+    Diagnostics take milliseconds a row. So a short table of a long summary has them only for the
+    rows it shows, and for those that a cheap screen finds most likely to have a problem.
+    """
     rows: list[str] = []
     sites: list[str] = []
-    blocks = [np.empty((len(_COLUMNS), 0))]
+    blocks: list[NDArray[Any]] = []  # Each of shape (element, chain, draw).
     for name, values in draws.items():
         names = _row_names(name, values.shape[2:], labels.get(name, ()))
         rows += names
         sites += [name] * len(names)
         by_element = np.moveaxis(values.reshape(*values.shape[:2], len(names)), -1, 0)
-        blocks.append(_statistics(np.ascontiguousarray(by_element, dtype=np.float64), prob))
-    return Summary(tuple(rows), tuple(sites), dict(zip(_COLUMNS, np.hstack(blocks))), prob)
+        blocks += [by_element[at : at + _BLOCK] for at in range(0, len(names), _BLOCK)]
+
+    is_wanted = np.ones(len(rows), bool)
+    if most_rows is not None and len(rows) > most_rows + _MOST_SUSPECTS:
+        suspicion = np.concatenate([_stickiness(_as_floats(block)) for block in blocks])
+        is_wanted[np.argsort(suspicion)[:-_MOST_SUSPECTS]] = False
+        is_wanted[_shown(sites, most_rows)] = True
+    wanted = np.split(is_wanted, np.cumsum([len(block) for block in blocks], dtype=int))
+    tables = [_statistics(_as_floats(block), prob, mask) for block, mask in zip(blocks, wanted)]
+    columns = dict(zip(_COLUMNS, np.hstack([np.empty((len(_COLUMNS), 0)), *tables])))
+    return Summary(tuple(rows), tuple(sites), columns, prob, is_screened=not is_wanted.all())
+
+
+def _shown(sites: Sequence[str], most_rows: int) -> list[int]:
+    if len(sites) <= most_rows:
+        return list(range(len(sites)))
+    groups = [list(rows) for _, rows in itertools.groupby(range(len(sites)), sites.__getitem__)]
+    per_site = 1
+    while sum(min(len(rows), per_site + 1) for rows in groups) <= most_rows:
+        per_site += 1
+    return [index for rows in groups for index in rows[:per_site]][:most_rows]
+
+
+def _as_floats(block: NDArray[Any]) -> Column:
+    return np.ascontiguousarray(block, dtype=np.float64)
+
+
+def _stickiness(draws: Column) -> Column:
+    """How much stretches of the chains differ in their share of low, high or outlying draws."""
+    elements, chains, length = draws.shape
+    if length < FEWEST_DRAWS:
+        return np.zeros(elements)
+    stretches = draws[..., length % _STRETCHES :].reshape(elements, chains * _STRETCHES, -1)
+    ordered = np.sort(stretches.reshape(elements, -1))
+    worst = np.zeros(elements)
+    for share in (0.05, 0.5, 0.95):
+        is_below = stretches <= ordered[:, int(share * ordered.shape[1]), None, None]
+        spread = np.var(np.count_nonzero(is_below, axis=-1), axis=-1)
+        worst = np.maximum(worst, spread / (share * (1.0 - share)))
+    return worst
 
 
 def _row_names(name: str, shape: tuple[int, ...], plates: Sequence[Plate | None]) -> list[str]:
@@ -108,8 +147,8 @@ def _row_names(name: str, shape: tuple[int, ...], plates: Sequence[Plate | None]
     return [f"{name}[{', '.join(map(str, index))}]" for index in itertools.product(*axes)]
 
 
-def _statistics(draws: Column, prob: float) -> Column:
-    """The columns, for draws of shape (element, chain, draw)."""
+def _statistics(draws: Column, prob: float, is_wanted: NDArray[np.bool_]) -> Column:
+    """The columns, for draws of shape (element, chain, draw). Unwanted rows get mean and sd."""
     # Imported late because it takes longer than many fits.
     from arviz_stats.base import array_stats
 
@@ -124,7 +163,9 @@ def _statistics(draws: Column, prob: float) -> Column:
         table[0] = pooled.mean(axis=1)
         if chains * length > 1:
             table[1] = np.where(is_finite & ~varies, 0.0, pooled.std(axis=1, ddof=1))
-        table[2:4] = np.quantile(pooled, [0.5 - 0.5 * prob, 0.5 + 0.5 * prob], axis=1)
+        ends = [0.5 - 0.5 * prob, 0.5 + 0.5 * prob]
+        table[2:4, is_wanted] = np.quantile(pooled[is_wanted], ends, axis=1)
+        varies &= is_wanted
         if length >= FEWEST_DRAWS and varies.any():
             varying = draws[varies]
             table[4, varies] = array_stats.rhat(_halves(varying) if chains == 1 else varying)
