@@ -27,11 +27,17 @@ def explaining_tracer_errors() -> Iterator[None]:
     try:
         yield
     except _TRACER_ERRORS as error:
-        location = "The model"
+        location, is_in_pandas = "The model", False
         for frame, line in traceback.walk_tb(error.__traceback__):
             package = frame.f_globals.get("__name__", "").partition(".")[0]
-            if package not in ("quincunx", "contextlib", "jax", "numpy"):
+            is_in_pandas |= package == "pandas"
+            if package not in ("quincunx", "contextlib", "jax", "numpy", "pandas"):
                 location = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+        if is_in_pandas:
+            raise ModelError(
+                f"{location} gives a traced value to pandas, which cannot compute with it. Call "
+                "to_numpy() on the table or column first, or pass each column as its own argument."
+            ) from error
         raise ModelError(
             f"{location} needs a concrete value but has a traced one. Parameters, and the results "
             "of all jax.numpy functions, are traced. For parameters use jax.numpy, with jnp.where "
