@@ -51,7 +51,7 @@ def mcmc(
         progress: Whether to show a bar. By default one shows on a terminal or in a notebook.
         warmup: Draws that each chain first spends on tuning, and discards.
         target_accept: The mean acceptance rate to tune for. Higher means smaller steps. By default
-            it is 0.75 for a smooth posterior, and up to 0.94 for one that threatens divergences.
+            it is 0.75 for a smooth posterior, and up to 0.98 for one that threatens divergences.
         max_tree_depth: A draw takes fewer than 2 ** max_tree_depth gradients.
         initial_values: Every latent site's value by name, or a list of such for each chain.
     """

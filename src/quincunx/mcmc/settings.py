@@ -13,7 +13,7 @@ from quincunx.records import record
 DEFAULT_WARMUP = 250
 DEFAULT_TREE_DEPTH = 10
 _DEEPEST_TREE = 30
-_AUTOMATIC_TARGETS = (0.75, 0.94)
+_AUTOMATIC_TARGETS = (0.75, 0.98)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ _AVERAGING = 0.82
 
 # A smooth posterior never gives an energy error this large at a tuned step size.
 _ROUGH_ENERGY_ERROR = 30.0
-_CAUTION = 80.0  # One rough trajectory in this many halves the rate of rejection aimed for.
+_CAUTION = 250.0  # One rough trajectory in this many halves the rate of rejection aimed for.
 _SMOOTH_DRAWS_ASSUMED = 30.0
 
 _FIRST_MAX_DEPTH = 3
