@@ -9,5 +9,5 @@ class ModelError(QuincunxError):
     """A model, or the data given to it, cannot be used as written."""
 
 
-class ValidationError(QuincunxError):
+class ValidationError(QuincunxError, ValueError):
     """A parameter or an observation is outside the values that its distribution allows."""

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from quincunx import distributions as dist
+from quincunx import handlers
 from quincunx.errors import ModelError, ValidationError
 
 
@@ -34,7 +35,8 @@ def test_a_masked_nan_leaves_the_gradient_alone(wrap):
 
 def test_a_masked_invalid_parameter_leaves_every_gradient_alone():
     def score(mu, scales):
-        return dist.Normal(mu, scales).to_event(1).mask([True, False]).log_prob(1.0).sum()
+        with handlers.trace():  # Outside a model the constructor checks, before any mask.
+            return dist.Normal(mu, scales).to_event(1).mask([True, False]).log_prob(1.0).sum()
 
     by_mu, by_scale = jax.jit(jax.grad(score, (0, 1)))(0.0, np.array([[0.5], [0.0]]))
     assert by_mu == 4.0

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from quincunx import checks
 from quincunx import distributions as dist
 from quincunx.errors import ValidationError
 
@@ -170,7 +171,8 @@ def test_invalid_parameters_raise_if_concrete_and_spoil_the_density_if_traced(ca
         for mistake in mistakes:
             with pytest.raises(ValidationError, match=f"{case.family.__name__}'s {name} must be"):
                 case.build(**{name: mistake})
-            assert not np.any(np.asarray(score(valid | {name: np.array(mistake)})) > -np.inf)
+            with checks.raising(False):
+                assert not np.any(np.asarray(score(valid | {name: np.array(mistake)})) > -np.inf)
 
 
 @each_case

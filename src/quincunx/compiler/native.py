@@ -15,6 +15,7 @@ from quincunx.compiler.binary import Binary, build
 from quincunx.compiler.graph import views
 from quincunx.compiler.graph.inspect import show
 from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Region
+from quincunx.compiler.jaxpr.callbacks import Investigator, raise_pending_error
 from quincunx.compiler.jaxpr.importer import import_jaxpr, trace
 from quincunx.compiler.loops.machine import Function, Target, host
 from quincunx.compiler.lowering.memory import ALIGNMENT
@@ -26,12 +27,17 @@ _compiling = threading.RLock()
 class Executable:
     """Takes and returns flat sequences of arrays. Any number of threads may call it at once."""
 
-    def __init__(self, binary: Binary, data: Sequence[np.ndarray] = ()) -> None:
-        self.binary, self.data = binary, data
+    def __init__(
+        self,
+        binary: Binary,
+        data: Sequence[np.ndarray] = (),
+        investigators: Sequence[Investigator] = (),
+    ) -> None:
+        self.binary, self.data, self._investigators = binary, data, investigators
         self._function = _load(binary.code, tuple(binary.symbols))
         sources = list(data)
         if binary.preparation is not None:
-            sources += Executable(binary.preparation)(*data)
+            sources += Executable(binary.preparation, (), investigators)(*data)
         self._slots = [
             _aligned_copy(sources[source] if layout is None else layout.arrange(sources[source]))
             for source, layout in binary.slots
@@ -52,6 +58,8 @@ class Executable:
         environment = self._borrow()
         self._function.call(self._table(*map(_address, inputs + outputs)), environment.address)
         self._idle.append(environment)
+        if self._investigators:
+            raise_pending_error()
         return outputs
 
     @contextmanager
@@ -88,7 +96,7 @@ def compile_jaxpr(closed: Any, target: Target) -> Executable:
         description = f"{len(data)} {len(region.parameters)}\n"
         description += show([*data, *region.parameters, *region.results])
         entry = cache.fetch(description, target, lambda: cache.Entry(build(region, data, target)))
-    return Executable(entry.binary, program.data)
+    return Executable(entry.binary, program.data, program.investigators)
 
 
 def cached(name: str, make: Callable[[], Executable]) -> Executable:

@@ -72,7 +72,7 @@ def _cause(site: Site) -> str:
     if site.kind == "factor":
         return f"The factor {element(site.name, index)} is {log_prob[index]}."
     try:
-        site.distribution.validate(site.value, name=site.name)
+        site.distribution.observable(site.value, name=site.name)
     except ValidationError as error:
         return str(error)
     value = np.broadcast_to(site.value, log_prob.shape + site.distribution.event_shape)[index]

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from quincunx import checks
 from quincunx.density.data import check_names, quoted, to_numpy
 from quincunx.density.failure import explain_density, explain_gradient, explaining_tracer_errors
 from quincunx.density.latents import Latent, LatentTrace
@@ -42,7 +43,7 @@ class FlatModel:
         self._data = dict(data or {})
         self._piece_shapes: dict[str, Shape] = {}
         self._places: dict[str, str] = {}  # Of the sites that add to the log density.
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), checks.raising(False):
             self._recording = Recording(self._record)
 
     def value_and_grad(self, x: Numeric) -> tuple[Array, Array]:
@@ -147,7 +148,7 @@ class FlatModel:
         return sites
 
     def _point(self, choose: Callable[[Latent], Numeric]) -> Array:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), checks.raising(False):
             run = LatentTrace(choose, self._forgotten)
             self._run(run)
             shapes = [(name, np.shape(piece)) for name, piece in run.pieces.items()]

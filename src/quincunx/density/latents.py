@@ -11,7 +11,7 @@ from quincunx.model.site import Site
 from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.constraints import is_unconstrained
 from quincunx.probability.distribution import Distribution
-from quincunx.probability.transforms import Transform, biject_to
+from quincunx.probability.transforms import Transform
 from quincunx.probability.validation import errors_at
 
 
@@ -47,9 +47,10 @@ class LatentTrace(trace):
             return site
         self._check_is_meant_to_be_latent(site, distribution)
         with errors_at(site.place):
-            distribution.validate()
-            latent = Latent(site, distribution, biject_to(distribution.support))
+            distribution = distribution.validated(for_density=True)
+            latent = Latent(site, distribution, distribution._bijection)
             value = self.pieces[site.name] = self._choose(latent)
+        site = replace(site, distribution=distribution._as_latent(value))
         if is_unconstrained(distribution.support):
             return replace(site, value=value)
         value, self.log_jacobians[site.name] = latent.transform.forward(value)

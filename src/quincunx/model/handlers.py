@@ -186,8 +186,8 @@ class scale(Handler):
     def __init__(self, fn: Model | None = None, scale: Numeric = 1.0) -> None:
         super().__init__(fn)
         with errors_at():
-            self.scale = as_float(scale, "A scale")
-            require(positive, self.scale, subject="A scale", name="scale")
+            scale = as_float(scale, "A scale")
+            self.scale = require(positive, scale, subject="A scale", name="scale")
 
     def process(self, site: Site) -> Site:
         if site.distribution is None:

@@ -114,21 +114,21 @@ def _completed(site: Site) -> Site:
     distribution = site.distribution
     if distribution is None:
         return site
-    if site.value is None:
-        with errors_at(site.place):
-            distribution.validate()
+    with errors_at(site.place):
+        distribution = distribution.validated(for_density=site.value is not None)
+        if (value := site.value) is None:
             if site.key is None:
                 raise ModelError(
                     "It has no value and no source of randomness. Fit the model with mcmc, or run "
                     "it under handlers.seed."
                 )
-            site = replace(site, value=distribution.sample(site.key))
-    with errors_at(site.place):
-        site = replace(site, value=as_numeric(site.value, "Its value"))
+            value = distribution.sample(site.key)
+        site = replace(site, distribution=distribution, value=as_numeric(value, "Its value"))
     check_value_shape(site, distribution)
+    if not site.is_observed:
+        return site
     with errors_at(site.place):
-        distribution.validate(site.value if site.is_observed else None, name=site.name)
-    return site
+        return replace(site, value=distribution.observable(site.value, name=site.name))
 
 
 def _jax_trace() -> object:

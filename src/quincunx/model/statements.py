@@ -111,11 +111,8 @@ class _Factor(Distribution):
 
     support = constraints.extended_real
 
-    def validate(
-        self, value: Numeric = None, *, name: str = "value", where: Numeric = True
-    ) -> None:
-        if value is not None:
-            require(self.support, value, subject="A factor", name=name, where=where)
+    def observable(self, value: Numeric, *, name: str = "value", where: Numeric = True) -> Numeric:
+        return require(self.support, value, subject="A factor", name=name, where=where)
 
     def _log_density(self, value: Array) -> Numeric:
         return value

@@ -291,6 +291,12 @@ def without_independence(constraint: Constraint) -> Constraint:
     return constraint
 
 
+def bounds(constraint: Constraint) -> tuple[Numeric, Numeric]:
+    """The ends of a set of scalars."""
+    lower = getattr(constraint, "lower_bound", -math.inf)
+    return lower, getattr(constraint, "upper_bound", math.inf)
+
+
 def is_unconstrained(constraint: Constraint) -> bool:
     return isinstance(without_independence(constraint), Real)
 

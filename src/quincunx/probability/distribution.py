@@ -1,9 +1,9 @@
-"""The base of every distribution, and the wrappers that `expand`, `to_event` and `mask` return."""
+"""The base of every distribution."""
 
 import dataclasses
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self, final
 
 import jax
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from quincunx import checks
 from quincunx.errors import ModelError
 from quincunx.probability import constraints
 from quincunx.probability.arrays import (
@@ -18,39 +19,53 @@ from quincunx.probability.arrays import (
     Shape,
     append_axes,
     as_float,
-    as_numeric,
     broadcast_up,
     common_shape,
     is_traced,
     namespace,
     split_shape,
-    sum_last_axes,
 )
 from quincunx.probability.constraints import Constraint
+from quincunx.probability.quantiles import search_quantile
+from quincunx.probability.transforms import Transform, biject_to
 from quincunx.probability.validation import deferring_checks, errors_at, require
 from quincunx.records import record, static
 
 _CONSTRAINT = "quincunx.constraint"
+_IS_LOGGED = "quincunx.is_logged"
 
 
-def parameter(constraint: Constraint, *, default: Any = dataclasses.MISSING) -> Any:
+def parameter(
+    constraint: Constraint, *, default: Any = dataclasses.MISSING, is_logged: bool = False
+) -> Any:
     """Declare a family's parameter: a pytree leaf that is converted, checked and broadcast.
 
     Parameters whose default is None are alternatives, of which exactly one must be given.
+    `is_logged` says that the density always takes this one's logarithm, so that an invalid value
+    spoils it without help, and a sampler need not spend time on a check.
     """
-    return dataclasses.field(default=default, metadata={_CONSTRAINT: constraint})
+    metadata = {_CONSTRAINT: constraint, _IS_LOGGED: is_logged}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @record
 class Distribution(ABC):
     """A batch of independent random events.
 
-    A family declares its parameters and `support`, and implements `_log_density`, `_draw` and
-    `_moments`. Those see parameters as JAX arrays of the shapes they were given in, with NaN in
-    place of any traced value that is invalid.
+    A family declares its parameters and `support`, and implements the hooks `_log_density`,
+    `_draw` and `_moments`, and if scalar `_log_tails` and perhaps `_quantile`. Those see parameters
+    as JAX arrays of the shapes they were given in. A distribution that is made of others holds
+    them in fields, and calls their `_score`, `_simulate`, `_mean_and_variance`, `_tails` and
+    `_invert`, which accept any value and check nothing.
     """
 
     validate_args: bool | None = static(default=None, kw_only=True)
+
+    _always_scores_parts = False  # Whether its density always includes its parts' densities.
+
+    # Not fields: a copy that JAX rebuilds from leaves loses them.
+    _is_validated = False
+    _unconstrained = None  # Of a latent site: what `_bijection` turned into its value.
 
     if TYPE_CHECKING:  # At run time a property would stop subclasses from making this a field.
 
@@ -61,7 +76,7 @@ class Distribution(ABC):
         with errors_at():
             self._prepare()
             if not deferring_checks.get():
-                self.validate()
+                vars(self).update(vars(self.validated()))
 
     @property
     def batch_shape(self) -> Shape:
@@ -86,12 +101,12 @@ class Distribution(ABC):
 
     @property
     def mean(self) -> Array:
-        return jnp.broadcast_to(self._guarded()._moments()[0], self.shape())
+        return jnp.broadcast_to(self.validated()._mean_and_variance()[0], self.shape())
 
     @property
     def variance(self) -> Array:
         """Of each element."""
-        return jnp.broadcast_to(self._guarded()._moments()[1], self.shape())
+        return jnp.broadcast_to(self.validated()._mean_and_variance()[1], self.shape())
 
     def shape(self, sample_shape: Sequence[int] = ()) -> Shape:
         return (*sample_shape, *self.batch_shape, *self.event_shape)
@@ -100,51 +115,98 @@ class Distribution(ABC):
     def log_prob(self, value: Numeric) -> Array:
         """The log density or log mass of each event, which is -inf outside the support."""
         with errors_at():
-            value = self._as_events(value)
-            self.validate(value if self.validate_args else None)
-        return jnp.asarray(self._score(value))
+            value, valid = self._as_events(value), self.validated(for_density=True)
+            if self.validate_args:
+                value = valid.observable(value)
+        return jnp.asarray(valid._score(value))
+
+    @final
+    def cdf(self, value: Numeric) -> Array:
+        """The probability of at most `value`."""
+        return jnp.exp(self.log_cdf(value))
+
+    @final
+    def log_cdf(self, value: Numeric) -> Array:
+        return self._checked_tails(value)[0]
+
+    @final
+    def log_sf(self, value: Numeric) -> Array:
+        """The log probability of more than `value`."""
+        return self._checked_tails(value)[1]
+
+    @final
+    def icdf(self, q: Numeric) -> Array:
+        """The least value whose `cdf` is at least `q`. It is a float even for counts."""
+        with errors_at():
+            q, valid = self._as_scalars(q), self.validated()
+            if self.validate_args is not False:
+                q = require(constraints.unit_interval, q, subject="A probability", name="q")
+        inner = jnp.where((q == 0.0) | (q == 1.0), 0.5, q)
+        low, high = constraints.bounds(valid.support)
+        quantile = valid._invert(jnp.log(inner), jnp.log1p(-inner))
+        return jnp.where(q == 0.0, low, jnp.where(q == 1.0, high, quantile))
 
     @final
     def sample(self, key: Array, sample_shape: Sequence[int] | int = ()) -> Array:
         """Independent draws, of shape `sample_shape + batch_shape + event_shape`."""
         leading = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
         with errors_at():
-            self.validate()
-            return jnp.asarray(self._guarded()._draw(key, leading + self.batch_shape))
+            return jnp.asarray(self.validated()._simulate(key, leading + self.batch_shape))
 
     def expand(self, batch_shape: Sequence[int]) -> "Distribution":
         """Independent copies that fill a larger batch."""
+        from quincunx.probability import wrappers
+
         shape = tuple(int(size) for size in batch_shape)
         if shape == self.batch_shape:
             return self
-        return ExpandedDistribution(self, shape, validate_args=self.validate_args)
+        return wrappers.ExpandedDistribution(self, shape, validate_args=self.validate_args)
 
     def expand_by(self, sample_shape: Sequence[int]) -> "Distribution":
         return self.expand((*sample_shape, *self.batch_shape))
 
     def to_event(self, reinterpreted_batch_ndims: int | None = None) -> "Distribution":
         """Treat the last batch axes, by default all of them, as part of one event."""
+        from quincunx.probability import wrappers
+
         count = reinterpreted_batch_ndims
         if count is None:
             count = len(self.batch_shape)
-        return Independent(self, count, validate_args=self.validate_args) if count else self
+        return (
+            wrappers.Independent(self, count, validate_args=self.validate_args) if count else self
+        )
 
     def mask(self, mask: Numeric) -> "Distribution":
         """Give a log density of zero wherever `mask` is false, whatever the value there."""
+        from quincunx.probability import wrappers
+
         if mask is True:
             return self
-        return MaskedDistribution(self, mask, validate_args=self.validate_args)
+        return wrappers.MaskedDistribution(self, mask, validate_args=self.validate_args)
 
-    def validate(
-        self, value: Numeric = None, *, name: str = "value", where: Numeric = True
-    ) -> None:
-        """Check the concrete parameters, and `value` if given, in the batch entries `where`."""
-        if self.validate_args is False:
-            return
-        self._validate_parameters(where)
-        if value is not None:
-            subject = f"{self.family}'s observations"
-            require(self.support, value, subject=subject, name=name, where=where)
+    def validated(self, where: Numeric = True, *, for_density: bool = False) -> Self:
+        """A copy whose parameters have been through `require`, in the batch entries `where`."""
+        if self.validate_args is False or self._is_validated:
+            return self
+        inner, scores_parts = self._for_parts(where), for_density and self._always_scores_parts
+        valid = self._with_parts(lambda part: part.validated(inner, for_density=scores_parts))
+        is_sampling = for_density and not checks.raising.value
+        for name, constraint, is_logged in self._requirements():
+            value, subject = getattr(valid, name), f"{self.family}'s {name}"
+            if not (is_sampling and is_logged and is_traced(value)):
+                value = require(constraint, value, subject=subject, name=name, where=where)
+                valid = valid._with(**{name: value})
+        return valid._with(_is_validated=True)
+
+    def observable(self, value: Numeric, *, name: str = "value", where: Numeric = True) -> Numeric:
+        """`value`, once it is known to lie in the support in the batch entries `where`."""
+        is_left_to_the_density = is_traced(self.support, value) and not checks.raising.value
+        if self.validate_args is False or is_left_to_the_density:
+            return value
+        subject = f"{self.family}'s observations"
+        return require(self.support, value, subject=subject, name=name, where=where)
+
+    # What a family implements
 
     @abstractmethod
     def _log_density(self, value: Array) -> Numeric:
@@ -157,6 +219,34 @@ class Distribution(ABC):
     def _moments(self) -> tuple[Numeric, Numeric]:
         """The mean and the variance."""
         raise NotImplementedError(f"{self.family} has no formula for its mean and variance.")
+
+    def _log_tails(self, value: Array) -> tuple[Numeric, Numeric]:
+        """log P(X <= value) and log P(X > value), for a member of the support short of its ends.
+
+        A discrete family also gets its lowest value.
+        """
+        raise NotImplementedError(f"{self.family} has no formula for its CDF.")
+
+    def _quantile(self, log_cdf: Array, log_sf: Array) -> Numeric:
+        """The inverse of `_log_tails`. Both are finite, and the lesser is the more accurate."""
+        return search_quantile(self, log_cdf, log_sf)
+
+    @property
+    def _bijection(self) -> Transform:
+        """From the space in which a latent site is sampled."""
+        return biject_to(self.support)
+
+    def _log_density_from_unconstrained(self, x: Array) -> Numeric | None:
+        """`_log_density(_bijection(x))`, for a family in which rounding that value would matter."""
+        return None
+
+    def _relations(self) -> Iterable[tuple[str, Constraint]]:
+        """Further constraints on parameters, by name, which depend on the other parameters."""
+        return ()
+
+    def _for_parts(self, selected: Numeric) -> Numeric:
+        """Which batch entries of the distributions in its fields count, given those of its own."""
+        return selected
 
     def _prepare(self) -> None:
         """Convert the arguments and check their shapes."""
@@ -173,6 +263,8 @@ class Distribution(ABC):
         if common_shape(*shapes.values()) is None:
             found = " and ".join(f"{name} has {shape}" for name, shape in shapes.items())
             raise ModelError(f"{self.family}'s parameters have shapes that do not match: {found}.")
+
+    # Parameters and values
 
     def _parameters(self) -> list[tuple[str, Numeric, Constraint]]:
         return [
@@ -192,9 +284,23 @@ class Distribution(ABC):
             shapes[name] = split_shape(np.shape(value), constraint.event_dim)[0]
         return shapes
 
-    def _validate_parameters(self, where: Numeric) -> None:
-        for name, value, constraint in self._parameters():
-            require(constraint, value, subject=f"{self.family}'s {name}", name=name, where=where)
+    def _requirements(self) -> Iterator[tuple[str, Constraint, bool]]:
+        for field in _declared_parameters(type(self)):
+            if getattr(self, field.name) is not None:
+                yield field.name, field.metadata[_CONSTRAINT], field.metadata[_IS_LOGGED]
+        yield from ((name, constraint, False) for name, constraint in self._relations())
+
+    def _checked_tails(self, value: Numeric) -> tuple[Array, Array]:
+        with errors_at():
+            return self.validated()._tails(self._as_scalars(value))
+
+    def _as_scalars(self, value: Numeric) -> Numeric:
+        if self.event_shape:
+            raise ModelError(
+                f"Only scalar distributions have a CDF, but this {self.family} has event shape "
+                f"{self.event_shape}."
+            )
+        return self._as_events(value)
 
     def _as_events(self, value: Numeric) -> Numeric:
         value = as_float(value, f"{self.family}'s value")
@@ -208,20 +314,46 @@ class Distribution(ABC):
             )
         return value
 
+    # The hooks, for any value and without checks
+
     def _score(self, value: Numeric) -> Numeric:
-        """`log_prob` without its checks of concrete values."""
-        support, guarded = self.support, self._guarded()
+        support, family = self.support, self._with_arrays()
+        if self._unconstrained is not None:
+            exact = family._log_density_from_unconstrained(self._unconstrained)
+            if exact is not None:
+                return exact
         inside = True if constraints.is_unconstrained(support) else support.check(value)
         value = jnp.asarray(value)
         if not is_traced(inside) and np.all(inside):
             # Valid data leave no trace of the check in the compiled program.
-            log_density = guarded._log_density(value)
+            log_density = family._log_density(value)
         else:
-            log_density = jnp.where(
-                inside, guarded._log_density(self._keep(inside, value)), -np.inf
-            )
+            log_density = jnp.where(inside, family._log_density(self._keep(inside, value)), -np.inf)
         batch = split_shape(value.shape, self.event_dim)[0]
         return broadcast_up(log_density, np.broadcast_shapes(batch, self.batch_shape))
+
+    def _simulate(self, key: Array, batch_shape: Shape) -> Numeric:
+        return self._with_arrays()._draw(key, batch_shape)
+
+    def _mean_and_variance(self) -> tuple[Numeric, Numeric]:
+        return self._with_arrays()._moments()
+
+    def _tails(self, value: Numeric) -> tuple[Array, Array]:
+        low, high = constraints.bounds(self.support)
+        is_discrete = self.support.is_discrete
+        value = jnp.floor(value) if is_discrete else jnp.asarray(value)
+        is_below, is_above = value < low if is_discrete else value <= low, value >= high
+        lower, upper = self._with_arrays()._log_tails(self._keep(~(is_below | is_above), value))
+        shape = np.broadcast_shapes(value.shape, self.batch_shape)
+        return (
+            jnp.broadcast_to(jnp.where(is_below, -np.inf, jnp.where(is_above, 0.0, lower)), shape),
+            jnp.broadcast_to(jnp.where(is_above, -np.inf, jnp.where(is_below, 0.0, upper)), shape),
+        )
+
+    def _invert(self, log_cdf: Array, log_sf: Array) -> Numeric:
+        return broadcast_up(self._with_arrays()._quantile(log_cdf, log_sf), self.batch_shape)
+
+    # Copies
 
     def _keep(self, selected: Numeric, value: Numeric) -> Numeric:
         """Swap the other events for harmless ones: an unselected log(0) poisons the gradient."""
@@ -229,14 +361,22 @@ class Distribution(ABC):
         where = namespace(selected, value, substitute).where
         return where(append_axes(selected, self.event_dim), value, substitute)
 
-    def _guarded(self) -> Self:
-        """A copy whose parameters are JAX arrays, and NaN where they are traced and invalid."""
-        checks = self.validate_args is not False
-        changes = {
-            name: constraint.guard(value) if checks and is_traced(value) else jnp.asarray(value)
-            for name, value, constraint in self._parameters()
-        }
+    def _with_arrays(self) -> Self:
+        return self._with(**{name: jnp.asarray(value) for name, value, _ in self._parameters()})
+
+    def _with_parts(self, change: Callable[["Distribution"], "Distribution"]) -> Self:
+        """A copy in which every distribution in a field, or in a tuple there, is changed."""
+        changes: dict[str, object] = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Distribution):
+                changes[name] = change(value)
+            elif isinstance(value, tuple) and value and isinstance(value[0], Distribution):
+                changes[name] = tuple(map(change, value))
         return self._with(**changes)
+
+    def _as_latent(self, x: Array) -> Self:
+        """A copy for scoring `_bijection(x)` and nothing else."""
+        return self._with(_unconstrained=x)
 
     def _gated(self, mask: Numeric) -> Self:
         """A copy whose parameters get no gradient from masked entries, not even 0 * NaN."""
@@ -247,7 +387,7 @@ class Distribution(ABC):
             for name, value, constraint in self._parameters()
             if is_traced(value)
         }
-        return self._with(**changes)
+        return self._with_parts(lambda part: part._gated(self._for_parts(mask)))._with(**changes)
 
     def _with(self, **changes: object) -> Self:
         """Like `dataclasses.replace`, without converting and checking again."""
@@ -259,131 +399,3 @@ class Distribution(ABC):
 @functools.cache
 def _declared_parameters(family: type[Distribution]) -> tuple[dataclasses.Field[Any], ...]:
     return tuple(field for field in dataclasses.fields(family) if _CONSTRAINT in field.metadata)
-
-
-@record
-class _Wrapper(Distribution):
-    """Passes on to `base_dist` whatever a subclass does not change."""
-
-    base_dist: Distribution
-
-    @property
-    def support(self) -> Constraint:
-        return self.base_dist.support
-
-    @property
-    def event_shape(self) -> Shape:
-        return self.base_dist.event_shape
-
-    @property
-    def can_sample(self) -> bool:
-        return self.base_dist.can_sample
-
-    @property
-    def family(self) -> str:
-        return self.base_dist.family
-
-    def validate(
-        self, value: Numeric = None, *, name: str = "value", where: Numeric = True
-    ) -> None:
-        self.base_dist.validate(value, name=name, where=self._for_base(where))
-
-    def _for_base(self, selected: Numeric) -> Numeric:
-        """The entries of the base's batch that count, given those of this batch."""
-        return selected
-
-    def _score(self, value: Numeric) -> Numeric:
-        return self._log_density(value)  # The base deals with the support.
-
-    def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
-        return self.base_dist._guarded()._draw(key, batch_shape)
-
-    def _moments(self) -> tuple[Numeric, Numeric]:
-        return self.base_dist._guarded()._moments()
-
-    def _gated(self, mask: Numeric) -> Self:
-        return self._with(base_dist=self.base_dist._gated(self._for_base(mask)))
-
-
-@record
-class ExpandedDistribution(_Wrapper):
-    """Widens the batch without broadcasting parameters, so work on a scalar stays scalar."""
-
-    batch_shape: Shape = static(default=())
-
-    def _prepare(self) -> None:
-        if common_shape(self.base_dist.batch_shape, self.batch_shape) != self.batch_shape:
-            raise ModelError(
-                f"A {self.family} with batch shape {self.base_dist.batch_shape} cannot be "
-                f"expanded to {self.batch_shape}."
-            )
-
-    def _log_density(self, value: Array) -> Numeric:
-        return broadcast_up(self.base_dist._score(value), self.batch_shape)
-
-
-@record
-class Independent(_Wrapper):
-    """Moves the last batch axes into the event, summing the log density over them."""
-
-    reinterpreted_batch_ndims: int = static()
-
-    def _prepare(self) -> None:
-        if not 0 <= self.reinterpreted_batch_ndims <= len(self.base_dist.batch_shape):
-            raise ModelError(
-                f"A {self.family} with batch shape {self.base_dist.batch_shape} cannot move "
-                f"{self.reinterpreted_batch_ndims} axes into its event. Call expand first."
-            )
-
-    @property
-    def support(self) -> Constraint:
-        return constraints.independent(self.base_dist.support, self.reinterpreted_batch_ndims)
-
-    @property
-    def batch_shape(self) -> Shape:
-        return split_shape(self.base_dist.batch_shape, self.reinterpreted_batch_ndims)[0]
-
-    @property
-    def event_shape(self) -> Shape:
-        return self._moved_shape + self.base_dist.event_shape
-
-    @property
-    def _moved_shape(self) -> Shape:
-        return split_shape(self.base_dist.batch_shape, self.reinterpreted_batch_ndims)[1]
-
-    def _for_base(self, selected: Numeric) -> Numeric:
-        return append_axes(selected, self.reinterpreted_batch_ndims)
-
-    def _log_density(self, value: Array) -> Numeric:
-        return sum_last_axes(self.base_dist._score(value), self.reinterpreted_batch_ndims)
-
-    def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
-        return self.base_dist._guarded()._draw(key, batch_shape + self._moved_shape)
-
-
-@record
-class MaskedDistribution(_Wrapper):
-    """Scores only the batch entries that `included` selects. Draws are unchanged."""
-
-    included: Numeric
-
-    def _prepare(self) -> None:
-        included = as_numeric(self.included, "A mask")
-        require(constraints.boolean, included, subject="A mask", name="mask")
-        object.__setattr__(self, "included", namespace(included).asarray(included).astype(bool))
-        if common_shape(self.included.shape, self.base_dist.batch_shape) is None:
-            raise ModelError(
-                f"A mask of shape {self.included.shape} does not fit a {self.family} with batch "
-                f"shape {self.base_dist.batch_shape}."
-            )
-
-    @property
-    def batch_shape(self) -> Shape:
-        return np.broadcast_shapes(self.base_dist.batch_shape, np.shape(self.included))
-
-    def _for_base(self, selected: Numeric) -> Numeric:
-        return namespace(selected, self.included).logical_and(selected, self.included)
-
-    def _log_density(self, value: Array) -> Numeric:
-        value = self._keep(self.included, namespace(value).asarray(value))
-        return jnp.where(self.included, self.base_dist._gated(self.included)._score(value), 0.0)

@@ -1,7 +1,6 @@
 """The distribution of a bijection's output."""
 
 from collections.abc import Sequence
-from typing import Self
 
 from jax import Array
 
@@ -74,12 +73,8 @@ class TransformedDistribution(Distribution):
         """How many of the base's batch axes the transform joins into an event."""
         return self.event_dim - self.base_distribution.event_dim
 
-    def _validate_parameters(self, where: Numeric) -> None:
-        self.base_distribution.validate(where=append_axes(where, self._moved_axes))
-
-    def _gated(self, mask: Numeric) -> Self:
-        gated = self.base_distribution._gated(append_axes(mask, self._moved_axes))
-        return self._with(base_distribution=gated)
+    def _for_parts(self, selected: Numeric) -> Numeric:
+        return append_axes(selected, self._moved_axes)
 
     def _log_density(self, value: Array) -> Numeric:
         source, log_det = self._transform.inverse(value)
@@ -88,4 +83,4 @@ class TransformedDistribution(Distribution):
 
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
         moved = self._transform.inverse_shape(self.event_shape)[: self._moved_axes]
-        return self._transform(self.base_distribution._guarded()._draw(key, batch_shape + moved))
+        return self._transform(self.base_distribution._simulate(key, batch_shape + moved))

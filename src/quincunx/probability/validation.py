@@ -1,4 +1,4 @@
-"""Checks of concrete values against constraints, and the wording of their errors."""
+"""Checks of values against constraints, and the wording of their errors."""
 
 import os
 import sys
@@ -8,33 +8,65 @@ from contextvars import ContextVar
 from types import FrameType
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from quincunx import checks
 from quincunx.errors import ModelError, ValidationError
-from quincunx.probability.arrays import Numeric, Shape, append_axes, is_traced, split_shape
+from quincunx.probability.arrays import (
+    Numeric,
+    Shape,
+    append_axes,
+    is_traced,
+    namespace,
+    split_shape,
+)
 from quincunx.probability.constraints import Constraint, without_independence
 
 # A distribution is built before the statement that uses it. While a model runs, its parameters are
 # checked at that statement instead, where the site's name and mask are known.
 deferring_checks: ContextVar[bool] = ContextVar("deferring_checks", default=False)
+_place: ContextVar[str | None] = ContextVar("place", default=None)
 
 
 def require(
     constraint: Constraint, value: Numeric, *, subject: str, name: str, where: Numeric = True
-) -> None:
-    """Raise unless the events of `value` that `where` selects are members of `constraint`.
+) -> Numeric:
+    """`value`, once the events that `where` selects are known to be members of `constraint`.
 
-    Does nothing if the answer depends on a traced value.
+    If that depends on traced values, the check runs with the code that uses the result. It raises
+    there too, except in a model that is being fitted, where it makes the other events NaN.
     """
-    if is_traced(constraint, value, where):
-        return
+    is_known = not is_traced(constraint, value)
+    if not (is_known or checks.raising.value):
+        return constraint.guard(value)
     part = without_independence(constraint)
-    value = np.asarray(value)
-    inside = part.check(value)
-    if is_traced(inside):
-        return
-    selected = np.asarray(append_axes(where, constraint.event_dim - part.event_dim))
-    violations = ~np.asarray(inside) & selected
+    inside = part.check(np.asarray(value) if is_known else value)
+    if not is_traced(inside) and np.all(inside):
+        return value
+    selected = append_axes(where, constraint.event_dim - part.event_dim)
+    xp = namespace(inside, selected)
+    violations = xp.logical_and(xp.logical_not(inside), selected)
+    if is_known and not is_traced(violations):
+        _report(part, np.asarray(value), violations, subject, name)
+        return value
+    if not checks.raising.value:
+        return constraint.guard(value)
+
+    evidence, structure = jax.tree.flatten((part, value, violations))
+    place = _place.get() or user_location()
+
+    def report(*arrays: Numeric) -> None:
+        with errors_at(place):
+            part, value, violations = jax.tree.unflatten(structure, arrays)
+            _report(part, value, violations, subject, name)
+
+    failed = checks.check(violations.any(), report, *evidence)
+    is_float = jnp.issubdtype(jnp.result_type(value), jnp.floating)
+    return jnp.where(failed, np.nan if is_float else False, value)
+
+
+def _report(part: Constraint, value: Numeric, violations: Numeric, subject: str, name: str) -> None:
     if not violations.any():
         return
     position = first_index(violations)
@@ -82,7 +114,7 @@ def user_location() -> str:
     while frame is not None:
         # By module and not by path, because a dataclass's generated __init__ has no file.
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("quincunx", "contextlib"):
+        if package not in ("quincunx", "contextlib", "jax"):
             return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
         frame = frame.f_back
     return "unknown line"
@@ -91,6 +123,7 @@ def user_location() -> str:
 @contextmanager
 def errors_at(place: str | None = None) -> Iterator[None]:
     """Start the message of any error raised inside with `place`, or else with the user's line."""
+    token = _place.set(_place.get() or place)
     try:
         yield
     except (ModelError, ValidationError) as error:
@@ -98,3 +131,5 @@ def errors_at(place: str | None = None) -> Iterator[None]:
         message = vars(error).setdefault("unplaced_message", str(error))
         error.args = (f"{place or user_location()}: {message}",)
         raise
+    finally:
+        _place.reset(token)

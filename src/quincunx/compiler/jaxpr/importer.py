@@ -12,6 +12,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from quincunx.compiler.graph import control, scans, views
 from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Node
+from quincunx.compiler.jaxpr.callbacks import Investigator, investigation
 from quincunx.compiler.jaxpr.decompositions import DECOMPOSITIONS
 from quincunx.compiler.jaxpr.linear_algebra import LINEAR_ALGEBRA, is_big_product
 from quincunx.compiler.jaxpr.primitives import RULES
@@ -36,6 +37,7 @@ class Program:
     arguments: list[Node]
     results: list[Node]
     data: list[np.ndarray]
+    investigators: list[Investigator]
 
 
 def trace(function: Callable[..., Any], *args: Any) -> Any:
@@ -51,12 +53,13 @@ def import_jaxpr(closed: Any) -> Program:
         for position, aval in enumerate(closed.in_avals)
     ]
     results = importer.evaluate(jaxpr, closed.consts, arguments)
-    return Program(arguments, results, importer.data)
+    return Program(arguments, results, importer.data, importer.investigators)
 
 
 class _Importer:
     def __init__(self) -> None:
         self.data: list[np.ndarray] = []
+        self.investigators: list[Investigator] = []
         self._known: dict[Any, tuple[Any, Node]] = {}
         self._level = ARGUMENTS
 
@@ -100,6 +103,10 @@ class _Importer:
             case "cond":
                 branches = [partial(self._nested, branch) for branch in params["branches"]]
                 return control.switch(self._level + 1, args[0], branches, args[1:])
+            case "check":
+                self.investigators.append(investigator := Investigator(params["report"], args))
+                link = self._datum(investigator.link, investigator.link)
+                return [investigation(self._level + 1, link, args)]
             case "custom_linear_solve":
                 lengths = params["const_lengths"]
                 start = lengths.matvec + lengths.vecmat

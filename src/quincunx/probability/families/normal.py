@@ -5,6 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import log_ndtr
 
 from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.constraints import (
@@ -26,7 +27,7 @@ class Normal(Distribution):
     """`scale` is the standard deviation."""
 
     loc: Numeric = parameter(real, default=0.0)
-    scale: Numeric = parameter(positive, default=1.0)
+    scale: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = real
 
     def _log_density(self, value: Array) -> Numeric:
@@ -38,12 +39,16 @@ class Normal(Distribution):
     def _moments(self) -> tuple[Numeric, Numeric]:
         return self.loc, self.scale**2
 
+    def _log_tails(self, value: Array) -> tuple[Numeric, Numeric]:
+        z = (value - self.loc) / self.scale
+        return log_ndtr(z), log_ndtr(-z)
+
 
 @record
 class HalfNormal(Distribution):
     """The absolute value of `Normal(0, scale)`."""
 
-    scale: Numeric = parameter(positive, default=1.0)
+    scale: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = nonnegative
 
     def _log_density(self, value: Array) -> Numeric:
@@ -61,7 +66,7 @@ class LogNormal(Distribution):
     """The exponential of `Normal(loc, scale)`."""
 
     loc: Numeric = parameter(real, default=0.0)
-    scale: Numeric = parameter(positive, default=1.0)
+    scale: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = positive
 
     def _log_density(self, value: Array) -> Numeric:

@@ -1,5 +1,7 @@
 """Distributions with a constant density."""
 
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -7,10 +9,9 @@ from jax import Array
 from quincunx.errors import ModelError
 from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, Shape
-from quincunx.probability.constraints import Constraint, independent, positive, real
+from quincunx.probability.constraints import Constraint, independent, real
 from quincunx.probability.distribution import Distribution, parameter
 from quincunx.probability.families.terms import float_type
-from quincunx.probability.validation import require
 from quincunx.records import record, static
 
 
@@ -25,10 +26,8 @@ class Uniform(Distribution):
     def support(self) -> Constraint:
         return constraints.Interval(self.low, self.high)
 
-    def _validate_parameters(self, where: Numeric) -> None:
-        super()._validate_parameters(where)
-        above_low = constraints.GreaterThan(self.low)
-        require(above_low, self.high, subject="Uniform's high", name="high", where=where)
+    def _relations(self) -> Iterable[tuple[str, Constraint]]:
+        return [("high", constraints.GreaterThan(self.low))]
 
     def _log_density(self, value: Array) -> Numeric:
         return -jnp.log(self._width)
@@ -41,7 +40,7 @@ class Uniform(Distribution):
 
     @property
     def _width(self) -> Numeric:
-        return positive.guard(self.high - self.low)
+        return self.high - self.low
 
 
 @record

@@ -1,0 +1,76 @@
+"""A run-time check that survives jit, vmap, grad and loops.
+
+Compiled code only tests a flag. If that is set it hands the evidence to Python, where the same
+code that checks concrete values raises the error.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+Report = Callable[..., object]
+
+# False while tracing code in which a failure should give NaN instead: a sampler must be able to
+# propose an invalid point. JAX's caches of traces tell the two apart.
+raising: Any = jax.make_user_context(default_value=True)
+
+_check = Primitive("check")
+
+
+def check(suspect: Array, report: Report, *evidence: Any) -> Array:
+    """False, or else the error that `report(*evidence)` raises if the scalar `suspect` is true.
+
+    Use the result, or the check is dead code. Under `vmap`, `report` sees one member of the batch.
+    """
+    flag: Array = _check.bind(suspect, *evidence, report=report)
+    return flag
+
+
+def investigate(suspects: Any, *evidence: Any, report: Report) -> np.ndarray:
+    """The check on concrete arrays, which all have the batch's axes first."""
+    for member in map(tuple, np.argwhere(suspects)):
+        report(*(np.asarray(x)[member] for x in evidence))
+    return np.zeros(np.shape(suspects), bool)
+
+
+def _on_xla(suspects: Array, *evidence: Array, report: Report) -> Array:
+    def on_host(suspects: Array, *raw: Array) -> np.ndarray:
+        arrays = (
+            np.frombuffer(np.array(data), x.dtype).reshape(x.shape) for data, x in zip(raw, types)
+        )
+        return investigate(np.asarray(suspects), *arrays, report=report)
+
+    def ask_host() -> Any:
+        # As bytes, since the host's thread may have 64-bit types turned off.
+        return jax.pure_callback(on_host, suspects, suspects, *map(_as_bytes, evidence))
+
+    types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in evidence]
+    return jnp.asarray(lax.cond(suspects.any(), ask_host, lambda: suspects))
+
+
+def _as_bytes(x: Array) -> Array:
+    return x.astype(np.uint8) if x.dtype == bool else lax.bitcast_convert_type(x, np.uint8)
+
+
+def _batched(operands: Sequence[Array], axes: Sequence[Any], *, report: Report) -> tuple[Any, int]:
+    size = next(x.shape[axis] for x, axis in zip(operands, axes) if axis is not None)
+    leading = (batching.bdim_at_front(x, axis, size) for x, axis in zip(operands, axes))
+    return _check.bind(*leading, report=report), 0
+
+
+def _differentiated(primals: Sequence[Array], _: Any, *, report: Report) -> tuple[Any, Any]:
+    flag = _check.bind(*primals, report=report)
+    return flag, ad.Zero(jax.typeof(flag).to_tangent_aval())
+
+
+_check.def_impl(lambda *operands, report: jnp.asarray(investigate(*operands, report=report)))
+_check.def_abstract_eval(lambda suspects, *_, report: suspects)
+mlir.register_lowering(_check, mlir.lower_fun(_on_xla, multiple_results=False))
+batching.primitive_batchers[_check] = _batched
+ad.primitive_jvps[_check] = _differentiated

@@ -1,0 +1,58 @@
+"""Calls from generated code to Python, which is how a failed check raises its error."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from quincunx.checks import Report, investigate
+from quincunx.compiler.graph import control
+from quincunx.compiler.graph.nodes import Node
+from quincunx.compiler.graph.operations import INDEX, convert, reduce
+
+_POINTERS = ctypes.POINTER(ctypes.c_void_p)
+_SIGNATURE = ctypes.CFUNCTYPE(None, _POINTERS, ctypes.c_void_p)
+
+
+class _Thread(threading.local):
+    error: BaseException | None = None
+
+
+_thread = _Thread()
+
+
+class Investigator:
+    """A check's Python half. Code that holds its `link` needs it kept alive."""
+
+    def __init__(self, report: Report, operands: Sequence[Node]) -> None:
+        types = [(x.dtype, x.shape, x.size * x.dtype.itemsize) for x in operands]
+
+        def called(table: "ctypes._Pointer[ctypes.c_void_p]", _: int) -> None:
+            arrays = [
+                np.frombuffer(ctypes.string_at(table[at] or 0, size), dtype).reshape(shape)
+                for at, (dtype, shape, size) in enumerate(types)
+            ]
+            try:
+                if _thread.error is None:
+                    investigate(*arrays, report=report)
+            except BaseException as error:  # It cannot unwind machine code, which carries on.
+                _thread.error = error
+
+        self._function = _SIGNATURE(called)
+        self.link = np.array([ctypes.cast(self._function, ctypes.c_void_p).value, 0], np.uint64)
+
+
+def investigation(level: int, link: Node, operands: list[Node]) -> Node:
+    """The first operand, a check's flags, after calling `link` with all if any flag is set."""
+    suspects = operands[0]
+    is_needed = convert(reduce("or", suspects, range(suspects.ndim)), INDEX)
+    branches = [lambda inside: inside[:1], lambda inside: control.call(None, [link, *inside], (1,))]
+    return control.switch(level, is_needed, branches, operands)[0]
+
+
+def raise_pending_error() -> None:
+    """Raises what the first failed check raised, in the code that this thread has just run."""
+    error, _thread.error = _thread.error, None
+    if error is not None:
+        raise error
