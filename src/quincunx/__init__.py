@@ -1,6 +1,6 @@
 """Probabilistic programming in JAX, compiled to vectorised machine code."""
 
-from quincunx import distributions, handlers
+from quincunx import distributions, handlers, special
 
 # The function replaces the subpackage of the same name as an attribute. Importing names from the
 # subpackage's modules still works, since that goes through sys.modules.
@@ -28,4 +28,5 @@ __all__ = [
     "plate",
     "record",
     "sample",
+    "special",
 ]

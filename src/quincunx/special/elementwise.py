@@ -1,0 +1,69 @@
+"""What every special function needs: one float type, partial derivatives and safe limits."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from inspect import signature
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+_Result = TypeVar("_Result")
+
+
+def elementwise(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Make a function public: traced once for each signature, on arrays of one float type.
+
+    The arguments keep their shapes, so that work on a scalar is not repeated for each element.
+    """
+    parameters = signature(function)
+
+    @wraps(function)
+    def promoted(*args: Any, **kwargs: Any) -> _Result:
+        values = [jnp.asarray(x) for x in parameters.bind(*args, **kwargs).args]
+        dtype = jnp.promote_types(jnp.result_type(float, *values), jnp.float32)
+        return function(*(x.astype(dtype) for x in values))
+
+    return jax.jit(promoted)
+
+
+def epsilon(x: Array) -> float:
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def is_shape(a: Array) -> Array:
+    """Whether `a` is valid as a shape parameter."""
+    return (a > 0) & (a < jnp.inf)
+
+
+def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    """The coefficients start from the constant term."""
+    total = coefficients[-1] * x + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        total = total * x + coefficient
+    return total
+
+
+def is_perturbed(tangent: object) -> bool:
+    return not isinstance(tangent, SymbolicZero)
+
+
+def sparse_jvp(
+    function: Callable[..., Any], primals: Sequence[Array], tangents: Sequence[Any]
+) -> tuple[Any, Any, Any]:
+    """`jax.jvp` with an auxiliary result, spending nothing on arguments that are held fixed."""
+    moving = {i: tangent for i, tangent in enumerate(tangents) if is_perturbed(tangent)}
+
+    def of_moving(values: dict[int, Array]) -> Any:
+        return function(*(values.get(i, x) for i, x in enumerate(primals)))
+
+    value, change, auxiliary = jax.jvp(
+        of_moving, ({i: primals[i] for i in moving},), (moving,), has_aux=True
+    )
+    return value, change, auxiliary
+
+
+def dense(tangent: Any) -> Any:
+    return tangent if is_perturbed(tangent) else jnp.zeros(tangent.shape, tangent.dtype)
