@@ -51,7 +51,7 @@ def test_predictors_whose_units_differ_by_a_million(columns):
 
 @pytest.mark.parametrize(("effect", "noise"), [(100.0, 1e-3), (1e5, 3e4)])
 def test_a_long_climb_to_the_posterior(effect, noise):
-    assert_fits_regression(5, effect=effect, noise=noise)
+    assert_fits_regression(25, effect=effect, noise=noise)
 
 
 def test_an_exponential_of_a_large_predictor():
