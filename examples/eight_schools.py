@@ -25,7 +25,8 @@ def coaching(schools, estimate, standard_error):
 
 
 if __name__ == "__main__":
-    fit = qx.mcmc(coaching, DATA, seed=0)
+    # Small steps avoid the odd divergence far out in tau's tail.
+    fit = qx.mcmc(coaching, DATA, seed=0, target_accept=0.99)
     print(fit)
     beats = fit["effect"][..., 0] > fit["effect"][..., 2]
     print(f"\nThe probability that coaching does more at A than at C is {beats.mean():.2f}.")
