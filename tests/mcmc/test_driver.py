@@ -1,6 +1,7 @@
 """Threads, bursts, interruption and the progress bar."""
 
 import io
+import os
 import signal
 import sys
 import threading
@@ -37,7 +38,9 @@ def assert_identical(first, second):
 @pytest.mark.parametrize("cores", [1, 3])
 def test_threads_do_not_change_the_draws(density, cores, monkeypatch):
     expected = qx.mcmc(density, draws=1100, seed=0)
-    monkeypatch.setattr(driver, "usable_cores", lambda: cores)
+    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)
+    monkeypatch.setattr(os, "sched_setaffinity", lambda *_: None, raising=False)
     assert_identical(qx.mcmc(density, draws=1100, seed=0), expected)
 
 
