@@ -57,8 +57,8 @@ def _by_digits(*keys: Array) -> Array:
 
 
 def _sort_by_digit(place: Array, columns: tuple[Array, ...]) -> tuple[Array, ...]:
-    def digit(key: Array) -> Array:
-        shifted: Array = key >> (place * _DIGIT_BITS).astype(key.dtype)
+    def digit(key: Array) -> Any:
+        shifted = key >> (place * _DIGIT_BITS).astype(key.dtype)
         return shifted.astype(int) & (2**_DIGIT_BITS - 1)
 
     def move(source: Array, state: tuple[Array, tuple[Array, ...]]) -> Any:
