@@ -59,8 +59,9 @@ class PassLowering:
     def emit(self) -> None:
         first = self._nests[0]
         for x in (x for x in self._nest_of if x.op is Op.RECURRENCE):
-            self._states[x] = self._builder.stack(x.dtype)
-            self._builder.store(self._states[x], self._read(x.args[0], self._nest_of[x], {}, 1))
+            known = self._read(x.args[0], self._nest_of[x], {}, 1)
+            self._states[x] = self._builder.stack(x.dtype, self._width)
+            self._builder.store(self._states[x], known.spread(self._width))
         folding = [x for x, nest in self._nest_of.items() if nest.folds_lanes(x)]
         with self._loops(first, [] if first.by_rows else first.other_axes, {}) as position:
             self._open(folding, position)
@@ -116,7 +117,8 @@ class PassLowering:
         if x.op is Op.MAP:
             return compute(x.detail, operands, x.dtype)
         if x.op is Op.RECURRENCE:
-            return continue_recurrence(self._states[x], *(y.spread(lanes) for y in operands[1:]))
+            _, factors, terms = (operand.spread(lanes) for operand in operands)
+            return continue_recurrence(self._states[x], self._width, factors, terms)
         if x.op is Op.IOTA:
             steps = pack([self._builder.constant(lane, INDEX) for lane in range(lanes)])
             return (steps + position[0]).astype(x.dtype)

@@ -6,18 +6,18 @@ from quincunx.compiler.loops.ir import Value, pack, rarely, shuffle
 from quincunx.compiler.lowering.arithmetic import FUNCTIONS
 
 
-def continue_recurrence(state: Value, factors: Value, terms: Value) -> Value:
-    """x before each lane's step. `state` points to x, and is moved on past the last lane."""
+def continue_recurrence(state: Value, width: int, factors: Value, terms: Value) -> Value:
+    """x before each lane's step. `state` points to `width` copies of x, and is moved on."""
     builder, lanes = state.builder, terms.lanes
-    start = builder.load(state, terms.dtype)
+    start = builder.load(state, terms.dtype, lanes)
     after = _composed(start, factors, terms)
     if terms.dtype.kind == "f" and lanes > 1:
         # Products of the factors must neither underflow nor magnify rounding errors.
         least, size = float(np.finfo(terms.dtype).tiny) ** (1 / lanes), abs(factors)
         is_mild = (size <= 1) & ((size >= least) | size.equals(0))
-        after = rarely((~is_mild).any(), lambda: _one_by_one(start, factors, terms), after)
-    builder.store(state, after.lane(lanes - 1))
-    return _shifted(after, 1, start.spread(lanes))
+        after = rarely((~is_mild).any(), lambda: _one_by_one(start.lane(0), factors, terms), after)
+    builder.store(state, after.lane(lanes - 1).spread(width))
+    return _shifted(after, 1, start)
 
 
 def _composed(start: Value, factors: Value, terms: Value) -> Value:

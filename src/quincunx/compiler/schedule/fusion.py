@@ -8,6 +8,7 @@ from itertools import pairwise
 from quincunx.compiler.graph.nodes import DATA, Along, Node, Op, overwritten, walk
 from quincunx.compiler.schedule.clusters import Clusters, Link
 from quincunx.compiler.schedule.nests import LOOPING, Nest, Pass, domain, plan_nest, streamed
+from quincunx.compiler.schedule.stages import cuts
 
 _NO_WORK = frozenset({Op.CONSTANT, Op.PARAMETER, Op.EMPTY, Op.VIEW, Op.RESULT})
 
@@ -19,6 +20,8 @@ def schedule(results: Sequence[Node], level: int, lanes: int) -> list[Pass | Nod
     clusters = Clusters(nodes)
     links = _connect_operands(clusters, nodes)
     _put_readers_before_writers(clusters, nodes)
+    for operand, user in cuts(nodes):
+        clusters.connect(operand, user, None)
 
     # One merge can rule out another, so the ones that save most go first. Writes go last, since
     # those to one array are chained, and would tie unrelated loops together.
