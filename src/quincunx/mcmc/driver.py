@@ -1,9 +1,8 @@
 """Runs chains on threads in short bursts, between which Python can report and be interrupted."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, wait
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from quincunx.mcmc.chain import STATISTICS, Block, Start, new_chain
 from quincunx.mcmc.progress import progress_bar
 from quincunx.mcmc.samplers import Sampler
 from quincunx.mcmc.settings import Options, layout_for, settings_for
+from quincunx.mcmc.threads import thread_pool
 
 # Takes a chain's number, the index of a draw, and the positions of that draw and the next ones.
 Collector = Callable[[int, int, NDArray[np.float64]], None]
@@ -63,7 +63,7 @@ class Run:
         chains = self._options.chains
         with (
             progress_bar(chains * self._length, progress) as show,
-            ThreadPoolExecutor(min(chains, usable_cores()), "quincunx") as pool,
+            thread_pool(chains) as pool,
         ):
             try:
                 pending = {pool.submit(self._run_chain, number) for number in range(chains)}
@@ -100,9 +100,3 @@ class Run:
         self._iterations[number] += int(block.iterations)
         self._gradients[number] += int(block.gradients)
         return count
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
