@@ -213,7 +213,7 @@ def test_threads_share_a_function_from_its_first_call():
 
 
 def fourier(x):
-    return abs(jnp.fft.rfft(x))
+    return abs(jnp.fft.fft(x))
 
 
 def fourier_in_a_loop(x):

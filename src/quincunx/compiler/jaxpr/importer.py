@@ -27,6 +27,8 @@ _CALLS = {
     "custom_jvp_call",
     "custom_vjp_call",
 }
+_WITH_BODIES = {"scan", "while", "cond", "custom_linear_solve"}
+_KNOWN = {*_CALLS, *_WITH_BODIES, *RULES, *DECOMPOSITIONS, *LINEAR_ALGEBRA}
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,9 @@ class _Importer:
         def read(atom: Any) -> Node:
             return self._datum(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
 
+        # First, or an FFT would be blamed on the conversion to complex numbers that precedes it.
+        for name in (x.primitive.name for x in jaxpr.eqns if x.primitive.name not in _KNOWN):
+            raise UnsupportedError(primitive=name)
         for equation in jaxpr.eqns:
             try:
                 results = self._equation(equation, [read(atom) for atom in equation.invars])
@@ -109,8 +114,7 @@ class _Importer:
             aval = equation.outvars[0].aval
             results = RULES[name](Type(stored_dtype(aval.dtype), aval.shape), *args, **params)
             return [results] if isinstance(results, Node) else list(results)
-        if (decomposition := DECOMPOSITIONS.get(name) or LINEAR_ALGEBRA.get(name)) is None:
-            raise UnsupportedError
+        decomposition = DECOMPOSITIONS.get(name) or LINEAR_ALGEBRA[name]
         with jax.enable_x64(True):
             types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in args]
             return self._call(trace(partial(decomposition, **params), *types).jaxpr, args)

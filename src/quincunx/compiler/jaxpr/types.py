@@ -21,10 +21,10 @@ class Type(NamedTuple):
 class UnsupportedError(QuincunxError):
     """The native back end cannot compile a program, though XLA can."""
 
-    def __init__(self, circumstance: str = "") -> None:
+    def __init__(self, circumstance: str = "", primitive: str | None = None) -> None:
         super().__init__(circumstance)
         self.circumstance = circumstance
-        self.primitive: str | None = None
+        self.primitive = primitive
 
     def blame(self, primitive: str) -> None:
         """Records the innermost primitive that the error passes through."""
