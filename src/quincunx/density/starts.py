@@ -1,6 +1,7 @@
 """Starting points at which the log density and its gradient are finite."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import jax
@@ -24,14 +25,17 @@ def find_starts(
     flat: FlatModel, density: CompiledDensity, chains: int, generator: np.random.Generator
 ) -> tuple[list[Start], int]:
     """A start for each chain, and the number of gradients that the search took."""
-    prior_point = jax.jit(lambda seed: flat.prior_point(jax.random.key(seed)))
+
+    @cache  # Merely wrapping a function takes a twentieth of a small fit.
+    def prior_point() -> Any:
+        return jax.jit(lambda seed: flat.prior_point(jax.random.key(seed)))
 
     def candidates() -> Iterator[Vector]:
         for _ in range(_TRIES):
             yield generator.uniform(-_RADIUS, _RADIUS, flat.dim)
         for _ in range(_TRIES):
             with jax.enable_x64(True):
-                position = np.array(prior_point(generator.integers(2**63)))
+                position = np.array(prior_point()(generator.integers(2**63)))
             yield position
 
     starts, evaluations = [], 0

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
+from quincunx.compiler.jaxpr.rows import with_row
 from quincunx.mcmc import nuts
-from quincunx.mcmc.control import when, with_row
+from quincunx.mcmc.control import when
 from quincunx.mcmc.nuts import End, Point, Span, Trajectory, ValueAndGrad
 from quincunx.mcmc.settings import Layout, Settings
 from quincunx.mcmc.warmup import Tuning, adapt, max_depth, new_tuning

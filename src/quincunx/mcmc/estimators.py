@@ -14,8 +14,9 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
+from quincunx.compiler.jaxpr.rows import row
 from quincunx.mcmc import random
-from quincunx.mcmc.control import row, when
+from quincunx.mcmc.control import when
 from quincunx.mcmc.history import History, Moments
 from quincunx.mcmc.metrics import Dense, Diagonal, LowRank, Metric
 from quincunx.mcmc.nuts import Point

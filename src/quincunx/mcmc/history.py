@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from quincunx.mcmc.control import row, with_row
+from quincunx.compiler.jaxpr.rows import row, with_row
 from quincunx.mcmc.nuts import Point
 from quincunx.records import record
 

@@ -14,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from quincunx.compiler.jaxpr.rows import row, with_row
 from quincunx.mcmc import random
-from quincunx.mcmc.control import row, when, with_row
+from quincunx.mcmc.control import when
 from quincunx.mcmc.metrics import Metric
 from quincunx.records import record
 
