@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
+from quincunx.compiler.graph.iteration import iterate
 from quincunx.compiler.graph.nodes import (
     DATA,
+    NO_VALUE,
     Node,
     Op,
     Region,
@@ -18,8 +18,6 @@ from quincunx.compiler.graph.operations import apply, reduce
 from quincunx.compiler.graph.views import broadcast, empty, parameter
 
 Body = Callable[[list[Node]], list[Node]]
-
-_NO_VALUE = np.dtype("V0")
 
 
 def while_loop(
@@ -35,9 +33,9 @@ def while_loop(
             for new, old in zip(results, parameters)
         ]
     still_active = go_on(results)
-    return loop(level, carries, [*results, still_active], _any(carries[-1]), _any(still_active))[
-        :-1
-    ]
+    updates = [*results, still_active]
+    final = iterate(level, carries, updates)
+    return (final or loop(level, carries, updates, _any(carries[-1]), _any(still_active)))[:-1]
 
 
 def loop(
@@ -79,13 +77,13 @@ def switch(level: int, index: Node, branches: Sequence[Body], operands: list[Nod
 
 def call(symbol: str | None, operands: list[Node], written: tuple[int, ...]) -> list[Node]:
     """The operands at the `written` positions, after a foreign function has overwritten them."""
-    called = node(Op.CALL, operands, _NO_VALUE, (), (symbol, written))
+    called = node(Op.CALL, operands, NO_VALUE, (), (symbol, written))
     return [result(called, position) for position in written]
 
 
 def _control(op: Op, carries: list[Node], selector: Node, regions: list[Region]) -> list[Node]:
     outside = captured((x for region in regions for x in region.results), regions[0].level)
-    control = node(op, (*carries, selector, *outside), _NO_VALUE, (), tuple(regions))
+    control = node(op, (*carries, selector, *outside), NO_VALUE, (), tuple(regions))
     changed = set(overwritten(control))
     return [result(control, at) if at in changed else x for at, x in enumerate(carries)]
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from quincunx.compiler.graph.nodes import ARGUMENTS, Address, Node, Op, Shape, walk
 from quincunx.compiler.graph.operations import BOOL, INDEX
 
+_WITH_REGIONS = (Op.ITERATE, Op.WHILE, Op.SWITCH)
+
 
 def show(results: Sequence[Node]) -> str:
     """One line for each node. Two graphs print alike only if they are alike."""
@@ -14,7 +16,7 @@ def show(results: Sequence[Node]) -> str:
         for x in walk(results, lambda x: x not in names):
             if x in names:
                 continue
-            is_control = x.op in (Op.WHILE, Op.SWITCH)
+            is_control = x.op in _WITH_REGIONS
             detail = x.value if x.op is Op.CONSTANT else "" if is_control else x.detail
             names[x] = f"%{len(names)}"
             operands = " ".join(names[arg] for arg in x.args)
@@ -32,7 +34,7 @@ def verify(results: Sequence[Node], level: int = ARGUMENTS) -> None:
         if x.level > level or not _is_well_formed(x):
             operands = ", ".join(map(_type, x.args))
             raise AssertionError(f"Malformed node: {_type(x)} = {x.op.name}({operands}).")
-        if x.op in (Op.WHILE, Op.SWITCH):
+        if x.op in _WITH_REGIONS:
             for region in x.detail:
                 verify(region.results, region.level)
 

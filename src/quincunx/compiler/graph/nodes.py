@@ -22,6 +22,8 @@ Shape: TypeAlias = tuple[int, ...]
 DATA = 0
 ARGUMENTS = 1
 
+NO_VALUE = np.dtype("V0")  # The type of a node whose results other nodes pick out.
+
 
 class Op(Enum):
     """Each comment gives the operands, then the detail."""
@@ -37,6 +39,8 @@ class Op(Enum):
     RECURRENCE = auto()  # x[0], then vectors a and b. x[t + 1] = a[t] x[t] + b[t].
     GATHER = auto()  # Source, indices of the node's shape; `Address`.
     WRITE = auto()  # Base, then values, mask and indices of one shape; (`Address`, combiner).
+    ITERATE = auto()  # Carries, then other operands, all of its shape; one `Region` on scalars.
+    FIELD = auto()  # An ITERATE; the position of a carry.
     WHILE = auto()  # Carries, whether to enter, captured nodes; one `Region`.
     SWITCH = auto()  # Carries, which branch, captured nodes; a `Region` for each branch.
     CALL = auto()  # Operands, passed by address; (symbol, positions of those it overwrites).

@@ -10,6 +10,7 @@ from quincunx.compiler.graph.operations import identity
 from quincunx.compiler.graph.views import compose
 from quincunx.compiler.loops.ir import INDEX, Value, pack, shuffle, where
 from quincunx.compiler.lowering.arithmetic import FUNCTIONS, compute
+from quincunx.compiler.lowering.iteration import run_iteration
 from quincunx.compiler.lowering.memory import Frame
 from quincunx.compiler.lowering.places import Blocking, Place, Position
 from quincunx.compiler.lowering.recurrences import continue_recurrence
@@ -40,6 +41,7 @@ class PassLowering:
         self._nest_of = {x: nest for nest in sweep.nests for x in nest.nodes}
         self._width = sweep.width(vector_bytes)
         self._values: dict[Node, Value] = {}
+        self._finals: dict[Node, list[Value]] = {}  # The carries of each ITERATE.
         self._states: dict[Node, Value] = {}  # Where each recurrence has got to.
 
         # What goes from one nest to another, or is being reduced, has a block of memory.
@@ -102,6 +104,9 @@ class PassLowering:
                     self._accumulate(x, nest, position, lanes)
                 elif x.op is Op.WRITE:
                     self._write(x, nest, position, lanes)
+                elif x.op is Op.ITERATE:
+                    operands = [self._read(y, nest, position, lanes) for y in x.args]
+                    self._finals[x] = run_iteration(x.detail[0], operands, lanes)
                 else:
                     value = self._values[x] = self._value(x, nest, position, lanes).spread(lanes)
                     if x in self._blocks:
@@ -113,6 +118,8 @@ class PassLowering:
     # Values
 
     def _value(self, x: Node, nest: Nest, position: Position, lanes: int) -> Value:
+        if x.op is Op.FIELD:
+            return self._finals[x.args[0]][int(x.detail)]
         operands = [self._read(operand, nest, position, lanes) for operand in streamed(x)]
         if x.op is Op.MAP:
             return compute(x.detail, operands, x.dtype)

@@ -7,7 +7,15 @@ from itertools import pairwise
 
 from quincunx.compiler.graph.nodes import DATA, Along, Node, Op, overwritten, walk
 from quincunx.compiler.schedule.clusters import Clusters, Link
-from quincunx.compiler.schedule.nests import LOOPING, Nest, Pass, domain, plan_nest, streamed
+from quincunx.compiler.schedule.nests import (
+    ELEMENTWISE,
+    LOOPING,
+    Nest,
+    Pass,
+    domain,
+    plan_nest,
+    streamed,
+)
 from quincunx.compiler.schedule.stages import cuts
 
 _NO_WORK = frozenset({Op.CONSTANT, Op.PARAMETER, Op.EMPTY, Op.VIEW, Op.RESULT})
@@ -26,6 +34,8 @@ def schedule(results: Sequence[Node], level: int, lanes: int) -> list[Pass | Nod
     # One merge can rule out another, so the ones that save most go first. Writes go last, since
     # those to one array are chained, and would tie unrelated loops together.
     links.sort(key=lambda link: (link.user.op is Op.WRITE, -math.prod(domain(link.user))))
+    # An ITERATE has no memory, so it must share a nest with its fields.
+    links.sort(key=lambda link: link.user.op is not Op.FIELD)
     early = [link for link in links if link.user.op is not Op.WRITE]
     for link in filter(_is_elementwise, early):
         clusters.merge(link.operand, link.user, _is_elementwise)
@@ -86,7 +96,7 @@ def _put_readers_before_writers(clusters: Clusters, nodes: list[Node]) -> None:
 
 
 def _is_elementwise(link: Link) -> bool:
-    return link.operand.op in (Op.MAP, Op.RECURRENCE, Op.GATHER, Op.IOTA)
+    return link.operand.op in ELEMENTWISE
 
 
 def _plan_nests(

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from quincunx.compiler.elementary import ELEMENTARY
 from quincunx.compiler.graph.nodes import DATA, Along, Node, Op, Shape
 
-LOOPING = frozenset({Op.MAP, Op.REDUCE, Op.RECURRENCE, Op.GATHER, Op.WRITE, Op.IOTA})
+ELEMENTWISE = frozenset({Op.MAP, Op.RECURRENCE, Op.ITERATE, Op.FIELD, Op.GATHER, Op.IOTA})
+LOOPING = ELEMENTWISE | {Op.REDUCE, Op.WRITE}
 
 # Limits on the elements for each lane, for vectors to run down the rows in the outermost loop.
 _NARROW_ROW = 16
@@ -56,7 +57,8 @@ class Pass:
         widest = max(x.dtype.itemsize for node in self.nodes for x in (node, *streamed(node)))
         by_lane = any(_is_indexed_along(n.lane_axis, x) for n in self.nests for x in n.nodes)
         has_long_chain = any(x.op is Op.MAP and x.detail in ELEMENTARY for x in self.nodes)
-        registers = 1 if by_lane else 4 if has_long_chain else 2
+        waits_for_slowest = any(x.op is Op.ITERATE for x in self.nodes)
+        registers = 1 if by_lane else 4 if has_long_chain and not waits_for_slowest else 2
         return min(self.nests[0].extent, registers * vector_bytes // max(widest, 4))
 
 
