@@ -12,6 +12,7 @@ from jax.extend.random import threefry_prng_impl
 
 from quincunx.compiler.jaxpr.rows import row, with_row
 from quincunx.compiler.jaxpr.sorting import sort, top_k
+from quincunx.compiler.jaxpr.special import polygamma, zeta
 from quincunx.compiler.jaxpr.types import UnsupportedError
 
 
@@ -96,6 +97,8 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "cumlogsumexp": partial(_cumulative, jnp.logaddexp),
     "sort": sort,
     "top_k": top_k,
+    "polygamma": polygamma,
+    "zeta": zeta,
     "threefry2x32": _threefry,
     "random_wrap": _wrap,
     "random_unwrap": _words,

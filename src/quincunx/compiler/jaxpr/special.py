@@ -1,0 +1,55 @@
+"""The Hurwitz zeta function, and with it the second and later derivatives of lgamma."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+# The Bernoulli numbers B2 to B16.
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+# A negative argument takes one step for each unit that it lies below zero.
+_LOWEST = -1e6
+
+
+def polygamma(n: Array, x: Array) -> Array:
+    order = n.astype(np.float64)
+    factorial = jnp.round(jnp.exp(lax.lgamma(order + 1)))
+    value = jnp.where(order % 2 == 1, factorial, -factorial) * zeta(order + 1, x.astype(np.float64))
+    value = jnp.where(n == 0, lax.digamma(x), value.astype(x.dtype))
+    return jnp.where((n >= 0) & (n == jnp.floor(n)), value, jnp.nan)
+
+
+def zeta(s: Array, q: Array) -> Array:
+    """The sum of (q + k)^-s over k >= 0."""
+    value: Array = jnp.vectorize(_zeta_of_scalars)(s.astype(np.float64), q.astype(np.float64))
+    return value.astype(q.dtype)
+
+
+def _zeta_of_scalars(s: Array, q: Array) -> Array:
+    is_pole = (q <= 0) & (q == jnp.floor(q))
+    is_regular = (s > 1) & (q > _LOWEST) & ~is_pole & ((q > 0) | (s == jnp.floor(s)))
+    far = 8 + 1.5 * s
+
+    def continues(state: tuple[Array, Array, Array]) -> Array:
+        q, term, total = state
+        # With a large s the terms vanish long before q is far enough for the remainder's formula.
+        return is_regular & (q < far) & ((q <= 2) | (term > 1e-18 * abs(total)))
+
+    def add_term(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        q, _, total = state
+        term = q**-s
+        return q + 1, term, total + term
+
+    q, _, total = lax.while_loop(continues, add_term, (q, jnp.ones_like(q), jnp.zeros_like(q)))
+    total += jnp.where(q < far, 0, _remainder(s, q))
+    is_infinite = (s == 1) | (is_pole & (s > 1) & (s % 2 == 0))
+    return jnp.where(is_regular, total, jnp.where(is_infinite, jnp.inf, jnp.nan))
+
+
+def _remainder(s: Array, q: Array) -> Array:
+    """The sum for a large q, by the Euler-Maclaurin formula."""
+    inverse = 1 / q
+    factor, total = 0.5 * s * inverse, jnp.full_like(q, 0.5)
+    for k, bernoulli in enumerate(_BERNOULLI, 1):
+        total += bernoulli * factor
+        factor *= (s + (2 * k - 1)) * (s + 2 * k) * inverse**2 * (1 / ((2 * k + 1) * (2 * k + 2)))
+    return q ** (1 - s) * (1 / (s - 1) + inverse * total)
