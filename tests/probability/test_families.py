@@ -1,250 +1,325 @@
-"""One contract for every family, with SciPy as the reference."""
+"""One contract for every family and combinator. `cases/case.py` describes a case."""
 
+import importlib
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import stats
 
-from quincunx import checks
 from quincunx import distributions as dist
+from quincunx.compiler.jit import jit
 from quincunx.errors import ValidationError
+from tests.probability.contract.expected import ROUNDING, TINY, Expected, Mismatches
+from tests.probability.contract.programs import BACKENDS, ROWS, Programs
 
-DRAWS = 4000
-COVARIANCE = np.array([[2.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 0.5]])
-LOC = np.array([1.0, -2.0, 0.5])
-
-
-class HalfT(stats.rv_continuous):
-    def _pdf(self, x, df):
-        return 2 * stats.t.pdf(x, df)
-
-    def _cdf(self, x, df):
-        return 2 * stats.t.cdf(x, df) - 1
-
-    def _munp(self, n, df):
-        return 2 * stats.t(np.squeeze(df)).expect(lambda x: x**n, lb=0)
-
-
-def categorical(probs):
-    return stats.rv_discrete(values=(np.arange(len(probs)), probs / probs.sum()))
-
-
-def symmetric(matrix):
-    return (matrix + matrix.T) / 2
-
-
-@dataclass
-class Case:
-    family: type
-    parameters: dict
-    reference: Callable  # From the parameters, in order, to a SciPy distribution.
-    inside: list
-    outside: list
-    invalid: dict
-
-    def build(self, **changes):
-        return self.family(**self.parameters | changes)
-
-    def expected(self, values, **changes):
-        frozen = self.reference(*(self.parameters | changes).values())
-        score = frozen.logpmf if hasattr(frozen, "logpmf") else frozen.logpdf
-        return np.array([score(value) for value in values])
-
-
-# fmt: off
 CASES = [
-    Case(dist.Normal, {"loc": 1.5, "scale": 0.7}, stats.norm,
-         [-30, 0, 2], [np.inf], {"scale": [-1.0, 0.0], "loc": [np.nan]}),
-    Case(dist.HalfNormal, {"scale": 2.0}, lambda s: stats.halfnorm(0, s),
-         [0, 0.3, 9], [-0.1], {"scale": [-1.0]}),
-    Case(dist.LogNormal, {"loc": 0.3, "scale": 0.4}, lambda m, s: stats.lognorm(s, 0, np.exp(m)),
-         [1e-3, 1, 20], [0, -1], {"scale": [-1.0]}),
-    Case(dist.Cauchy, {"loc": -1.0, "scale": 2.0}, stats.cauchy,
-         [-1e6, 0, 3], [-np.inf], {"scale": [-2.0]}),
-    Case(dist.HalfCauchy, {"scale": 5.0}, lambda s: stats.halfcauchy(0, s),
-         [0, 1, 1e5], [-1], {"scale": [-5.0]}),
-    Case(dist.StudentT, {"df": 5.5, "loc": 8.0, "scale": 3.0}, stats.t,
-         [-100, 8, 9], [np.inf], {"df": [-3.0, 0.0], "scale": [-1.0]}),
-    Case(dist.HalfStudentT, {"df": 5.5, "scale": 3.0}, lambda n, s: HalfT(a=0)(n, 0, s),
-         [0, 2, 50], [-2], {"df": [-3.0], "scale": [-1.0]}),
-    Case(dist.Exponential, {"rate": 2.5}, lambda r: stats.expon(0, 1 / r),
-         [0, 0.2, 40], [-1], {"rate": [-1.0, 0.0]}),
-    Case(dist.Gamma, {"concentration": 2.5, "rate": 4.0}, lambda a, r: stats.gamma(a, 0, 1 / r),
-         [1e-8, 1, 30], [0, -1, np.inf], {"concentration": [-0.5], "rate": [-1.0]}),
-    Case(dist.InverseGamma, {"concentration": 4.5, "rate": 2.0},
-         lambda a, r: stats.invgamma(a, 0, r),
-         [0.01, 1, 300], [0, -1], {"concentration": [-0.5], "rate": [-1.0]}),
-    Case(dist.Beta, {"concentration1": 1.0, "concentration0": 3.5}, stats.beta,
-         [1e-9, 0.4, 0.999], [-0.1, 1.1], {"concentration1": [-0.5], "concentration0": [-0.5]}),
-    Case(dist.Uniform, {"low": -1.0, "high": 3.0}, lambda a, b: stats.uniform(a, b - a),
-         [-0.5, 0, 2.9], [-1.1, 3.1], {"high": [-2.0, -1.0, np.inf]}),
-    Case(dist.Bernoulli, {"probs": 0.3}, stats.bernoulli,
-         [0, 1], [2, -1, 0.5], {"probs": [1.2, -0.2]}),
-    Case(dist.Bernoulli, {"logits": 0.0}, lambda x: stats.bernoulli(special.expit(x)),
-         [0, 1], [2, 0.5], {"logits": [np.nan]}),
-    Case(dist.Bernoulli, {"logits": -1.3}, lambda x: stats.bernoulli(special.expit(x)),
-         [0, 1], [-1], {}),
-    Case(dist.Binomial, {"total_count": 12, "probs": 0.3}, stats.binom,
-         [0, 5, 12], [13, -1, 2.5], {"probs": [1.2, -0.2], "total_count": [12.5, -1.0]}),
-    Case(dist.Binomial, {"total_count": 12, "logits": 0.8},
-         lambda n, x: stats.binom(n, special.expit(x)),
-         [0, 5, 12], [13], {"total_count": [12.5]}),
-    Case(dist.Poisson, {"rate": 3.5}, stats.poisson,
-         [0, 2.0, 40], [-1, 2.7], {"rate": [-1.0]}),
-    Case(dist.Categorical, {"probs": np.array([0.2, 0.5, 0.3])}, categorical,
-         [0, 1, 2], [3, -1, 0.5], {"probs": [[0.2, 0.5, 0.5], [-0.2, 0.9, 0.3]]}),
-    Case(dist.Categorical, {"logits": LOC}, lambda x: categorical(np.exp(x)),
-         [0, 1, 2], [3], {"logits": [[0.0, np.nan, 1.0]]}),
-    Case(dist.Dirichlet, {"concentration": np.array([0.7, 1.0, 4.0])}, stats.dirichlet,
-         [[0.2, 0.3, 0.5], [0.01, 0.01, 0.98]], [[0.5, 0.5, 0.5], [-0.1, 0.6, 0.5]],
-         {"concentration": [[-0.5, 1.0, 1.0]]}),
-    Case(dist.MultivariateNormal, {"loc": LOC, "covariance_matrix": COVARIANCE},
-         lambda m, c: stats.multivariate_normal(m, symmetric(c)),
-         [[0, 0, 0], [3, -1, 2]], [],
-         {"covariance_matrix": [COVARIANCE - np.eye(3), np.tril(COVARIANCE)]}),
-    Case(dist.MultivariateNormal, {"loc": LOC, "precision_matrix": COVARIANCE},
-         lambda m, p: stats.multivariate_normal(m, np.linalg.inv(symmetric(p))),
-         [[0, 0, 0], [3, -1, 2]], [], {"precision_matrix": [-COVARIANCE]}),
-    Case(dist.MultivariateNormal, {"loc": LOC, "scale_tril": np.tril(COVARIANCE)},
-         lambda m, f: stats.multivariate_normal(m, np.tril(f) @ np.tril(f).T),
-         [[0, 0, 0], [3, -1, 2]], [], {"scale_tril": [COVARIANCE]}),
+    case
+    for path in sorted((Path(__file__).parent / "cases").glob("*.py"))
+    for case in getattr(
+        importlib.import_module(f"tests.probability.cases.{path.stem}"), "CASES", ()
+    )
 ]
-# fmt: on
+DRAWS = 32 * ROWS
+# The suite makes a few thousand statistical comparisons, each with this chance of a false alarm.
+SIGNIFICANCE = 1e-6
+STANDARD_ERRORS = stats.norm.isf(SIGNIFICANCE / 2)
 
-each_case = pytest.mark.parametrize(
-    "case", CASES, ids=lambda case: "-".join([case.family.__name__, *case.parameters])
-)
+
+@pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)
+def case(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def programs(case):
+    with jax.enable_x64(True):
+        return Programs(case)
 
 
 def test_every_family_has_a_case():
-    families = {
-        family
-        for _, family in inspect.getmembers(dist, inspect.isclass)
-        if ".families." in family.__module__
+    def is_family(member):
+        if inspect.isclass(member):
+            return issubclass(member, dist.Distribution) and not inspect.isabstract(member)
+        return inspect.isfunction(member) and member.__name__[0].isupper()
+
+    covered = {family for case in CASES for family in (case.family, *case.also_covers)}
+    missing = {
+        name for name, family in inspect.getmembers(dist, is_family) if family not in covered
     }
-    assert families - {case.family for case in CASES} == {dist.ImproperUniform}
+    assert missing == {"ImproperUniform"}  # It has no draws, tails or moments.
+    assert len({case.name for case in CASES}) == len(CASES)
 
 
-@each_case
-def test_log_prob_and_gradients(case):
-    values = np.array(case.inside + case.outside, float)
-    count = len(case.inside)
-    free = {name: value for name, value in case.parameters.items() if name != "total_count"}
-
-    @jax.jit
-    def evaluate(free, traced_values):
-        # Values outside the support are scored too, and must not spoil the gradient.
-        finite_values = jnp.nan_to_num(traced_values, posinf=1.0, neginf=-1.0)
-
-        def total(free):
-            log_prob = case.build(**free).log_prob(finite_values)
-            return jnp.sum(log_prob[:count])
-
-        as_data = case.build().log_prob(values[:count])
-        return as_data, case.build(**free).log_prob(traced_values), jax.grad(total)(free)
-
-    as_data, traced, gradients = evaluate(free, values)
-    expected = case.expected(values[:count])
-    np.testing.assert_allclose(as_data, expected, rtol=1e-12, atol=1e-13)
-    np.testing.assert_allclose(traced, [*expected, *[-np.inf] * len(case.outside)], 1e-12, 1e-13)
-
-    for name, value in free.items():
-        direction = np.random.default_rng(0).normal(size=np.shape(value))
-        if name == "probs" and direction.ndim:
-            direction -= direction.mean()  # Stay on the simplex.
-        step = 1e-6 * (np.tril(direction) if name == "scale_tril" else direction)
-        above, below = (case.expected(values[:count], **{name: value + s}) for s in (step, -step))
-        change = np.sum(gradients[name] * step)
-        np.testing.assert_allclose(change, (above - below).sum() / 2, rtol=1e-5, atol=1e-13)
+def test_density_and_tails(case, programs):
+    quantities = ["log_prob", "log_cdf", "log_sf"] if programs.is_scalar else ["log_prob"]
+    with Mismatches() as wrong:
+        for example in case.examples:
+            expected = Expected(case, example)
+            infinities = [-np.inf, np.inf] if programs.is_scalar else []
+            values = [*example.inside, *example.outside, *infinities]
+            results = {b: programs.evaluate(b, example.parameters, values) for b in BACKENDS}
+            for quantity in quantities:
+                for row, x in enumerate(values):
+                    found = {b: at_row(results[b][quantity], row) for b in BACKENDS}
+                    what = f"{quantity}({x}) at {example.parameters}"
+                    if quantity == "log_prob" and row >= len(example.inside):
+                        compare_outside(wrong, what, found)
+                    else:
+                        compare_with_gradient(wrong, what, found, expected, quantity, x)
 
 
-@each_case
-def test_invalid_parameters_raise_if_concrete_and_spoil_the_density_if_traced(case):
-    score = jax.jit(lambda given: case.build(**given).log_prob(np.array(case.inside, float)))
-    valid = {name: np.array(value, float) for name, value in case.parameters.items()}
+def compare_outside(wrong, what, found):
+    for backend, (value, _) in found.items():
+        wrong.compare(f"{backend}: {what}", value, -np.inf, 0.0)
+
+
+def compare_with_gradient(wrong, what, found, expected, quantity, x):
+    exact = expected.value(quantity, x)
+    is_constant = quantity != "log_prob" and (np.isinf(x) or not expected.low <= x <= expected.high)
+    is_at_an_end = quantity != "log_prob" and expected.is_beyond_the_ends(x)
+    slopes = {} if is_at_an_end else expected.slopes(quantity, x)
+    # A tail's logarithm must keep its digits even when it is nearly zero.
+    unit = 1.0 if quantity == "log_prob" else min(abs(exact), 1.0)
+    for backend, (value, gradient) in found.items():
+        wrong.compare(f"{backend}: {what}", value, exact, expected.tolerance, ROUNDING * unit)
+        for name, slope in slopes.items():
+            wrong.compare(
+                f"{backend}: slope in {name} of {what}",
+                slope.of(gradient[name]),
+                slope.size,
+                expected.slope_tolerance,
+                expected.slope_floor * unit + TINY * abs(slope.direction).max(),
+            )
+        for name, entries in gradient.items() if is_constant else ():
+            wrong.compare(f"{backend}: gradient in {name} of {what}", entries, 0.0, 0.0)
+
+
+def test_values_outside_the_support_leave_gradients_finite(case, programs):
+    example = case.examples[0]
+    if example.outside:
+        values = np.nan_to_num(np.array(example.outside, float), posinf=1.0, neginf=-1.0)
+        for backend in BACKENDS:
+            _, gradient = programs.evaluate(backend, example.parameters, values)["log_prob"]
+            assert all(np.isfinite(entries).all() for entries in gradient.values()), gradient
+
+
+def test_quantiles(case, programs):
+    with Mismatches() as wrong:
+        for example in case.examples if programs.is_scalar else ():
+            expected, small = Expected(case, example), np.array(example.levels, float)
+            if not small.size:
+                continue
+            large = np.log1p(-np.exp(small))
+            tails = np.concatenate([small, large]), np.concatenate([large, small])
+            targets = [(tail, level) for tail in ("log_cdf", "log_sf") for level in small]
+            results = {b: programs.invert(b, example.parameters, *tails) for b in BACKENDS}
+            for row, (tail, level) in enumerate(targets):
+                verdicts = {}  # The back ends often agree to the last bit.
+                for backend in BACKENDS:
+                    x, gradient = at_row(results[backend], row)
+                    what = f"{backend}: quantile {x} of {tail} = {level} at {example.parameters}"
+                    if x not in verdicts:
+                        verdicts[x] = judge_quantile(expected, x, tail, level)
+                    is_right, slopes = verdicts[x]
+                    wrong.require(is_right, f"{what} is wrong")
+                    for name, (slope, size, floor) in slopes.items():
+                        found, tolerance = slope.of(gradient[name]), 10 * expected.slope_tolerance
+                        wrong.compare(f"{what}: slope in {name}", found, size, tolerance, floor)
+
+
+def judge_quantile(expected, x, tail, level):
+    """Whether the level is crossed at x, and the slopes that implicit differentiation gives."""
+    if np.isnan(x):
+        return False, {}
+    if expected.is_discrete:
+        around = min(x - 1.0, np.nextafter(x, -np.inf)), x
+    else:
+        finite = np.nan_to_num(x)
+        margin = 1e-14 * float(abs(finite)) + 2 * TINY
+        around = float(finite) - margin, float(finite) + margin
+    least, most = sorted(expected.value(tail, end) for end in around)
+    slack = expected.tolerance * abs(level)
+    is_right = least - slack <= level <= most + slack
+    # At a step, or so near an end that floats are too coarse, x says too little about the slopes.
+    if expected.is_discrete or not is_right or most - least > slack:
+        return is_right, {}
+    spread = np.exp(level - expected.value("log_prob", x)) * (-1 if tail == "log_cdf" else 1)
+    floor = expected.slope_floor * max(abs(x), abs(spread))
+    slopes = expected.slopes(tail, x, in_value=False)
+    return True, {name: (slope, slope.size * spread, floor) for name, slope in slopes.items()}
+
+
+def test_moments(case, programs):
+    with Mismatches() as wrong:
+        for example in case.examples if case.exact.moments else ():
+            expected = Expected(case, example)
+            exact = expected.moments()
+            spread = np.sqrt(np.nan_to_num(exact[1], posinf=0.0))
+            for backend in BACKENDS:
+                results = programs.evaluate(backend, example.parameters, example.inside[:1])
+                mean, variance = at_row(results["moments"], 0)
+                what = f"{backend}: at {example.parameters} the"
+                wrong.compare(f"{what} mean", mean, exact[0], expected.tolerance, 1e-15 * spread)
+                wrong.compare(f"{what} variance", variance, exact[1], expected.tolerance)
+
+
+def test_invalid_parameters(case, programs):
+    example = case.examples[0]
     for name, mistakes in case.invalid.items():
         for mistake in mistakes:
-            with pytest.raises(ValidationError, match=f"{case.family.__name__}'s {name} must be"):
-                case.build(**{name: mistake})
-            with checks.raising(False):
-                assert not np.any(np.asarray(score(valid | {name: np.array(mistake)})) > -np.inf)
+            parameters = example.parameters | {name: mistake}
+            named = "" if case.build else f"{programs.first.family}'s {name} "
+            with pytest.raises(ValidationError, match=f"{named}must be"):
+                case.distribution(parameters)
+            for backend in BACKENDS:
+                log_prob, _ = programs.evaluate(backend, parameters, example.inside)["log_prob"]
+                assert not np.any(log_prob > -np.inf), f"{backend}: {log_prob} at {parameters}"
 
 
-@each_case
-def test_draws_and_moments(case):
-    @jax.jit
-    def simulate():
-        d = case.build()
-        return d.expand((2,)).sample(jax.random.key(1), (DRAWS // 2,)), d.mean, d.variance
+def test_draws(case, programs):
+    ones = np.ones((DRAWS, *programs.first.shape()))
+    with Mismatches() as wrong:
+        for example in (example for example in case.examples if example.draws):
+            what = f"at {example.parameters}"
+            draws, gradient = programs.draw("native", example.parameters, ones)
+            on_xla = programs.draw("xla", example.parameters, ones[:ROWS])
+            compare_back_ends(wrong, what, at_row((draws, gradient), slice(ROWS)), on_xla)
+            wrong.require(
+                draws.dtype.kind in ("iu" if programs.is_discrete else "f"), draws.dtype.name
+            )
+            at_draws = programs.evaluate("native", example.parameters, draws)
+            wrong.require(np.isfinite(at_draws["log_prob"][0]).all(), f"{what}: impossible draws")
+            for name, entries in gradient.items():
+                is_fine = name in example.kinks or np.isfinite(entries).all()
+                wrong.require(is_fine, f"{what}: draws' gradients in {name} are not finite")
+            if programs.is_scalar:
+                check_scalar_draws(wrong, programs, example, draws, gradient, at_draws)
+            else:
+                check_array_draws(wrong, programs, example, draws)
 
-    draws, mean, variance = map(np.asarray, simulate())
-    reference = case.reference(*case.parameters.values())
-    assert draws.shape == (DRAWS // 2, 2, *np.shape(case.inside[0]))
-    assert np.any(draws[:, 0] != draws[:, 1])
-    draws = draws.reshape(DRAWS, *draws.shape[2:])
 
-    if case.family is dist.MultivariateNormal:
-        moments = reference.mean, np.diag(reference.cov)
-        white = np.linalg.solve(np.linalg.cholesky(reference.cov), (draws - reference.mean).T)
-        assert np.abs(white @ white.T / DRAWS - np.eye(3)).max() < 4.5 * np.sqrt(2 / DRAWS)
-        p_value = stats.kstest(white.ravel(), stats.norm.cdf).pvalue
+def compare_back_ends(wrong, what, native, xla):
+    for ours, theirs in zip(jax.tree.leaves(native), jax.tree.leaves(xla)):
+        floor = 1e-9 * np.median(abs(theirs)) + 1e-13
+        differs = ~np.isclose(ours, theirs, 1e-7, floor, equal_nan=True)
+        wrong.require(
+            not differs.any(), f"{what}: {ours[differs][:3]}, on XLA {theirs[differs][:3]}"
+        )
+
+
+def check_scalar_draws(wrong, programs, example, draws, gradient, at_draws):
+    """By the distribution's own CDF, which `test_density_and_tails` holds to the exact one."""
+
+    def cdf(values):
+        return np.exp(programs.evaluate("native", example.parameters, values)["log_cdf"][0])
+
+    if programs.is_discrete:
+        below, above = cdf(draws - 1.0), np.exp(at_draws["log_cdf"][0])
     else:
-        moments = reference.mean(), reference.var()
-        if case.family is dist.Dirichlet:
-            p_value = stats.kstest(draws[:, 0], stats.beta(0.7, 5.0).cdf).pvalue
-        elif hasattr(reference, "pmf"):
-            assert draws.dtype.kind == "i"
-            # Spreading each draw over its step of the CDF makes the draws uniform.
-            jitter = np.random.default_rng(0).uniform(size=DRAWS)
-            spread = reference.cdf(draws) - jitter * reference.pmf(draws)
-            p_value = stats.kstest(spread, stats.uniform.cdf).pvalue
-        else:
-            p_value = stats.kstest(draws, reference.cdf).pvalue
-    assert p_value > 1e-4
-    np.testing.assert_allclose((mean, variance), moments, rtol=1e-6)
+        gap = np.maximum(np.spacing(abs(draws)), 2 * TINY)
+        below, above = cdf(draws - gap), cdf(draws + gap)
+    # Spreading each draw over its step of the CDF makes the draws uniform.
+    ranks = below + np.random.default_rng(0).uniform(size=DRAWS) * (above - below)
+    check_uniform(wrong, f"at {example.parameters}: draws", ranks)
+
+    # On average, the draws at each place must move so as to keep their rank.
+    (log_cdf, cdf_gradient), (log_prob, _) = at_draws["log_cdf"], at_draws["log_prob"]
+    for name in gradient.keys() - set(example.kinks):
+        for third in range(3):
+            rows = (above - below < 1e-9) & (np.floor(3 * ranks) == third)
+            moved = (gradient[name][rows].T * np.exp(log_prob[rows])).T
+            needed = -(cdf_gradient[name][rows].T * np.exp(log_cdf[rows])).T
+            if rows.sum() > 100:
+                what = f"at {example.parameters}: draws' drift in {name}"
+                check_mean(wrong, what, moved - needed, 0.0, 1e-7 * abs(needed).mean(0) + ROUNDING)
 
 
-@pytest.mark.parametrize(
-    ("build", "parameter", "value", "expected", "slope"),
-    [
-        (lambda p: dist.Binomial(10, p), 0.0, 0, 0.0, -10.0),
-        (lambda p: dist.Binomial(1, p), 1.0, 1, 0.0, 1.0),
-        (lambda p: dist.Bernoulli(p), 0.0, 1, -np.inf, None),
-        (lambda x: dist.Bernoulli(logits=x), np.inf, 1, 0.0, 0.0),
-        (lambda x: dist.Bernoulli(logits=x), 800.0, 0, -800.0, -1.0),
-        (lambda x: dist.Bernoulli(logits=x), 40.0, 1, -np.exp(-40.0), None),
-        (lambda x: dist.Binomial(4, logits=x), -np.inf, 0, 0.0, 0.0),
-        (lambda x: dist.Binomial(4, logits=x), -np.inf, 1, -np.inf, None),
-        (lambda b: dist.Beta(1, b), 8.0, 0, np.log(8), 1 / 8),
-        (lambda rate: dist.Poisson(rate), 0.0, 0, 0.0, -1.0),
-        (lambda rate: dist.Poisson(rate), 0.0, 3, -np.inf, None),
-        (lambda p: dist.Categorical(jnp.array([0.0, p, 1 - p])), 0.5, 1, np.log(0.5), 2.0),
-    ],
-)
-def test_boundaries(build, parameter, value, expected, slope):
-    found, gradient = jax.jit(jax.value_and_grad(lambda p: build(p).log_prob(value)))(parameter)
-    np.testing.assert_allclose(found, expected, rtol=1e-13, atol=1e-14 if expected == 0 else 0)
-    if slope is not None:
-        np.testing.assert_allclose(gradient, slope, rtol=1e-12)
+def check_array_draws(wrong, programs, example, draws):
+    case, what = programs.case, f"at {example.parameters}: draws'"
+    assert case.uniforms or case.exact.moments, "Nothing checks this case's sampler."
+    parameters = (np.array(value, float) for value in example.parameters.values())
+    for index, ranks in enumerate(case.uniforms(draws, *parameters) if case.uniforms else ()):
+        check_uniform(wrong, f"{what} statistic {index}", np.ravel(ranks))
+    if not case.exact.moments:
+        return
+    expected = Expected(case, example)
+    mean, variance = expected.moments()
+    if not np.isfinite(variance).all():
+        return
+    floor = 1e-12 * (1 + abs(mean))
+    check_mean(wrong, f"{what} mean", draws, mean, floor)
+    check_mean(wrong, f"{what} variance", (draws - mean) ** 2, variance, floor**2)
+    if programs.has_pathwise_draws:
+        weights = np.random.default_rng(0).normal(size=draws.shape[1:])
+        for which, factor in enumerate([np.ones_like(draws), 2 * (draws - mean)]):
+            _, gradient = programs.draw("native", example.parameters, weights * factor)
+            for name, slope in expected.moment_slopes(which, weights).items():
+                along = (gradient[name] * slope.direction).reshape(DRAWS, -1).sum(axis=1)
+                floor = expected.slope_tolerance * (abs(slope.size) + abs(slope.direction).max())
+                check_mean(
+                    wrong, f"{what} slope of moment {which + 1} in {name}", along, slope.size, floor
+                )
 
 
-def test_logits_have_a_second_derivative_at_zero():
-    curvature = jax.jit(jax.hessian(lambda x: dist.Binomial(8, logits=x).log_prob(3)))(0.0)
-    assert curvature == pytest.approx(-8 / 4)
+def check_uniform(wrong, what, ranks):
+    p_value = stats.kstest(ranks, stats.uniform.cdf, method="asymp").pvalue
+    wrong.require(p_value > SIGNIFICANCE, f"{what}: a p-value of {p_value}")
 
 
-def test_batched_matrices_and_tables_broadcast_against_values():
-    points = np.arange(12.0).reshape(4, 1, 3) / 5
-    matrices = np.stack([COVARIANCE, 3 * COVARIANCE])
-    found = jax.jit(dist.MultivariateNormal(0.0, matrices).log_prob)(points)
-    expected = [stats.multivariate_normal(cov=matrix).logpdf(points[:, 0]) for matrix in matrices]
-    np.testing.assert_allclose(found.T, expected)
+def check_mean(wrong, what, terms, expected, floor):
+    size = abs(terms).max(axis=0) + TINY  # The squares of the terms could overflow.
+    error = size * (terms / size).std(axis=0) / np.sqrt(len(terms))
+    wrong.compare(what, terms.mean(axis=0), expected, 0.0, STANDARD_ERRORS * error + floor)
 
-    probs = np.array([[0.1, 0.9], [0.6, 0.4]])
-    found = jax.jit(dist.Categorical(probs).log_prob)(np.array([[0], [1], [1]]))
-    np.testing.assert_allclose(np.exp(found), [[0.1, 0.6], [0.9, 0.4], [0.9, 0.4]])
+
+def test_float32(case, programs):
+    for name, result in programs.float32_types().items():
+        is_count = name == "draw" and programs.is_discrete
+        assert is_count or result.dtype == np.float32, f"{name} is {result.dtype}"
+    with Mismatches() as wrong, np.errstate(over="ignore"):
+        for example in (example for example in case.examples if example.float32):
+            parameters = {name: np.float32(value) for name, value in example.parameters.items()}
+            what = f"at {example.parameters}"
+            values = np.float32(example.inside)
+            is_held = np.isfinite(values) & ((values == example.inside) | (abs(values) > 1e-30))
+            values = values[is_held.reshape(len(values), -1).all(axis=1)]
+            found = programs.in_float32(parameters, values, np.arange(len(values)))
+            precise = programs.evaluate("native", parameters, values)
+            for quantity in precise.keys() - {"moments"}:
+                summed = found[quantity].reshape(len(values), -1).sum(axis=1)
+                exact = np.float32(precise[quantity][0])
+                wrong.compare(f"{quantity}({values}) {what}", summed, exact, 1e-4, 2e-5)
+            if example.draws:
+                seeds = np.arange(8 * ROWS)
+                draws = programs.in_float32(parameters, values[seeds * 0], seeds)["draw"]
+                log_prob = programs.in_float32(parameters, draws, seeds)["log_prob"]
+                wrong.require(np.isfinite(log_prob).all(), f"{what}: impossible draws")
+
+
+def test_concrete_parameters_broadcast(case, programs):
+    """Each parameter gets a batch axis of its own, and the values come as data."""
+    example, shape = case.examples[0], programs.first.shape()
+    parameters, axes = dict(example.parameters), ()
+    for name, value in example.parameters.items() if case.broadcasts else ():
+        axes = (2, *[1] * len(axes))
+        parameters[name] = np.broadcast_to(value, (*axes, *np.shape(value)))
+    d = case.distribution(parameters)
+    batch = (2,) * len(axes)
+    assert d.shape() == (*batch, *shape)
+    values = np.array(example.inside, float).reshape(-1, *[1] * len(axes), *shape)
+    found = jit(lambda: d.log_prob(values), backend="native")()
+    assert found.shape == (len(values), *d.batch_shape)
+    expected, _ = programs.evaluate("native", example.parameters, example.inside)["log_prob"]
+    summed = found.reshape(len(values), 2 ** len(axes), -1).sum(axis=-1)
+    np.testing.assert_allclose(
+        summed, np.repeat(expected[:, None], 2 ** len(axes), 1), 1e-11, 1e-13
+    )
+    draws = jax.eval_shape(lambda: d.expand_by((3,)).sample(jax.random.key(0), (5,)))
+    assert draws.shape == (5, 3, *d.shape())
+
+
+def at_row(results, row):
+    return jax.tree.map(lambda column: column[row], results)

@@ -5,7 +5,6 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import log_ndtr
 
 from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.constraints import (
@@ -20,6 +19,7 @@ from quincunx.probability.families.terms import (
     standardise,
 )
 from quincunx.records import record
+from quincunx.special import log_ndtr
 
 
 @record

@@ -1,0 +1,3 @@
+"""Distributions that are made of others."""
+
+CASES = []

@@ -1,0 +1,131 @@
+"""The compiled programs of a case. Each maps over rows, so all its examples share them."""
+
+from functools import cache, cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from quincunx import checks
+from quincunx.compiler.jit import jit
+
+BACKENDS = ("native", "xla")
+ROWS = 128
+
+
+class Programs:
+    """Traced as in a fit, where an invalid parameter gives NaN. A gradient is a dictionary."""
+
+    def __init__(self, case):
+        self.case = case
+        self.first = case.distribution(case.examples[0].parameters)
+        self.is_scalar = self.first.shape() == ()
+        self.is_discrete = self.first.support.is_discrete
+        self.has_pathwise_draws = case.pathwise and not self.is_discrete
+        self.free = [name for name in case.examples[0].parameters if name not in case.whole]
+        self._compiled = cache(self._compile)
+
+    def evaluate(self, backend, parameters, values):
+        """The log density, the tails and the moments. All but the last come with gradients."""
+        return self._run("_evaluate", backend, parameters, np.array(values, float))
+
+    def invert(self, backend, parameters, log_cdf, log_sf):
+        return self._run("_invert", backend, parameters, log_cdf, log_sf)
+
+    def draw(self, backend, parameters, weights):
+        """One draw for each row of weights, and the gradient of its weighted sum."""
+        return self._run("_draw", backend, parameters, np.arange(len(weights)), weights)
+
+    def in_float32(self, parameters, values, seeds):
+        with jax.enable_x64(False):
+            parameters = {name: np.float32(value) for name, value in parameters.items()}
+            return self._run("_everything", "native", parameters, np.float32(values), seeds)
+
+    def float32_types(self):
+        """The types of results from float32 arguments while 64-bit types are on."""
+        example = self.case.examples[0]
+        parameters = {name: np.float32(value) for name, value in example.parameters.items()}
+        with checks.raising(False):
+            return jax.eval_shape(self._everything, parameters, np.float32(example.inside[0]), 0)
+
+    @cached_property
+    def _has_moments(self):
+        return self.case.exact.moments is not None
+
+    def _evaluate(self, parameters, value):
+        def tails(d, value):
+            return d._checked_tails(value)  # `log_cdf` and `log_sf`, traced once.
+
+        results = {}
+        (results["log_prob"],) = self._gradients(lambda d, x: [d.log_prob(x)], parameters, value)
+        if self.is_scalar:
+            results["log_cdf"], results["log_sf"] = self._gradients(tails, parameters, value)
+        if self._has_moments:
+            d = self.case.distribution(parameters)
+            results["moments"] = d.mean, d.variance
+        return results
+
+    def _invert(self, parameters, log_cdf, log_sf):
+        def quantile(d, _):
+            return [d.validated()._invert(log_cdf, log_sf)]  # `icdf`, to any depth in both tails.
+
+        if self.is_discrete:
+            return quantile(self.case.distribution(parameters), None)[0], {}
+        return self._gradients(quantile, parameters, log_cdf)[0]
+
+    def _draw(self, parameters, seed, weights):
+        def sample(free):
+            return self.case.distribution(parameters | free).sample(jax.random.key(seed))
+
+        if not self.has_pathwise_draws:
+            return sample({}), {}
+        draw, pull_back = jax.vjp(sample, {name: parameters[name] for name in self.free})
+        return draw, pull_back(weights)[0]
+
+    def _everything(self, parameters, value, seed):
+        d = self.case.distribution(parameters)
+        results = {"log_prob": d.log_prob(value), "draw": d.sample(jax.random.key(seed))}
+        if self.is_scalar:
+            results["log_cdf"], results["log_sf"] = d._checked_tails(value)
+            results["icdf"] = d.icdf(np.float32(0.3))
+        if self._has_moments:
+            results["mean"], results["variance"] = d.mean, d.variance
+        return results
+
+    def _gradients(self, function, parameters, value):
+        """Each result of `function(distribution, value)`, with its gradient in reverse mode."""
+
+        def results(free):
+            others = {name: x for name, x in free.items() if name != "value"}
+            d = self.case.distribution(parameters | others)
+            return [jnp.sum(y) for y in function(d, free.get("value", value))]
+
+        free = {name: parameters[name] for name in self.free}
+        found, pull_back = jax.vjp(results, free if self.is_discrete else free | {"value": value})
+        return [(y, pull_back(list(unit))[0]) for y, unit in zip(found, np.eye(len(found)))]
+
+    def _compile(self, name, backend):
+        if backend == "traced":
+            return jax.jit(jax.vmap(getattr(self, name)))  # Both back ends reuse its trace.
+        traced = self._compiled(name, "traced")
+        if backend == "native":
+            return jit(traced, backend="native")
+        # Optimising XLA's machine code would take most of the suite's time.
+        options = {"xla_backend_optimization_level": 0}
+        return jax.jit(lambda *arguments: traced(*arguments), compiler_options=options)
+
+    def _run(self, name, backend, parameters, *columns):
+        count, program = len(columns[0]), self._compiled(name, backend)
+        dtype = np.float64 if jax.enable_x64.value else np.float32
+        repeated = {
+            name: np.repeat(np.array(value, dtype)[None], ROWS, axis=0)
+            for name, value in parameters.items()
+        }
+        with checks.raising(False):
+            chunks = [
+                program(
+                    repeated, *(column[(start + np.arange(ROWS)) % count] for column in columns)
+                )
+                for start in range(0, count, ROWS)
+            ]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *chunks)
