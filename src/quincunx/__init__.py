@@ -11,6 +11,7 @@ from quincunx.errors import ModelError, QuincunxError, ValidationError
 from quincunx.model.statements import deterministic, factor, plate, sample
 from quincunx.records import record
 from quincunx.results.posterior import Posterior
+from quincunx.special.gradient_check import check_gradients
 
 __all__ = [
     "LogDensity",
@@ -18,6 +19,7 @@ __all__ = [
     "Posterior",
     "QuincunxError",
     "ValidationError",
+    "check_gradients",
     "deterministic",
     "distributions",
     "factor",

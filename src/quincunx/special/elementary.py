@@ -11,7 +11,7 @@ from quincunx.special.elementwise import elementwise, polynomial
 LOG_HALF = math.log(0.5)
 LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
-_ATANH_SERIES = tuple(2 / k for k in range(3, 23, 2))
+_ATANH_SERIES = tuple(2 / k for k in range(3, 35, 2))
 
 
 @elementwise
@@ -40,10 +40,8 @@ def log1pmx(x: Array) -> Array:
 
 @jax.custom_jvp
 def _log1pmx(x: Array) -> Array:
-    # log(1 + x) = 2 atanh(s), whose first term less x is -x s.
-    s = x / (2 + x)
-    series = s * (s * s * polynomial(s * s, _ATANH_SERIES) - x)
-    return jnp.where(abs(x) < 0.3, series, jnp.where(x == jnp.inf, -x, jnp.log1p(x) - x))
+    plain = jnp.where(x == jnp.inf, -x, jnp.log1p(x) - x)
+    return jnp.where(abs(x) < 0.5, log1pmx_near_zero(x), plain)
 
 
 @_log1pmx.defjvp
@@ -53,6 +51,17 @@ def _log1pmx_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
     # Each form has an accurate derivative of its own where it is used.
     slope = jnp.where(inside < 1, -inside / (1 + inside), 1 / (1 + inside) - 1)
     return _log1pmx(x), slope * dx
+
+
+@jax.custom_jvp
+def log1pmx_near_zero(x: Array) -> Array:
+    """log(1 + x) - x for |x| <= 1/2."""
+    # log(1 + x) = 2 atanh(s), whose first term less x is -x s.
+    s = x / (2 + x)
+    return s * (s * s * polynomial(s * s, _ATANH_SERIES) - x)
+
+
+log1pmx_near_zero.defjvps(lambda dx, _, x: -x / (1 + x) * dx)
 
 
 @jax.custom_jvp

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
@@ -30,7 +31,7 @@ def elementwise(function: Callable[..., _Result]) -> Callable[..., _Result]:
 
 
 def epsilon(x: Array) -> float:
-    return float(jnp.finfo(x.dtype).eps)
+    return float(np.finfo(x.dtype).eps)
 
 
 def is_shape(a: Array) -> Array:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from quincunx.special.elementary import log_and_log_complement, reciprocal
+from quincunx.special.elementary import log1pmx_near_zero, log_and_log_complement, reciprocal
 from quincunx.special.elementwise import elementwise, is_shape
 from quincunx.special.expansions import Level, continued_fraction, log_power_series
 from quincunx.special.log_gamma import SHIFT, SMALL_SHAPE, lgamma1p, log_scaled_gamma
@@ -86,13 +86,14 @@ def _is_lower(a: Array, x: Array) -> Array:
 
 
 def _log_kernel(a: Array, x: Array, log_x: Array) -> Array:
-    """log(x^a exp(-x) / Gamma(a)), with an error that grows like x - a and not like a."""
-    excess = (x - a - SHIFT) * reciprocal(a + SHIFT)
+    """log(x^a exp(-x) / Gamma(a)), without the terms of size a that cancel near the mean."""
+    inverse = reciprocal(a + SHIFT)
+    excess = (x - a - SHIFT) * inverse
     is_near = abs(excess) < 0.5
-    log_ratio = jnp.where(
-        is_near, jnp.log1p(jnp.where(is_near, excess, 0)), log_x - jnp.log(a + SHIFT)
-    )
-    return a * log_ratio + (a - x) - log_scaled_gamma(a)
+    excess = jnp.where(is_near, excess, 0)
+    near = a * log1pmx_near_zero(excess) - SHIFT * (1 + excess)
+    far = a * (log_x - jnp.log(a + SHIFT)) + (a - x)
+    return jnp.where(is_near, near, far) - log_scaled_gamma(a)
 
 
 # The tail is the kernel over a continued fraction: Legendre's for Q, and for P the limit of the

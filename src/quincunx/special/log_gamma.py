@@ -69,7 +69,12 @@ def log_beta(a: Array, b: Array) -> Array:
 @elementwise
 def trigamma(x: Array) -> Array:
     """The second derivative of lgamma."""
-    return lax.polygamma(jnp.ones_like(x), x)
+    # XLA's polygamma is wrong below about -8, so negative arguments are reflected here.
+    is_negative = x < 0
+    positive = lax.polygamma(jnp.ones_like(x), jnp.where(is_negative, 1 - x, x))
+    sine = jnp.sin(jnp.pi * jnp.where(is_negative, x - jnp.round(x), 0.5))
+    value = jnp.where(is_negative, (jnp.pi / sine) ** 2 - positive, positive)
+    return jnp.where(x == jnp.inf, 0, value)
 
 
 def log_scaled_gamma(x: Array) -> Array:
