@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -24,6 +25,13 @@ def traced(select):
         (lambda a: a[np.array([0, 2]), np.array([4, 7])], 7, 5),
         (lambda a: a[jnp.asarray(np.array([1, 2])) + 1], 3, 3),
         (lambda a: a[1, 5], 5, 5),
+        (lambda a: jnp.take(a, np.array([1, 2, 3]), axis=0), 3, 3),
+        (lambda a: jnp.take_along_axis(a, np.array([[1], [5], [3]]), axis=1), 5, 5),
+        (lambda a: jax.jit(lambda a, i: a[i])(a, np.array([1, 2, 3])), 3, 3),
+        (lambda a: jax.vmap(lambda i: a[i])(np.array([1, 2, 3])), 3, 3),
+        (lambda a: jax.lax.map(lambda i: a[i[0], i[1]], np.array([[0, 4], [3, 1], [1, 0]])), 3, 3),
+        (lambda a: jax.ops.segment_sum(a, np.array([1, 2, 2]), 2), 2, 2),
+        (lambda a: a.at[np.array([1, 3])].add(1.0), 3, 3),
     ],
 )
 def test_an_index_out_of_range_is_refused(select, index, length):
@@ -40,6 +48,11 @@ def test_an_index_out_of_range_is_refused(select, index, length):
         lambda a: a[jnp.asarray(np.array([1, 3])) - 1],
         lambda a: a[np.array([], int)],
         lambda a: a[-1, 2:99],
+        lambda a: jax.lax.map(lambda i: a[i - 1], np.array([1, 2, 3])),
+        lambda a: jax.ops.segment_sum(a, np.array([-1, 0, 1]), 2),
+        lambda a: a[0] * jnp.bincount(np.array([0, 9]), length=5),
+        lambda a: jnp.repeat(a, np.array([2, 1, 0]), axis=0) + jnp.roll(a, np.array(3), 0),
+        lambda a: jnp.interp(np.array([-9.0, 9.0]), np.arange(5), a[0]),
         lambda a: a[jnp.argmax(a[:, 0])],
         lambda a: a.at[np.array([3])].get(mode="clip"),
         lambda a: a.at[np.array([3])].get(mode="fill", fill_value=0.0),

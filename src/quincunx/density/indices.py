@@ -1,7 +1,7 @@
 """Finding indices from the data that are out of range.
 
-JAX clamps such an index, so groups numbered from 1 would fit a wrong model without a word. The
-indices are worked out with NumPy, since running a JAX operation would compile it.
+JAX clamps or drops such an index, so groups numbered from 1 would fit a wrong model without a word.
+The indices are worked out with NumPy, since running a JAX operation would compile it.
 """
 
 import re
@@ -13,7 +13,10 @@ from jax import lax
 from jax.extend.core import Literal
 from jax.extend.source_info_util import summarize
 
+from quincunx.compiler.jaxpr.importer import scan_operands
 from quincunx.errors import ModelError
+
+_MOST_COLUMNS = 16
 
 
 def _broadcast(x: Any, *, shape: Sequence[int], broadcast_dimensions: Any, **_: Any) -> Any:
@@ -21,21 +24,36 @@ def _broadcast(x: Any, *, shape: Sequence[int], broadcast_dimensions: Any, **_: 
     return np.broadcast_to(np.expand_dims(x, new_axes), shape)
 
 
+def _slice(x: Any, *, start_indices: Any, limit_indices: Any, strides: Any, **_: Any) -> Any:
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
+
+
 # What JAX does to an index before using it, and the arithmetic that users do.
 _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "add": lambda x, y, **_: np.add(x, y),
     "sub": lambda x, y, **_: np.subtract(x, y),
+    "mul": lambda x, y, **_: np.multiply(x, y),
     "lt": lambda x, y, **_: np.less(x, y),
     "select_n": lambda which, *cases, **_: np.choose(which, cases),
     "convert_element_type": lambda x, *, new_dtype, **_: x.astype(new_dtype),
     "concatenate": lambda *parts, dimension, **_: np.concatenate(parts, dimension),
+    "reshape": lambda x, *, new_sizes, **_: x.reshape(new_sizes),
+    "squeeze": lambda x, *, dimensions, **_: x.squeeze(dimensions),
+    "stage": lambda x, **_: x,
     "broadcast_in_dim": _broadcast,
+    "slice": _slice,
 }
 
 
-def check_indices(jaxpr: Any, constants: Sequence[Any]) -> None:
-    """Raise for an index that is known and out of range. Loops and branches are not entered."""
-    known = {v: np.asarray(x) for v, x in zip(jaxpr.constvars, constants) if _is_whole(v)}
+def check_indices(
+    jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any] = (), caller: Any = None
+) -> list[Any]:
+    """Raise for an index that is known and out of range. Return the results that are known.
+
+    None stands for an unknown value. Branches and while loops may guard an index, so are skipped.
+    """
+    given = (*zip(jaxpr.constvars, constants), *zip(jaxpr.invars, arguments))
+    known = {v: np.asarray(x) for v, x in given if x is not None and _is_whole(v)}
 
     def value(atom: Any) -> Any:
         if isinstance(atom, Literal):
@@ -43,15 +61,26 @@ def check_indices(jaxpr: Any, constants: Sequence[Any]) -> None:
         return known.get(atom)
 
     for equation in jaxpr.eqns:
-        name = equation.primitive.name
+        name, inputs = equation.primitive.name, list(map(value, equation.invars))
+        if all(x is None for x in inputs) and name not in ("jit", "scan"):
+            continue
         if name in _IN_NUMPY and _is_whole(result := equation.outvars[0]):
-            inputs = list(map(value, equation.invars))
             if all(x is not None for x in inputs):
                 known[result] = np.asarray(_IN_NUMPY[name](*inputs, **equation.params))
-        elif name in ("gather", "dynamic_slice"):
-            for axis, index in _indices_by_axis(equation, list(map(value, equation.invars[1:]))):
-                if index is not None and equation.params["slice_sizes"][axis] == 1:
-                    _check(index, equation.invars[0].aval.shape[axis], equation)
+        elif name == "jit":
+            # The lines inside were recorded when JAX first traced it, perhaps for another caller.
+            body = equation.params["jaxpr"]
+            results = check_indices(body.jaxpr, body.consts, inputs, caller or equation)
+            known.update(zip(equation.outvars, results))
+        elif name == "scan":
+            body = equation.params["jaxpr"]
+            for step in _extreme_steps(equation.params, inputs):
+                check_indices(body.jaxpr, body.consts, step, caller)
+        else:
+            for axis, index in _indices_by_axis(equation, inputs[1:]):
+                if index is not None:
+                    _check(index, equation.invars[0].aval.shape[axis], caller or equation)
+    return list(map(value, jaxpr.outvars))
 
 
 def _is_whole(atom: Any) -> bool:
@@ -59,12 +88,36 @@ def _is_whole(atom: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biu"
 
 
+def _extreme_steps(options: dict[str, Any], inputs: list[Any]) -> Iterator[list[Any]]:
+    """The body's arguments at each step where some known column is least or greatest."""
+    constants, carries, stacks = scan_operands(options, inputs)
+    steps = {0} if options["length"] else set()
+    for stack in (x.reshape(len(x), -1) for x in stacks if x is not None and x.size):
+        columns = stack if stack.shape[1] <= _MOST_COLUMNS else np.sort(stack)[:, [0, -1]]
+        steps.update(columns.argmin(axis=0), columns.argmax(axis=0))
+    for step in sorted(steps):
+        yield [*constants, *(None for _ in carries), *(x if x is None else x[step] for x in stacks)]
+
+
 def _indices_by_axis(equation: Any, indices: list[Any]) -> Iterator[tuple[int, Any]]:
-    options = equation.params
-    if equation.primitive.name == "dynamic_slice":
-        yield from enumerate(indices)
-    elif options["mode"] == lax.GatherScatterMode.PROMISE_IN_BOUNDS and indices[0] is not None:
-        yield from zip(options["dimension_numbers"].start_index_map, np.moveaxis(indices[0], -1, 0))
+    """The indices that pick single elements, unless the user has said what to do beyond the end."""
+    name, options = equation.primitive.name, equation.params
+    if name == "dynamic_slice":
+        yield from (pair for pair in enumerate(indices) if options["slice_sizes"][pair[0]] == 1)
+    if not name.startswith(("gather", "scatter")) or indices[0] is None:
+        return
+    numbers, columns = options["dimension_numbers"], np.moveaxis(indices[0], -1, 0)
+    fill = options.get("fill_value")
+    # `vmap` turns a plain index into a clipping gather too, but into one that keeps every axis.
+    keeps_axes = name == "gather" and not numbers.collapsed_slice_dims
+    is_clipped = options["mode"] == lax.GatherScatterMode.CLIP and not keeps_axes
+    if is_clipped or not (fill is None or np.isnan(fill)):
+        return
+    if name == "gather":
+        pairs = zip(numbers.start_index_map, columns)
+        yield from (pair for pair in pairs if options["slice_sizes"][pair[0]] == 1)
+    else:  # A negative segment is how `segment_sum` is told to leave a row out.
+        yield from zip(numbers.scatter_dims_to_operand_dims, np.maximum(columns, 0))
 
 
 def _check(index: Any, size: int, equation: Any) -> None:

@@ -58,6 +58,14 @@ def import_jaxpr(closed: Any) -> Program:
     return Program(arguments, results, importer.data, importer.investigators)
 
 
+def scan_operands(params: dict[str, Any], operands: list[Any]) -> list[list[Any]]:
+    """A scan's constants, carries and stacked inputs."""
+    if "ft_in" in params:  # From JAX 0.11.
+        return list(map(list, params["ft_in"].update(operands).unpack()))
+    first, last = params["num_consts"], params["num_consts"] + params["num_carry"]
+    return [operands[:first], operands[first:last], operands[last:]]
+
+
 class _Importer:
     def __init__(self) -> None:
         self.data: list[np.ndarray] = []
@@ -137,11 +145,7 @@ class _Importer:
         return results
 
     def _scan(self, args: list[Node], params: dict[str, Any]) -> list[Node]:
-        if "ft_in" in params:  # From JAX 0.11.
-            consts, carries, inputs = map(list, params["ft_in"].update(args).unpack())
-        else:
-            first, last = params["num_consts"], params["num_consts"] + params["num_carry"]
-            consts, carries, inputs = args[:first], args[first:last], args[last:]
+        consts, carries, inputs = scan_operands(params, args)
 
         def step(carried: list[Node], rows: list[Node]) -> list[Node]:
             return self._nested(params["jaxpr"], consts + carried + rows)
