@@ -6,14 +6,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from quincunx.compiler.jit import Backend
 from quincunx.density.log_density import (
-    Backend,
     CompiledDensity,
     LogDensity,
     Vector,
     XlaFunction,
     log_density,
 )
+from quincunx.density.rejections import explain_rejections
 from quincunx.density.starts import InitialValues, find_starts, given_starts
 from quincunx.errors import QuincunxError
 from quincunx.mcmc.driver import Run
@@ -84,6 +85,7 @@ def mcmc(
         backend=compiled.backend,
         labels=density.flat.labels,
         gradient_evaluations=evaluations + run.gradient_evaluations,
+        rejections=explain_rejections(density.flat, run.rejected_positions, compiled.backend),
         fallback_reason=density.fallback_reason if backend == "auto" else None,
     )
 

@@ -4,7 +4,9 @@ Compiled code only tests a flag. If that is set it hands the evidence to Python,
 code that checks concrete values raises the error.
 """
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -14,6 +16,8 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from quincunx.errors import QuincunxError
+
 Report = Callable[..., object]
 
 # False while tracing code in which a failure should give NaN instead: a sampler must be able to
@@ -21,6 +25,7 @@ Report = Callable[..., object]
 raising: Any = jax.make_user_context(default_value=True)
 
 _check = Primitive("check")
+_raised_under_xla: deque[QuincunxError] = deque(maxlen=16)
 
 
 def check(suspect: Array, report: Report, *evidence: Any) -> Array:
@@ -39,12 +44,28 @@ def investigate(suspects: Any, *evidence: Any, report: Report) -> np.ndarray:
     return np.zeros(np.shape(suspects), bool)
 
 
+@contextmanager
+def original_errors() -> Iterator[None]:
+    """XLA passes on only the text of a failed check's error. This raises the error itself."""
+    try:
+        yield
+    except (ValueError, jax.errors.JaxRuntimeError) as wrapper:
+        for error in reversed(list(_raised_under_xla)):
+            if str(error) in str(wrapper):
+                raise error from None
+        raise
+
+
 def _on_xla(suspects: Array, *evidence: Array, report: Report) -> Array:
     def on_host(suspects: Array, *raw: Array) -> np.ndarray:
         arrays = (
             np.frombuffer(np.array(data), x.dtype).reshape(x.shape) for data, x in zip(raw, types)
         )
-        return investigate(np.asarray(suspects), *arrays, report=report)
+        try:
+            return investigate(np.asarray(suspects), *arrays, report=report)
+        except QuincunxError as error:
+            _raised_under_xla.append(error)
+            raise
 
     def ask_host() -> Any:
         # As bytes, since the host's thread may have 64-bit types turned off.

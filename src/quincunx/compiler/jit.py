@@ -11,6 +11,7 @@ import numpy as np
 from jax.core import Tracer
 from jax.extend.core import jaxpr_as_fun
 
+from quincunx.checks import original_errors
 from quincunx.compiler.jaxpr.importer import trace
 from quincunx.compiler.jaxpr.types import UnsupportedError, as_stored, from_stored, is_numeric
 from quincunx.compiler.loops.machine import Target, host
@@ -76,7 +77,7 @@ def _compile(traced: Any, backend: Backend, target: Target) -> _OnLeaves:
 
     def on_xla() -> _OnLeaves:
         run = jax.jit(jaxpr_as_fun(closed))
-        return lambda *leaves: results.unflatten(map(_to_host, run(*leaves)))
+        return original_errors()(lambda *leaves: results.unflatten(map(_to_host, run(*leaves))))
 
     if backend == "xla":
         return on_xla()

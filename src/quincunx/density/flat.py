@@ -91,6 +91,12 @@ class FlatModel:
 
         return self._point(draw)
 
+    def checked_terms(self, x: Numeric) -> dict[str, Array]:
+        """Each site's log density by its place, from a run in which failed checks raise."""
+        pieces = dict(zip(self.latent_names, self._split(x)))
+        sites = self._run(LatentTrace(lambda latent: pieces[latent.site.name], self._forgotten))
+        return {place: _total(sites[name].log_prob()) for name, place in self._places.items()}
+
     def explain_failure(self, x: NDArray[np.float64]) -> str:
         """Name the first site whose log density or gradient is not finite at `x`, and say why."""
         with jax.enable_x64(True):
@@ -160,7 +166,8 @@ class FlatModel:
         """Run eagerly, which makes every parameter concrete and so subject to the checks."""
         run = LatentTrace(lambda latent: pieces[latent.site.name], self._forgotten)
         try:
-            self._run(run)
+            with checks.original_errors():
+                self._run(run)
         except ValidationError as error:
             if name not in run.sites:
                 return error

@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,12 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from quincunx.compiler.jaxpr.types import UnsupportedError
+from quincunx.compiler.jit import Backend, check_backend
 from quincunx.compiler.native import Executable, compile_function
-from quincunx.density.data import quoted
 from quincunx.density.flat import FlatModel
-from quincunx.errors import ModelError, QuincunxError
+from quincunx.errors import ModelError
 from quincunx.model.stack import Model
 
-Backend = Literal["auto", "native", "xla"]
 Vector = NDArray[np.float64]
 Sites = dict[str, NDArray[Any]]
 
@@ -78,9 +77,7 @@ class LogDensity:
         return f"<LogDensity of {names}: dimension {self.dim:,} on the {self.backend} back end>"
 
     def _compile(self, backend: Backend) -> CompiledDensity:
-        if backend not in get_args(Backend):
-            choices = quoted(get_args(Backend))
-            raise QuincunxError(f"backend must be one of {choices}, but it is {backend!r}.")
+        check_backend(backend)
         if backend == "xla":
             return self._xla
         try:
@@ -114,7 +111,7 @@ class LogDensity:
 class CompiledDensity(ABC):
     """One back end's code for a model. It may be called from several threads at once."""
 
-    backend: str
+    backend: Backend
 
     def __init__(self, flat: FlatModel) -> None:
         self.dim = flat.dim

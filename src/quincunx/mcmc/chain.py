@@ -29,7 +29,9 @@ STATISTICS: dict[str, type] = {
     "step_size": np.float64,
     "acceptance_rate": np.float64,
     "reached_max_treedepth": np.bool_,
+    "rejected": np.bool_,
 }
+REJECTIONS_KEPT = 8
 
 
 @record
@@ -48,6 +50,8 @@ class Block:
     positions: Array
     statistics: Array
     count: Array
+    rejected_positions: Array  # The first few.
+    rejections: Array
     iterations: Array
     gradients: Array
 
@@ -82,6 +86,7 @@ def new_chain(
         steps=none,
         depth=none,
         diverged=false,
+        rejected=false,
         stopped=false,
         stream=stream,  # type: ignore[arg-type]
     )
@@ -108,7 +113,8 @@ def advance(
     positions = jnp.zeros((layout.block, layout.size))
     statistics = jnp.zeros((layout.block, len(STATISTICS)))
     none = jnp.zeros((), int)
-    empty = Block(positions, statistics, count=none, iterations=none, gradients=none)
+    rejected = jnp.zeros((REJECTIONS_KEPT, layout.size))
+    empty = Block(positions, statistics, none, rejected, none, iterations=none, gradients=none)
     return lax.while_loop(has_work, work, (chain, empty))
 
 
@@ -157,7 +163,13 @@ def _with_draw(block: Block, chain: Chain) -> Block:
         "step_size": chain.tuning.step_size,
         "acceptance_rate": trajectory.acceptance_rate,
         "reached_max_treedepth": ~trajectory.stopped,
+        "rejected": trajectory.rejected,
     }
+    block = when(
+        trajectory.rejected & (block.rejections < REJECTIONS_KEPT),
+        lambda block: _with_rejection(block, trajectory.front.position),
+        block,
+    )
     statistics = jnp.stack([values[name].astype(float) for name in STATISTICS])
     return replace(
         block,
@@ -165,3 +177,8 @@ def _with_draw(block: Block, chain: Chain) -> Block:
         statistics=with_row(block.statistics, block.count, statistics),
         count=block.count + 1,
     )
+
+
+def _with_rejection(block: Block, position: Array) -> Block:
+    positions = with_row(block.rejected_positions, block.rejections, position)
+    return replace(block, rejected_positions=positions, rejections=block.rejections + 1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.mcmc.chain import STATISTICS, Block, Start, new_chain
+from quincunx.mcmc.chain import REJECTIONS_KEPT, STATISTICS, Block, Start, new_chain
 from quincunx.mcmc.progress import progress_bar
 from quincunx.mcmc.samplers import Sampler
 from quincunx.mcmc.settings import Options, layout_for, settings_for
@@ -42,6 +42,7 @@ class Run:
             for start, stream in zip(starts, streams)
         ]
         self._statistics = np.empty((options.chains, options.draws, len(STATISTICS)))
+        self._rejected: list[list[NDArray[np.float64]]] = [[] for _ in range(options.chains)]
         self._iterations = [0] * options.chains
         self._gradients = [0] * options.chains
         self._budget = _FIRST_BUDGET
@@ -57,6 +58,11 @@ class Run:
     @property
     def gradient_evaluations(self) -> int:
         return sum(self._gradients)
+
+    @property
+    def rejected_positions(self) -> list[NDArray[np.float64]]:
+        """The first few points after each chain's warm-up that had no density."""
+        return [position for chain in self._rejected for position in chain]
 
     def finish(self, progress: bool | None) -> None:
         self._sampler.prepare(self._chains[0], self._layout)
@@ -97,6 +103,8 @@ class Run:
         if count:
             self._statistics[number, first : first + count] = block.statistics[:count]
             self._collect(number, first, np.asarray(block.positions)[:count, : self._dim])
+        wanted = min(int(block.rejections), REJECTIONS_KEPT - len(self._rejected[number]))
+        self._rejected[number].extend(np.asarray(block.rejected_positions)[:wanted, : self._dim])
         self._iterations[number] += int(block.iterations)
         self._gradients[number] += int(block.gradients)
         return count

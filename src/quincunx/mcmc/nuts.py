@@ -71,6 +71,7 @@ class Trajectory:
     steps: Array
     depth: Array
     diverged: Array
+    rejected: Array  # A divergence into a point with no density, which `front` still holds.
     stopped: Array  # By a U-turn or a divergence.
     stream: Array
 
@@ -100,6 +101,7 @@ def restart(trajectory: Trajectory, metric: Metric, dim: Array) -> Trajectory:
         steps=jnp.zeros((), int),
         depth=jnp.zeros((), int),
         diverged=jnp.zeros((), bool),
+        rejected=jnp.zeros((), bool),
         stopped=jnp.zeros((), bool),
         stream=stream,
     )
@@ -147,6 +149,7 @@ def _weigh(trajectory: Trajectory, point: Point) -> Trajectory:
         total_acceptance=trajectory.total_acceptance + jnp.minimum(weight, 1.0),
         worst_error=jnp.maximum(trajectory.worst_error, error),
         diverged=diverged,
+        rejected=~(point.log_density > -np.inf),
         stream=stream,
     )
 

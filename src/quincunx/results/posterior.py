@@ -1,7 +1,7 @@
 """The result of a fit."""
 
 import textwrap
-from collections.abc import Iterator, KeysView, Mapping
+from collections.abc import Iterator, KeysView, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -26,8 +26,9 @@ class UnknownSiteError(QuincunxError, KeyError):
 class Posterior:
     """Draws by site name, as NumPy arrays of shape (chain, draw, ...).
 
-    `stats` holds the sampler's record of each draw, under ArviZ's names. `fallback_reason` says
-    why `backend` is not the native one, when that was wanted.
+    `stats` holds the sampler's record of each draw, under ArviZ's names. `rejections` says where
+    and why proposals had no density. `fallback_reason` says why `backend` is not the native one,
+    when that was wanted.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Posterior:
         backend: str,
         labels: Labels,
         gradient_evaluations: int,
+        rejections: Sequence[str] = (),
         fallback_reason: str | None = None,
     ) -> None:
         self.draws = draws
@@ -45,6 +47,7 @@ class Posterior:
         self.backend = backend
         self.labels = labels
         self.gradient_evaluations = gradient_evaluations
+        self.rejections = rejections
         self.fallback_reason = fallback_reason
         self._summaries: dict[float, Summary] = {}
 
@@ -79,7 +82,8 @@ class Posterior:
 
     def problems(self) -> list[str]:
         """Every reason found to distrust the draws, in plain words. Empty if there is none."""
-        return [*sampler_problems(self.stats), *convergence_problems(self._overview, *self._size)]
+        of_sampler = sampler_problems(self.stats, self.rejections)
+        return [*of_sampler, *convergence_problems(self._overview, *self._size)]
 
     def __str__(self) -> str:
         summary = self._overview

@@ -1,6 +1,6 @@
 """Reasons to distrust a fit, each with its evidence and a remedy."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,10 +50,17 @@ def convergence_problems(summary: Summary, chains: int, draws: int) -> Iterator[
         )
 
 
-def sampler_problems(stats: Mapping[str, NDArray[Any]]) -> Iterator[str]:
-    if np.any(stats.get("diverging", False)):
+def sampler_problems(stats: Mapping[str, NDArray[Any]], rejections: Sequence[str]) -> Iterator[str]:
+    rejected = np.asarray(stats.get("rejected", False))
+    if rejected.any():
         yield (
-            f"{_share(stats['diverging'], 'draws')} followed a divergence. The sampler could not "
+            f"{_share(rejected, 'draws')} followed a proposal that had no density, and was "
+            f"rejected. {' '.join(rejections)} The draws avoid such points, and may be biased near "
+            "them. Give the parameters priors whose supports rule them out."
+        )
+    if (diverging := stats.get("diverging", np.False_) & ~rejected).any():
+        yield (
+            f"{_share(diverging, 'draws')} followed a divergence. The sampler could not "
             "enter part of the posterior, so the estimates may be biased. Reparameterise the "
             "model, for instance by writing group effects as mean + scale * z, or tighten the "
             "priors."
