@@ -89,7 +89,7 @@ def test_a_wall_is_reported_and_never_crossed(beyond):
 
     fit = qx.mcmc(model, draws=5000, seed=4)
     assert fit["x"].max() < 1.0
-    assert "followed a divergence" in fit.problems()[0]
+    assert "rejected. site 'wall'" in fit.problems()[0]
     exact = stats.truncnorm(-np.inf, 1.0)
     assert_moments(fit["x"], exact.mean(), exact.std())
 
