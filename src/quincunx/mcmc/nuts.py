@@ -71,7 +71,7 @@ class Trajectory:
     steps: Array
     depth: Array
     diverged: Array
-    rejected: Array  # A divergence into a point with no density, which `front` still holds.
+    rejected: Array  # A divergence into a point with no finite density, which `front` still holds.
     stopped: Array  # By a U-turn or a divergence.
     stream: Array
 
@@ -149,7 +149,7 @@ def _weigh(trajectory: Trajectory, point: Point) -> Trajectory:
         total_acceptance=trajectory.total_acceptance + jnp.minimum(weight, 1.0),
         worst_error=jnp.maximum(trajectory.worst_error, error),
         diverged=diverged,
-        rejected=~(point.log_density > -np.inf),
+        rejected=~jnp.isfinite(point.log_density),
         stream=stream,
     )
 
