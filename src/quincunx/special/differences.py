@@ -1,7 +1,7 @@
 """Finite differences that need no hint of a function's scale, and know their own error.
 
 No one step suits every function, so differences are taken over a ladder of steps, from a good part
-of the argument down to nearly its last digit. A derivative is wrong only if no credible rung agrees.
+of the argument down to nearly its last digit. A derivative is wrong if no credible rung agrees.
 """
 
 import math
