@@ -28,33 +28,34 @@ class Level(NamedTuple):
 def continued_fraction(
     first: Callable[..., Array], level: Callable[..., Level]
 ) -> Callable[..., Array]:
-    """`first + n1 / (d1 + n2 / (d2 + ...))`, summed as a series by Steed's method.
+    """`first + n1 / (d1 + n2 / (d2 + ...))`, by Wallis's recurrence.
 
     Both take the parameters, and `level` takes its number before them. The result is a function
     of a mask and the parameters, and is 1 outside the mask.
     """
 
+    # The state is the last two numerators and the earlier denominator, over the last denominator.
+    # Summing the differences of convergents would cancel near the mean of a narrow distribution.
     def start(*parameters: Array) -> _Triple:
-        total = first(*parameters)
-        return total, jnp.zeros_like(total), jnp.ones_like(total)
+        value = first(*parameters)
+        return value, jnp.ones_like(value), jnp.zeros_like(value)
 
     def step(
         m: Array, bound: Array, state: _Triple, *parameters: Array
     ) -> tuple[_Triple, Progress]:
-        total, ratio, factor = state
+        value, earlier, ratio = state
         gap, weight, denominator = level(m, *parameters)
         numerator = gap * weight
         ratio = reciprocal(denominator + numerator * ratio)
-        term = numerator * ratio * factor
-        size = jnp.maximum(abs(gap), 1) * weight * ratio * bound
-        total += term
+        following = denominator * ratio * value + numerator * ratio * earlier
+        change = jnp.maximum(abs(gap), 1) * weight * ratio * bound
         # Written so that NaN stops the loop too.
-        is_done = ~(abs(size) > epsilon(m) * abs(total))
-        return (total, ratio, -term * ratio), Progress(size * ratio, is_done)
+        is_done = ~(abs(change) > epsilon(m) * abs(following))
+        return (following, value * ratio, ratio), Progress(change * ratio, is_done)
 
     def evaluate(is_active: Array, *parameters: Array) -> Array:
-        total, _, _ = iterate(Recurrence(start, step), is_active, *parameters)
-        return jnp.where(is_active, total, 1)
+        value, _, _ = iterate(Recurrence(start, step), is_active, *parameters)
+        return jnp.where(is_active, value, 1)
 
     return evaluate
 

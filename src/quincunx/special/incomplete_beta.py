@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from quincunx.special.elementary import log1mexp, log_and_log_complement, reciprocal
-from quincunx.special.elementwise import elementwise, is_shape
+from quincunx.special.elementwise import elementwise, epsilon, is_shape
 from quincunx.special.expansions import Level, continued_fraction, log_power_series
 from quincunx.special.log_gamma import (
     SHIFT,
@@ -194,7 +194,9 @@ def _guess(a: Array, b: Array, log_lower: Array, log_upper: Array) -> Array:
 
     # I < exp(a t) / (a B), with equality as x vanishes, and likewise at the other end.
     low = (log_lower + jnp.log(a) + log_normaliser) / a
-    high = -(log_upper + jnp.log(b) + log_normaliser) / b
+    # A tiny b magnifies rounding, which must not pass for a root far out.
+    rounding = 8 * epsilon(b) * abs(log_normaliser)
+    high = -(log_upper + jnp.log(b) + log_normaliser + rounding) / b
     # Chernoff's bound on -log(x), from bounds on its mean and variance.
     share = b / (a + b) / a
     mean, variance = jnp.log1p(b / a) + share, share * (1 + 2 / a)

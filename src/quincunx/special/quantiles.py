@@ -47,8 +47,10 @@ def solve(equation: Equation, shapes: Sequence[Array], log_lower: Array, log_upp
         value, inverse_slope = _matched_tail(equation, is_active, uses_lower, t, *shapes)
         shortfall = target - value
         step = shortfall * inverse_slope
-        # The error is squared by this last step. Only rounding can make a later shortfall negative.
-        is_far = jnp.where(count == 0, abs(shortfall), shortfall) > rounding**0.6 * abs(target)
+        # The error is squared by this last step. Only rounding can carry a step past the root,
+        # so a slight overshoot shows that the noise in the tail has been reached.
+        tolerance = jnp.where((count > 0) & (shortfall < 0), rounding**0.4, rounding**0.6)
+        is_far = abs(shortfall) > tolerance * abs(target)
         moves = abs(step) > 2 * rounding * abs(t)
         return count + 1, jnp.where(is_active, t + step, t), is_active & is_far & moves
 
