@@ -286,6 +286,9 @@ def test_float32(case, programs):
             values = np.float32(example.inside)
             is_held = np.isfinite(values) & ((values == example.inside) | (abs(values) > 1e-30))
             values = values[is_held.reshape(len(values), -1).all(axis=1)]
+            # Rounding can carry a value at an end out of the support.
+            log_prob, _ = programs.evaluate("native", parameters, values)["log_prob"]
+            values = values[log_prob > -np.inf]
             found = programs.in_float32(parameters, values, np.arange(len(values)))
             precise = programs.evaluate("native", parameters, values)
             for quantity in precise.keys() - {"moments"}:

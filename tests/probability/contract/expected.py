@@ -37,6 +37,7 @@ class Expected:
         support = case.distribution(example.parameters).support
         self.is_discrete = support.is_discrete
         self.low, self.high = constraints.bounds(support)
+        self._probabilities = {}
         self._directions = {
             name: self._direction(name, value)
             for name, value in example.parameters.items()
@@ -82,8 +83,17 @@ class Expected:
             return 0.0 if (x >= self.high) == (quantity == "log_cdf") else -np.inf
         x = x - x % 1 if self.is_discrete else x
         tail, other = (self.exact.cdf, self.exact.sf)[:: 1 if quantity == "log_cdf" else -1]
-        probability = mp.mpf(tail(x, *parameters))
-        return mp.log(probability) if probability < 0.9 else mp.log1p(-other(x, *parameters))
+        probability = self._probability(tail, x, *parameters)
+        if probability < 0.9:
+            return mp.log(probability)
+        return mp.log1p(-self._probability(other, x, *parameters))
+
+    def _probability(self, tail, *arguments):
+        """Remembered, since both tails and all their slopes ask for the same ones."""
+        key = (tail, *(tuple(np.ravel(argument)) for argument in arguments))
+        if key not in self._probabilities:
+            self._probabilities[key] = mp.mpf(tail(*arguments))
+        return self._probabilities[key]
 
     def _slopes(self, function, x, directions):
         step = 1e-6 if self.uses_floats else mp.mpf(10) ** (-self.exact.digits // 2)

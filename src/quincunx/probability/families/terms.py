@@ -5,10 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric
+from quincunx.special import log_gamma_ratio, trigamma
+from quincunx.special.elementary import log1p_ratio, one_minus_exp, reciprocal
 
+LOG_TWO = math.log(2.0)
 LOG_SQRT_TWO_PI = 0.5 * math.log(2.0 * math.pi)
 
 
@@ -18,23 +21,78 @@ def times_log(factor: Numeric, x: Numeric) -> Array:
     The logarithm keeps the shape of `x`, so a scalar's is taken once and data's only once a fit.
     """
     at_zero = x == 0.0
-    return _with_limit(factor, jnp.log(jnp.where(at_zero, 1.0, x)), at_zero)
+    return with_limit(factor, jnp.log(jnp.where(at_zero, 1.0, x)), at_zero)
 
 
 def times_log_complement(factor: Numeric, x: Numeric) -> Array:
     """`factor * log(1 - x)`, in the manner of `times_log`."""
     at_one = x == 1.0
-    return _with_limit(factor, jnp.log1p(-jnp.where(at_one, 0.0, x)), at_one)
+    return with_limit(factor, jnp.log1p(-jnp.where(at_one, 0.0, x)), at_one)
 
 
-def _with_limit(factor: Numeric, logarithm: Array, is_singular: Numeric) -> Array:
+def with_limit(factor: Numeric, logarithm: Array, is_singular: Numeric) -> Array:
+    """`factor * logarithm`, for a logarithm that stands in for -inf where `is_singular`."""
     limit = jnp.where(factor > 0.0, -math.inf, math.inf)
-    return jnp.where(is_singular & (factor != 0.0), limit, factor * logarithm)
+    return jnp.where(is_singular & (abs(factor) > 0.0), limit, factor * logarithm)
 
 
 def standardise(value: Numeric, scale: Numeric) -> Numeric:
     """`value / scale`, with one division for each scale, which the gradient then reuses."""
-    return value * (1.0 / scale)
+    return value * reciprocal(scale)
+
+
+def log1p_square(z: Array) -> Array:
+    """log(1 + z^2), even where the square overflows."""
+    size = jnp.abs(z)
+    is_huge = size > 1e18
+    return jnp.log1p(size * jnp.where(is_huge, 1.0, size)) * jnp.where(is_huge, 2.0, 1.0)
+
+
+def log_ratio(x: Array, scale: Array) -> Array:
+    """log(x / scale), which neither cancels near zero nor overflows."""
+    is_near = abs(x - scale) < 0.5 * scale
+    near = log1p_ratio(jnp.where(is_near, x - scale, 0.0), scale)
+    return jnp.where(is_near, near, jnp.log(x) - jnp.log(scale))
+
+
+def log_or_minus_infinity(x: Array) -> Array:
+    """log(x), with a gradient of zero at zero."""
+    return jnp.where(x == 0.0, -math.inf, jnp.log(jnp.where(x == 0.0, 1.0, x)))
+
+
+def exp_or_infinity(x: Array) -> Array:
+    """exp(x), with a gradient of zero where it overflows."""
+    overflows = x > math.log(jnp.finfo(x.dtype).max) - 1e-5
+    return jnp.where(overflows, math.inf, jnp.exp(jnp.where(overflows, 0.0, x)))
+
+
+def positive_exp(x: Array) -> Array:
+    """exp(x) for a draw, which stops short of zero and of infinity."""
+    limits = jnp.finfo(x.dtype)
+    return jnp.exp(jnp.clip(x, math.log(limits.tiny) + 1e-5, math.log(limits.max) - 1e-5))
+
+
+def strictly_between(draws: Array, low: Numeric, high: Numeric) -> Array:
+    """Moves draws that were rounded onto a bound just inside it, and keeps their gradients."""
+    fixed, limits = lax.stop_gradient(draws), jnp.finfo(draws.dtype)
+    # Enough to round to the next float, and no further. XLA would flush a subnormal gap.
+    gap = jnp.maximum(abs(fixed) * (0.6 * limits.eps), limits.tiny)
+    inside = jnp.where(fixed <= low, low + gap, jnp.where(fixed >= high, high - gap, fixed))
+    return lax.stop_gradient(inside) + (draws - fixed)
+
+
+def log_gamma_curvature(x: Numeric, step: Array) -> Array:
+    """lgamma(x + 2 step) - 2 lgamma(x + step) + lgamma(x)."""
+    # That is an average of trigamma, which two Gaussian nodes give exactly for a short step.
+    centre, offset = x + step, step / math.sqrt(6.0)
+    short = step**2 * jnp.mean(trigamma(jnp.stack([centre - offset, centre + offset])), axis=0)
+    first, second = log_gamma_ratio(jnp.stack(jnp.broadcast_arrays(x, centre)), step)
+    return jnp.where(step < 1e-3 * x, short, second - first)
+
+
+def moments_from_logs(log_mean: Array, log_excess: Array) -> tuple[Array, Array]:
+    """The mean and variance, where `log_excess` is the log of E[X^2] / E[X]^2."""
+    return jnp.exp(log_mean), jnp.exp(2.0 * log_mean + log_excess) * one_minus_exp(-log_excess)
 
 
 def float_type(distribution: object) -> Any:

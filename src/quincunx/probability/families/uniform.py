@@ -11,7 +11,8 @@ from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.constraints import Constraint, independent, real
 from quincunx.probability.distribution import Distribution, parameter
-from quincunx.probability.families.terms import float_type
+from quincunx.probability.families.tails import both_tails
+from quincunx.probability.families.terms import float_type, strictly_between
 from quincunx.records import record, static
 
 
@@ -33,10 +34,23 @@ class Uniform(Distribution):
         return -jnp.log(self._width)
 
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
-        return self.low + self._width * jax.random.uniform(key, batch_shape, float_type(self))
+        fraction = jax.random.uniform(key, batch_shape, float_type(self))
+        return strictly_between(self.low + self._width * fraction, self.low, self.high)
 
     def _moments(self) -> tuple[Numeric, Numeric]:
         return self.low + 0.5 * self._width, self._width**2 / 12.0
+
+    def _log_tails(self, value: Array) -> tuple[Numeric, Numeric]:
+        below, above = value - self.low, self.high - value
+        is_lower = below < above
+        return both_tails(
+            is_lower, jnp.log(jnp.where(is_lower, below, above)) - jnp.log(self._width)
+        )
+
+    def _quantile(self, log_cdf: Array, log_sf: Array) -> Numeric:
+        is_lower = log_cdf < log_sf
+        distance = self._width * jnp.exp(jnp.where(is_lower, log_cdf, log_sf))
+        return jnp.where(is_lower, self.low + distance, self.high - distance)
 
     @property
     def _width(self) -> Numeric:

@@ -1,0 +1,32 @@
+"""The modified Bessel function of order zero."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from quincunx.special.elementary import LOG_SQRT_TWO_PI, reciprocal
+from quincunx.special.elementwise import elementwise, polynomial
+
+# Both series, and their derivatives, are exact to rounding on their side of this.
+_LARGE = 20.0
+# In (x / _LARGE)^2, so that no coefficient underflows in float32. The first term, 1, is left out.
+_POWER_SERIES = tuple((_LARGE / 2) ** (2 * k) / math.factorial(k) ** 2 for k in range(1, 37))
+_ASYMPTOTIC = tuple(
+    math.prod(range(1, 2 * k, 2)) ** 2 / (math.factorial(k) * (8 * _LARGE) ** k)
+    for k in range(1, 27)
+)
+
+
+@elementwise
+def log_i0e(x: Array) -> Array:
+    """log(I0(x)) - x, for x >= 0. Its derivative is I1(x) / I0(x) - 1."""
+    is_large = x > _LARGE
+    small, large = jnp.where(is_large, 0, x), jnp.where(is_large, x, _LARGE)
+    square, inverse = (small / _LARGE) ** 2, _LARGE * reciprocal(large)
+    rest = jnp.where(
+        is_large,
+        inverse * polynomial(inverse, _ASYMPTOTIC),
+        square * polynomial(square, _POWER_SERIES),
+    )
+    return jnp.log1p(rest) - jnp.where(is_large, 0.5 * jnp.log(large) + LOG_SQRT_TWO_PI, small)
