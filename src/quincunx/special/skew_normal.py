@@ -27,7 +27,7 @@ _LAGUERRE = tuple(part[:24] for part in np.polynomial.laguerre.laggauss(40))
 
 @elementwise
 def log_skew_normal_tails(z: Array, skewness: Array) -> tuple[Array, Array]:
-    """The logs of the probabilities below and above z, under the density 2 phi(z) Phi(skewness z)."""
+    """The log probabilities below and above z, under the density 2 phi(z) Phi(skewness z)."""
     is_mirrored = skewness < 0
     z, a = jnp.where(is_mirrored, -z, z), jnp.where(is_mirrored, -skewness, skewness)
     h = jnp.where(z < 0, -z, z)

@@ -57,7 +57,7 @@ class Laplace(Distribution):
 
 @record
 class AsymmetricLaplace(Distribution):
-    """Falls off over `scale * asymmetry` to the left of `loc`, and `scale / asymmetry` to the right."""
+    """Its scale is `scale * asymmetry` below `loc`, and `scale / asymmetry` above."""
 
     loc: Numeric = parameter(real, default=0.0)
     scale: Numeric = parameter(positive, default=1.0)

@@ -13,6 +13,7 @@ from quincunx.special.elementary import log1p_ratio, one_minus_exp, reciprocal
 
 LOG_TWO = math.log(2.0)
 LOG_SQRT_TWO_PI = 0.5 * math.log(2.0 * math.pi)
+_HUGE = 1e18  # Adding 1 to this changes nothing, and float32 holds its square.
 
 
 def times_log(factor: Numeric, x: Numeric) -> Array:
@@ -41,11 +42,18 @@ def standardise(value: Numeric, scale: Numeric) -> Numeric:
     return value * reciprocal(scale)
 
 
+@jax.custom_jvp
 def log1p_square(z: Array) -> Array:
     """log(1 + z^2), even where the square overflows."""
-    size = jnp.abs(z)
-    is_huge = size > 1e18
-    return jnp.log1p(size * jnp.where(is_huge, 1.0, size)) * jnp.where(is_huge, 2.0, 1.0)
+    is_huge = abs(z) > _HUGE
+    return jnp.log1p(jnp.where(is_huge, abs(z), z * z)) * jnp.where(is_huge, 2.0, 1.0)
+
+
+@log1p_square.defjvp
+def _log1p_square_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (z,), (dz,) = primals, tangents
+    factor = jnp.where(abs(z) > _HUGE, 1.0, z)
+    return log1p_square(z), 2.0 * factor / (1.0 + z * factor) * dz
 
 
 def log_ratio(x: Array, scale: Array) -> Array:
