@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quincunx.probability.arrays import Numeric, is_traced
+from quincunx.probability.arrays import Numeric, as_float, is_traced
 from quincunx.probability.distribution import Distribution
 from quincunx.records import record
 
@@ -28,6 +28,12 @@ class Discrete(Distribution):
     # Not a field. Whether the counts being scored are known to suit the textbook formula, which is
     # cheaper, and takes the logarithm of a shared parameter only once.
     _has_small_counts = False
+
+    def icdf(self, q: Numeric) -> Array:  # type: ignore[misc]
+        """A `cdf` near 1 may have been rounded up past its step, so aim one float lower."""
+        q = as_float(q, "A probability")
+        gap = 0.5 * float(jnp.finfo(jnp.result_type(q)).eps)
+        return super().icdf(q - q * ((q > 0.5) & (q < 1.0)) * gap)
 
     @property
     def _has_logits(self) -> bool:
