@@ -25,6 +25,22 @@ class GammaDraws(NamedTuple):
     def log(self) -> Array:
         return jnp.log(self.body) + self.exponent
 
+    @property
+    def shares(self) -> Array:
+        """Of their sum along the last axis."""
+        return _shares(*self)
+
+    @property
+    def log_shares(self) -> Array:
+        # The greatest stays out of the sum, so that a share of nearly 1 keeps its digits.
+        logs, is_greatest = _below_greatest(self.log, self.log)
+        others = jnp.sum(jnp.where(is_greatest, 0.0, jnp.exp(logs)), axis=-1, keepdims=True)
+        return logs - jnp.log1p(others)
+
+    def times(self, scale: Numeric) -> Array:
+        """Scaled draws, which stop short of infinity and of the subnormal numbers."""
+        return _scaled(self.body, self.exponent, jnp.asarray(scale, self.body.dtype))
+
 
 def log_gamma_draws(key: Array, concentration: Numeric, shape: Shape, dtype: Any) -> Array:
     """The logarithms of Gamma draws of unit rate. `concentration` broadcasts to `shape`."""
@@ -53,6 +69,42 @@ def _propose(noise: Noise, centre: Array, spread: Array) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
+def _scaled(body: Array, exponent: Array, scale: Array) -> Array:
+    root = jnp.exp(0.5 * exponent)  # The whole might underflow before a large scale restores it.
+    limits = np.finfo(body.dtype)
+    return lax.clamp(limits.tiny, body * root * scale * root, limits.max)
+
+
+@_scaled.defjvp
+def _scaled_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """Bodies have no derivative: it is all in the exponents."""
+    value, limits = _scaled(*primals), np.finfo(primals[0].dtype)
+    is_clamped = (value == limits.tiny) | (value == limits.max)
+    return value, jnp.where(is_clamped, 0.0, value) * (tangents[1] + tangents[2] / primals[2])
+
+
+@jax.custom_jvp
+def _shares(body: Array, exponent: Array) -> Array:
+    weights = body * jnp.exp(exponent - jnp.max(exponent, axis=-1, keepdims=True))
+    return weights / jnp.sum(weights, axis=-1, keepdims=True)
+
+
+@_shares.defjvp
+def _shares_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """The greatest draw's tangent can be huge, so it is cancelled before it is rounded."""
+    shares = _shares(*primals)
+    change = shares * _below_greatest(tangents[1], shares)[0]
+    return shares, change - shares * jnp.sum(change, axis=-1, keepdims=True)
+
+
+def _below_greatest(values: Array, sizes: Array) -> tuple[Array, Array]:
+    """The values less the one of greatest size, and where that one is."""
+    is_greatest = np.arange(sizes.shape[-1]) == jnp.argmax(sizes, axis=-1, keepdims=True)
+    greatest = jnp.sum(jnp.where(is_greatest, values, 0.0), axis=-1, keepdims=True)
+    return jnp.where(is_greatest, 0.0, values - greatest), is_greatest
+
+
+@jax.custom_jvp
 def _following(a: Array, body: Array, exponent: Array) -> Array:
     """The exponent, which moves with `a` so that the draw keeps its CDF."""
     return exponent
@@ -65,7 +117,15 @@ def _following_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> t
     return exponent, log_draw_slope(a, jnp.log(body) + exponent) * tangents[0]
 
 
+@jax.jit
 def log_draw_slope(a: Array, y: Array) -> Array:
     """The derivative in `a` of the log draw `y`."""
-    tail, change = jax.jvp(lambda a: _tail_at_log(jnp.isfinite(y), a, y), (a,), (jnp.ones_like(a),))
-    return jnp.where(tail.is_lower, -1.0, 1.0) * change.log_mass * jnp.exp(-tail.log_hazard)
+    # The CDF takes ever more steps as `a` grows, and two terms of a series in 1 / a take over.
+    is_huge = a > np.finfo(a.dtype).eps ** -0.5
+    gap = jnp.where(is_huge, y - jnp.log(a), 0.0)
+    by_series = (1.0 + gap * (gap * (1 / 12) - 0.5) + 1 / 6 / jnp.where(is_huge, a, 1.0)) / a
+
+    a, y = jnp.where(is_huge, 1.0, a), jnp.where(is_huge, 0.0, y)
+    tail, change = jax.jvp(lambda a: _tail_at_log(~is_huge, a, y), (a,), (jnp.ones_like(a),))
+    by_cdf = jnp.where(tail.is_lower, -1.0, 1.0) * change.log_mass * jnp.exp(-tail.log_hazard)
+    return jnp.where(is_huge, by_series, by_cdf)
