@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 DIGITS = 70
+DECADES = 26  # Between an argument and its step. Each derivative costs this many digits.
 
 
 def _fraction(levels):
@@ -60,7 +61,7 @@ def derivative(function, position):
     """The derivative in one argument of a function that returns a tuple."""
 
     def differenced(*args):
-        step = (abs(args[position]) or 1) * mpmath.mpf(10) ** -(mpmath.mp.dps // 3 + 5)
+        step = (abs(args[position]) or 1) * mpmath.mpf(10) ** -DECADES
         above, below = (
             function(*args[:position], args[position] + h, *args[position + 1 :])
             for h in (step, -step)

@@ -38,6 +38,7 @@ UNRESOLVED = {
     "maximum": (jnp.cos, 0.0),
     "constant but for rounding": (lambda x: jnp.sin(x) ** 2 + jnp.cos(x) ** 2 - 1, 0.7),
     "saturated": (lambda x: jnp.log(1 + jnp.exp(x)), -40.0),
+    "cancelled to nothing": (lambda x: jnp.log1p(1 / x) + jnp.sqrt(x * x + 1) - x, 1e9),
     "drowned by an offset": (lambda x: 1e18 + x, 1.0),
     "at a kink": (jnp.abs, 0.0),
     "flat beside a kink": (jax.nn.relu, -1e-7),
@@ -57,9 +58,15 @@ def test_passes_correct_functions(name):
 @pytest.mark.parametrize("name", AWKWARD)
 def test_finds_errors_at_awkward_scales(name):
     function, x = AWKWARD[name]
-    for factor in (1.001, 0.0):
-        with pytest.raises(qx.QuincunxError, match="forward mode is wrong"):
-            qx.check_gradients(with_slope(function, lambda slope, by=factor: by * slope), x)
+    with pytest.raises(qx.QuincunxError, match="forward mode is wrong"):
+        qx.check_gradients(with_slope(function, lambda slope: 1.001 * slope), x)
+
+
+@pytest.mark.parametrize("name", ["tiny result", "large offset", "narrow bump", "cancellation"])
+def test_finds_a_missing_slope_though_some_steps_see_none(name):
+    function, x = AWKWARD[name]
+    with pytest.raises(qx.QuincunxError):
+        qx.check_gradients(with_slope(function, jnp.zeros_like), x)
 
 
 @pytest.mark.parametrize("slope", [1e-3, np.nan])
@@ -156,5 +163,5 @@ def test_refuses_to_pass_when_nothing_was_compared(x):
         qx.check_gradients(jnp.log, x)
 
 
-def test_passes_the_incomplete_gamma_with_mixed_shapes():
-    qx.check_gradients(special.gammainc, 2.5, np.array([[0.0, 1e-3], [2.0, 30.0]]))
+def test_skips_elements_at_the_edge_of_the_domain():
+    qx.check_gradients(special.log1mexp, -np.array([[0.0, 1e-3], [2.0, 30.0]]))

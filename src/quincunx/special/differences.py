@@ -83,9 +83,10 @@ def slopes(along: Callable[[float], np.ndarray], size: float, epsilon: float) ->
     # At a kink, any slope between those of its two sides must pass.
     errors = (_RATIO * noise + rounding) / steps + 2 * kink / _MARGIN
 
-    # A result that barely moves may be the difference of terms near 1, as in 1 - tanh(20).
+    # A result that barely moves may be the difference of terms near 1, as in 1 - tanh(20), or near
+    # the argument, as in hypot(x, 1) - x.
     is_resolved = errors < max(_RESOLVED, epsilon ** (1 / 3)) * abs(estimates)
-    errors = np.where(is_resolved, errors, errors + epsilon / steps)
+    errors = np.where(is_resolved, errors, errors + epsilon * max(size, 1) / steps)
     # A rung that is coarser than a resolved one, and is not resolved itself, stepped over detail.
     is_too_coarse = np.logical_or.accumulate(is_resolved[::-1])[::-1] & ~is_resolved
     return Slopes(estimates, np.where(is_too_coarse | np.isnan(errors), np.inf, errors), epsilon)

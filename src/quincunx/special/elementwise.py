@@ -25,7 +25,9 @@ def elementwise(function: Callable[..., _Result]) -> Callable[..., _Result]:
     def promoted(*args: Any, **kwargs: Any) -> _Result:
         values = [jnp.asarray(x) for x in parameters.bind(*args, **kwargs).args]
         dtype = jnp.promote_types(jnp.result_type(float, *values), jnp.float32)
-        return function(*(x.astype(dtype) for x in values))
+        # Python numbers alone stay weakly typed, so that the result does not widen float32.
+        is_weak = all(jax.typeof(x).weak_type for x in values)
+        return function(*(x * 1.0 if is_weak else x.astype(dtype) for x in values))
 
     return jax.jit(promoted)
 

@@ -169,7 +169,7 @@ class _Case:
 
         try:
             return self._apply(push, [self._shaped(_SEED * x) for x in directions])
-        except (TypeError, ValueError, NotImplementedError) as error:
+        except Exception as error:
             if "forward-mode" in str(error) and "custom_vjp" in str(error):
                 return None
             raise self._error("forward", f"JAX raised {error!r}") from error
@@ -180,7 +180,7 @@ class _Case:
 
         try:
             return self._apply(pull, list((_SEED * weights).astype(dtype)))
-        except (TypeError, ValueError, NotImplementedError) as error:
+        except Exception as error:
             raise self._error("reverse", f"JAX raised {error!r}") from error
 
     def _apply(self, derivative: Callable[..., Array], seeds: list[np.ndarray]) -> np.ndarray:

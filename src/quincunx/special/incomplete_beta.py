@@ -26,13 +26,18 @@ from quincunx.special.tails import Family, Pair, Position, Tail, both_tails
 @elementwise
 def betainc(a: Array, b: Array, x: Array) -> Array:
     """I(a, b, x): the probability that a Beta(a, b) variable is below x."""
-    return both_tails(_BETA, False, (a, b), (x, 1 - x))[0]
+    return _beta_tails(a, b, x)[0]
 
 
 @elementwise
 def betaincc(a: Array, b: Array, x: Array) -> Array:
     """1 - I(a, b, x)."""
-    return both_tails(_BETA, False, (a, b), (x, 1 - x))[1]
+    return _beta_tails(a, b, x)[1]
+
+
+@elementwise
+def _beta_tails(a: Array, b: Array, x: Array) -> Pair:
+    return both_tails(_BETA, False, (a, b), (x, 1 - x))
 
 
 @elementwise
@@ -145,7 +150,8 @@ _fraction = continued_fraction(_first, _level)
 
 
 def _locate(a: Array, b: Array, x: Array, y: Array) -> Position:
-    is_valid = is_shape(a) & is_shape(b) & (x >= 0) & (y >= 0) & (x <= 1) & (y <= 1)
+    # The larger of x and y may have been rounded to just over 1.
+    is_valid = is_shape(a) & is_shape(b) & (x >= 0) & (y >= 0) & (x + y < 1.5)
     at_bottom, at_top = is_valid & (x == 0), is_valid & (y == 0)
     end_density = jnp.where(at_bottom & (a == 1), b, jnp.where(at_top & (b == 1), a, 0))
     return Position(is_valid & (x > 0) & (y > 0), at_bottom, at_top, end_density)
@@ -155,8 +161,7 @@ def _tail_at_x(is_inside: Array, a: Array, b: Array, x: Array, y: Array) -> Tail
     a, b = (jnp.where(is_shape(shape), shape, 1) for shape in (a, b))
     x_is_less = x <= y
     less = jnp.where(x_is_less, x, y)
-    is_usable = (less > 0) & (x <= 1) & (y <= 1)
-    less = jnp.where(is_usable, less, 0.5)
+    less = jnp.where((less > 0) & (less < 1), less, 0.5)
     x, y = _swapped_unless(x_is_less, less, 1 - less)
     log_x, log_y = _swapped_unless(x_is_less, jnp.log(less), jnp.log1p(-less))
     tail = _tail(is_inside, a, b, x, y, log_x, log_y)

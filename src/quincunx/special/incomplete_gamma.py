@@ -14,13 +14,18 @@ from quincunx.special.tails import Family, Pair, Position, Tail, both_tails
 @elementwise
 def gammainc(a: Array, x: Array) -> Array:
     """P(a, x): the probability that a Gamma(a) variable of unit rate is below x."""
-    return both_tails(_GAMMA, False, (a,), (x,))[0]
+    return _gamma_tails(a, x)[0]
 
 
 @elementwise
 def gammaincc(a: Array, x: Array) -> Array:
     """Q(a, x) = 1 - P(a, x)."""
-    return both_tails(_GAMMA, False, (a,), (x,))[1]
+    return _gamma_tails(a, x)[1]
+
+
+@elementwise
+def _gamma_tails(a: Array, x: Array) -> Pair:
+    return both_tails(_GAMMA, False, (a,), (x,))
 
 
 @elementwise

@@ -28,14 +28,15 @@ class Equation(NamedTuple):
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def solve(equation: Equation, shapes: Sequence[Array], log_lower: Array, log_upper: Array) -> Array:
     """The t that has these tails. Only the smaller tail is matched, since it has all the digits."""
-    is_valid = (log_lower <= 0) & (log_upper <= 0)
+    rounding = epsilon(log_lower)
+    # The larger tail may have been rounded to just over 1.
+    is_valid = jnp.maximum(log_lower, log_upper) < 100 * rounding
     for shape in shapes:
         is_valid &= is_shape(shape)
     uses_lower, target = log_lower <= log_upper, jnp.minimum(log_lower, log_upper)
     guess = equation.guess(*shapes, log_lower, log_upper)
     guess = jnp.where(target > -jnp.inf, guess, jnp.where(uses_lower, -jnp.inf, jnp.inf))
     guess = jnp.where(is_valid, guess, jnp.nan)
-    rounding = epsilon(guess)
     _Carry = tuple[Array, Array, Array]
 
     def continues(carry: _Carry) -> Array:

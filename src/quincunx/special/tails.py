@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from quincunx.special.elementary import log1mexp, one_minus_exp
@@ -98,7 +99,9 @@ def _evaluate(family: Family, in_logs: bool, *args: Array) -> tuple[Pair, tuple[
 def _slopes(position: Position, tail: Tail, in_logs: bool) -> Pair:
     def completed(log_slope: Array, is_empty: Array) -> Array:
         at_end = jnp.where(is_empty & in_logs, 0, position.end_density)
-        return jnp.where(position.is_inside, jnp.exp(log_slope), at_end)
+        # Infinity would turn the zero tangent of a masked element into NaN.
+        slope = jnp.minimum(jnp.exp(log_slope), np.finfo(log_slope.dtype).max)
+        return jnp.where(position.is_inside, slope, at_end)
 
     lower, upper = tail.log_hazards() if in_logs else (tail.log_hazard + tail.log_mass,) * 2
     return completed(lower, position.at_bottom), completed(upper, position.at_top)
