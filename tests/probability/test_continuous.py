@@ -68,6 +68,16 @@ def test_the_median_has_a_slope_in_the_probability(d):
     assert slope == pytest.approx(math.exp(-log_prob), rel=1e-12)
 
 
+def test_a_quantile_that_overflows_leaks_no_nan():
+    def unselected(parameters):
+        quantiles = jnp.stack([f(*parameters).icdf(0.99) for f in (dist.Pareto, dist.HalfStudentT)])
+        return jnp.sum(jnp.where(jnp.isfinite(quantiles), quantiles, 0.0)), quantiles
+
+    gradient, quantiles = native(jax.grad(unselected, has_aux=True), np.array([1e-4, 1e-4]))
+    assert quantiles.tolist() == [np.inf, np.inf]
+    assert gradient.tolist() == [0.0, 0.0]
+
+
 def test_latent_sites_have_the_density_of_their_values():
     priors = [
         dist.HalfCauchy(2.0),

@@ -46,25 +46,26 @@ def log_skew_normal_tails(z: Array, skewness: Array) -> tuple[Array, Array]:
 @jax.custom_jvp
 def _log_share(h: Array, a: Array) -> Array:
     """The log of the short tail over the normal's tail, Phi(-h)."""
-    overflows, h, a = _within_range(h, a)
+    is_remote, h, a = _within_range(h, a)
     log_share = jnp.log(_scaled_wedge(h, a) / _scaled_tail(h)) - 0.5 * (a * h) ** 2
-    return jnp.where(overflows, -jnp.inf, log_share)
+    return jnp.where(is_remote, -jnp.inf, log_share)
 
 
 @_log_share.defjvp
 def _log_share_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    (overflows, h, a), (dh, da) = _within_range(*primals), tangents
+    (is_remote, h, a), (dh, da) = _within_range(*primals), tangents
     inverse = reciprocal(_scaled_wedge(h, a))
     by_h = _PEAK * (reciprocal(_scaled_tail(h)) - 2 * _scaled_tail(a * h) * inverse)
     by_a = -inverse * reciprocal(math.pi * (1 + a * a))
-    return _log_share(*primals), jnp.where(overflows, 0, by_h * dh + by_a * da)
+    return _log_share(*primals), jnp.where(is_remote, 0, by_h * dh + by_a * da)
 
 
 def _within_range(h: Array, a: Array) -> tuple[Array, Array, Array]:
-    overflows = jnp.maximum(h, a * h) > 0.1 * math.sqrt(jnp.finfo(h.dtype).max)
-    return overflows, jnp.where(overflows, 1, h), jnp.where(overflows, 1, a)
+    """Flags and replaces the points at which the scaled wedge would underflow."""
+    is_remote = (1 + a) * (h * h + (a * h) ** 2) > 0.01 * np.finfo(h.dtype).max
+    return is_remote, jnp.where(is_remote, 1, h), jnp.where(is_remote, 1, a)
 
 
 def _scaled_tail(x: Array) -> Array:

@@ -14,6 +14,7 @@ from quincunx.probability.families.terms import (
     float_type,
     log1p_square,
     log_or_minus_infinity,
+    scaled,
     standardise,
 )
 from quincunx.probability.rejection import fresh_noise
@@ -45,7 +46,7 @@ class Cauchy(Distribution):
     def _quantile(self, log_cdf: Array, log_sf: Array) -> Numeric:
         sign, log_outside = folded_level(log_cdf, log_sf)
         size = _half_quantile(one_minus_exp(log_outside), log_outside)
-        return self.loc + self.scale * (sign * size)
+        return self.loc + scaled(self.scale, sign * size)
 
 
 @record
@@ -73,7 +74,7 @@ class HalfCauchy(Distribution):
         return _half_tails(value, self.scale)
 
     def _quantile(self, log_cdf: Array, log_sf: Array) -> Numeric:
-        return self.scale * _half_quantile(jnp.exp(log_cdf), log_sf)
+        return scaled(self.scale, _half_quantile(jnp.exp(log_cdf), log_sf))
 
     @property
     def _log_peak(self) -> Array:

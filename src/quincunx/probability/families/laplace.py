@@ -96,7 +96,7 @@ class AsymmetricLaplace(Distribution):
         """To the left of `loc`, and to the right."""
         return -log1p_square(reciprocal(self.asymmetry)), -log1p_square(self.asymmetry)
 
-    def _distance(self, value: Array) -> Array:
+    def _distance(self, value: Array) -> Numeric:
         left, right = self._scales
         rate = jnp.where(value < self.loc, -reciprocal(left), reciprocal(right))
         return (value - self.loc) * rate

@@ -3,6 +3,7 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from quincunx.probability.arrays import Numeric, Shape
@@ -21,6 +22,7 @@ from quincunx.probability.families.terms import (
     log_ratio,
     moments_from_logs,
     positive_exp,
+    scaled,
     standardise,
     strictly_between,
     with_limit,
@@ -74,7 +76,7 @@ class Weibull(Distribution):
         return positive_exp(self._log_value(jnp.log(hazard)))
 
     def _moments(self) -> tuple[Numeric, Numeric]:
-        power = 1.0 / self.concentration
+        power = 1.0 / self.concentration.astype(float_type(self))
         log_mean = jnp.log(self.scale) + log_gamma_ratio(1.0, power)
         return moments_from_logs(log_mean, log_gamma_curvature(1.0, power))
 
@@ -105,7 +107,7 @@ class Pareto(Distribution):
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
         hazard = fresh_noise(key, batch_shape).exponential(float_type(self))
         # Neither the growth nor the draw may overflow.
-        ceiling = math.log(0.5 * jnp.finfo(hazard.dtype).max) - jnp.maximum(jnp.log(self.scale), 0)
+        ceiling = math.log(0.5 * np.finfo(hazard.dtype).max) - jnp.maximum(jnp.log(self.scale), 0)
         growth = jnp.exp(jnp.minimum(standardise(hazard, self.alpha), ceiling))
         return strictly_between(self.scale * growth, self.scale, math.inf)
 
@@ -121,4 +123,4 @@ class Pareto(Distribution):
 
     def _quantile(self, log_cdf: Array, log_sf: Array) -> Numeric:
         hazard = -from_smaller_tail(log_cdf, log_sf)[1]
-        return self.scale * exp_or_infinity(standardise(hazard, self.alpha))
+        return scaled(self.scale, exp_or_infinity(standardise(hazard, self.alpha)))

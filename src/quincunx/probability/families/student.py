@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric, Shape
@@ -18,6 +19,7 @@ from quincunx.probability.families.terms import (
     float_type,
     log1p_square,
     log_or_minus_infinity,
+    scaled,
     standardise,
 )
 from quincunx.records import record
@@ -54,7 +56,7 @@ class StudentT(Distribution):
     def _quantile(self, log_cdf: Array, log_sf: Array) -> Numeric:
         sign, log_outside = folded_level(log_cdf, log_sf)
         w = _half_quantile(self.df, one_minus_exp(log_outside), log_outside)
-        return self.loc + _width(self.df, self.scale) * (sign * w)
+        return self.loc + scaled(_width(self.df, self.scale), sign * w)
 
 
 @record
@@ -81,7 +83,9 @@ class HalfStudentT(Distribution):
         return _half_tails(self.df, standardise(value, _width(self.df, self.scale)))
 
     def _quantile(self, log_cdf: Array, log_sf: Array) -> Numeric:
-        return _width(self.df, self.scale) * _half_quantile(self.df, jnp.exp(log_cdf), log_sf)
+        return scaled(
+            _width(self.df, self.scale), _half_quantile(self.df, jnp.exp(log_cdf), log_sf)
+        )
 
 
 def _width(df: Array, scale: Array) -> Array:
@@ -105,7 +109,7 @@ def _residuals(key: Array, df: Array, scale: Array, shape: Shape, dtype: Any) ->
     log_spread = -0.5 * (LOG_TWO + log_gamma_draws(gamma_key, 0.5 * df, shape, dtype))
     # With a tiny df, neither the draw nor its w may overflow.
     width = _width(df, scale)
-    ceiling = math.log(0.05 * jnp.finfo(dtype).max) - jnp.maximum(jnp.log(width), 0.0)
+    ceiling = math.log(0.05 * np.finfo(dtype).max) - jnp.maximum(jnp.log(width), 0.0)
     spread = jnp.exp(jnp.minimum(log_spread, lax.stop_gradient(ceiling)))
     return width * spread * jax.random.normal(normal_key, shape, dtype)
 

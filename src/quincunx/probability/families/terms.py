@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric
@@ -70,19 +71,25 @@ def log_or_minus_infinity(x: Array) -> Array:
 
 def exp_or_infinity(x: Array) -> Array:
     """exp(x), with a gradient of zero where it overflows."""
-    overflows = x > math.log(jnp.finfo(x.dtype).max) - 1e-5
+    overflows = x > math.log(np.finfo(x.dtype).max) - 1e-5
     return jnp.where(overflows, math.inf, jnp.exp(jnp.where(overflows, 0.0, x)))
+
+
+def scaled(scale: Array, quantile: Array) -> Array:
+    """`scale * quantile`, with a gradient of zero where a heavy tail's quantile has overflowed."""
+    overflows = jnp.isinf(quantile)
+    return jnp.where(overflows, quantile, scale * jnp.where(overflows, 0.0, quantile))
 
 
 def positive_exp(x: Array) -> Array:
     """exp(x) for a draw, which stops short of zero and of infinity."""
-    limits = jnp.finfo(x.dtype)
+    limits = np.finfo(x.dtype)
     return jnp.exp(jnp.clip(x, math.log(limits.tiny) + 1e-5, math.log(limits.max) - 1e-5))
 
 
 def strictly_between(draws: Array, low: Numeric, high: Numeric) -> Array:
     """Moves draws that were rounded onto a bound just inside it, and keeps their gradients."""
-    fixed, limits = lax.stop_gradient(draws), jnp.finfo(draws.dtype)
+    fixed, limits = lax.stop_gradient(draws), np.finfo(draws.dtype)
     # Enough to round to the next float, and no further. XLA would flush a subnormal gap.
     gap = jnp.maximum(abs(fixed) * (0.6 * limits.eps), limits.tiny)
     inside = jnp.where(fixed <= low, low + gap, jnp.where(fixed >= high, high - gap, fixed))

@@ -31,7 +31,7 @@ class Uniform(Distribution):
         return [("high", constraints.GreaterThan(self.low))]
 
     def _log_density(self, value: Array) -> Numeric:
-        return -jnp.log(self._width)
+        return -jnp.log(self._width).astype(float_type((self, value)))
 
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
         fraction = jax.random.uniform(key, batch_shape, float_type(self))
