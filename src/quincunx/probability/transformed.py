@@ -23,7 +23,7 @@ from quincunx.probability.arrays import (
 from quincunx.probability.combinators.supports import has_atoms
 from quincunx.probability.constraints import Constraint, bounds, independent, widen
 from quincunx.probability.distribution import Distribution
-from quincunx.probability.families.terms import strictly_between
+from quincunx.probability.families.terms import float_type, strictly_between
 from quincunx.probability.transforms import (
     AffineTransform,
     ComposeTransform,
@@ -111,6 +111,7 @@ class TransformedDistribution(Distribution):
 
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
         draws = self._transform(self.base_dist._simulate(key, batch_shape))
+        draws = draws.astype(float_type(self))
         elements = enclosing_interval(self.support)
         if isinstance(elements, constraints.Real):
             return draws

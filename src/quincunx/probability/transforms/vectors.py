@@ -153,7 +153,7 @@ class StickBreakingTransform(_Resizing):
 
 @record
 class SimplexToOrderedTransform(_Resizing):
-    """The cutpoints at which a logistic variable, centred on the anchor, has these probabilities."""
+    """The cutpoints that give these probabilities to a logistic variable about the anchor."""
 
     anchor_point: Numeric = 0.0
     parameter_constraints: ClassVar[Mapping[str, Constraint]] = {"anchor_point": constraints.real}
