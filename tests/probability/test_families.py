@@ -13,7 +13,7 @@ from quincunx import distributions as dist
 from quincunx.compiler.jit import jit
 from quincunx.errors import ValidationError
 from tests.probability.contract.expected import ROUNDING, TINY, Expected, Mismatches
-from tests.probability.contract.programs import BACKENDS, ROWS, Programs
+from tests.probability.contract.programs import BACKENDS, FLOAT32_LEVEL, ROWS, Programs
 
 CASES = [
     case
@@ -137,9 +137,9 @@ def judge_quantile(expected, x, tail, level):
     if expected.is_discrete:
         around = min(x - 1.0, np.nextafter(x, -np.inf)), x
     else:
-        finite = np.nan_to_num(x)
-        margin = 1e-14 * float(abs(finite)) + 2 * TINY
-        around = float(finite) - margin, float(finite) + margin
+        finite = float(np.nan_to_num(x))
+        margin = 1e-14 * abs(finite) + 2 * float(TINY)
+        around = finite - margin, finite + margin
     least, most = sorted(expected.value(tail, end) for end in around)
     slack = expected.tolerance * abs(level)
     is_right = least - slack <= level <= most + slack
@@ -300,6 +300,19 @@ def test_float32(case, programs):
                 draws = programs.in_float32(parameters, values[seeds * 0], seeds)["draw"]
                 log_prob = programs.in_float32(parameters, draws, seeds)["log_prob"]
                 wrong.require(np.isfinite(log_prob).all(), f"{what}: impossible draws")
+
+
+def test_float32_quantiles_and_moments(case, programs):
+    example = case.examples[0]
+    found = at_row(programs.in_float32(example.parameters, example.inside[:1], np.arange(1)), 0)
+    if programs.is_scalar:
+        tails = np.log([FLOAT32_LEVEL]), np.log1p([-FLOAT32_LEVEL])
+        quantile, _ = programs.invert("native", example.parameters, *tails)
+        np.testing.assert_allclose(found["icdf"], quantile[0], 1e-4, 1e-6)
+    if case.exact.moments:
+        moments = Expected(case, example).moments()
+        for name, moment in zip(["mean", "variance"], moments):
+            np.testing.assert_allclose(found[name], moment, 1e-4, 1e-6)
 
 
 def test_concrete_parameters_broadcast(case, programs):

@@ -1,6 +1,6 @@
 """The compiled programs of a case. Each maps over rows, so all its examples share them."""
 
-from functools import cache, cached_property
+from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,19 @@ from quincunx.compiler.jit import jit
 
 BACKENDS = ("native", "xla")
 ROWS = 128
+FLOAT32_LEVEL = 0.3137  # The probability whose quantile is checked in float32.
+
+
+@cache
+def _quick_xla():
+    """Options without which XLA's compiler would take most of the suite's time."""
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+    quicker = options | {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(jnp.negative, compiler_options=quicker)(1.0)
+    except jax.errors.JaxRuntimeError:  # Later versions have only the one emitter.
+        return options
+    return quicker
 
 
 class Programs:
@@ -27,7 +40,17 @@ class Programs:
 
     def evaluate(self, backend, parameters, values):
         """The log density, the tails and the moments. All but the last come with gradients."""
-        return self._run("_evaluate", backend, parameters, np.array(values, float))
+        values = np.array(values, float)
+
+        def run(is_lower):
+            return self._run(
+                "_evaluate", backend, parameters, values, np.full(len(values), is_lower)
+            )
+
+        results = run(True)
+        if self.is_scalar:
+            results["log_cdf"], results["log_sf"] = results.pop("tail"), run(False)["tail"]
+        return results
 
     def invert(self, backend, parameters, log_cdf, log_sf):
         return self._run("_invert", backend, parameters, log_cdf, log_sf)
@@ -48,30 +71,25 @@ class Programs:
         with checks.raising(False):
             return jax.eval_shape(self._everything, parameters, np.float32(example.inside[0]), 0)
 
-    @cached_property
-    def _has_moments(self):
-        return self.case.exact.moments is not None
+    def _evaluate(self, parameters, value, is_lower):
+        def tail(d, value):
+            return jnp.where(is_lower, *d._checked_tails(value))  # `log_cdf` or `log_sf`.
 
-    def _evaluate(self, parameters, value):
-        def tails(d, value):
-            return d._checked_tails(value)  # `log_cdf` and `log_sf`, traced once.
-
-        results = {}
-        (results["log_prob"],) = self._gradients(lambda d, x: [d.log_prob(x)], parameters, value)
+        results = {"log_prob": self._with_gradient(lambda d, x: d.log_prob(x), parameters, value)}
         if self.is_scalar:
-            results["log_cdf"], results["log_sf"] = self._gradients(tails, parameters, value)
-        if self._has_moments:
+            results["tail"] = self._with_gradient(tail, parameters, value)
+        if self.case.exact.moments:
             d = self.case.distribution(parameters)
             results["moments"] = d.mean, d.variance
         return results
 
     def _invert(self, parameters, log_cdf, log_sf):
         def quantile(d, _):
-            return [d.validated()._invert(log_cdf, log_sf)]  # `icdf`, to any depth in both tails.
+            return d.validated()._invert(log_cdf, log_sf)  # `icdf`, to any depth in both tails.
 
         if self.is_discrete:
-            return quantile(self.case.distribution(parameters), None)[0], {}
-        return self._gradients(quantile, parameters, log_cdf)[0]
+            return quantile(self.case.distribution(parameters), None), {}
+        return self._with_gradient(quantile, parameters, log_cdf)
 
     def _draw(self, parameters, seed, weights):
         def sample(free):
@@ -87,22 +105,21 @@ class Programs:
         results = {"log_prob": d.log_prob(value), "draw": d.sample(jax.random.key(seed))}
         if self.is_scalar:
             results["log_cdf"], results["log_sf"] = d._checked_tails(value)
-            results["icdf"] = d.icdf(np.float32(0.3))
-        if self._has_moments:
+            results["icdf"] = d.icdf(np.float32(FLOAT32_LEVEL))
+        if self.case.exact.moments:
             results["mean"], results["variance"] = d.mean, d.variance
         return results
 
-    def _gradients(self, function, parameters, value):
-        """Each result of `function(distribution, value)`, with its gradient in reverse mode."""
+    def _with_gradient(self, function, parameters, value):
+        """The sum of `function(distribution, value)`, and its gradient in reverse mode."""
 
-        def results(free):
+        def total(free):
             others = {name: x for name, x in free.items() if name != "value"}
             d = self.case.distribution(parameters | others)
-            return [jnp.sum(y) for y in function(d, free.get("value", value))]
+            return jnp.sum(function(d, free.get("value", value)))
 
         free = {name: parameters[name] for name in self.free}
-        found, pull_back = jax.vjp(results, free if self.is_discrete else free | {"value": value})
-        return [(y, pull_back(list(unit))[0]) for y, unit in zip(found, np.eye(len(found)))]
+        return jax.value_and_grad(total)(free if self.is_discrete else free | {"value": value})
 
     def _compile(self, name, backend):
         if backend == "traced":
@@ -110,9 +127,7 @@ class Programs:
         traced = self._compiled(name, "traced")
         if backend == "native":
             return jit(traced, backend="native")
-        # Optimising XLA's machine code would take most of the suite's time.
-        options = {"xla_backend_optimization_level": 0}
-        return jax.jit(lambda *arguments: traced(*arguments), compiler_options=options)
+        return jax.jit(lambda *arguments: traced(*arguments), compiler_options=_quick_xla())
 
     def _run(self, name, backend, parameters, *columns):
         count, program = len(columns[0]), self._compiled(name, backend)
