@@ -1,4 +1,4 @@
-"""What TransformedDistribution works out for itself. Its densities are in the contract suite too."""
+"""What TransformedDistribution works out for itself. The contract suite has more cases."""
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from quincunx.distributions import TransformedDistribution as Transformed
 from quincunx.distributions import biject_to, constraints
 from quincunx.distributions import transforms as t
 from quincunx.errors import ModelError, ValidationError
+from tests.monte_carlo import assert_mean
 
 LOG, LOGIT = t.ExpTransform().inv, t.SigmoidTransform().inv
 FACTOR = np.array([[2.0, 0.0], [-1.0, 0.5]])
@@ -25,23 +26,47 @@ def native(function):
 @pytest.mark.parametrize(
     ("base", "steps", "support"),
     [
-        (dist.Exponential(), [t.PowerTransform(0.5), t.AffineTransform(0, 2)], constraints.positive),
-        (dist.Exponential(), [t.PowerTransform([-1, 2]), t.AffineTransform(0, [1, 2])], constraints.positive),
-        (dist.Exponential(), t.AffineTransform(0, 2, domain=constraints.positive), constraints.nonnegative),
+        (
+            dist.Exponential(),
+            [t.PowerTransform(0.5), t.AffineTransform(0, 2)],
+            constraints.positive,
+        ),
+        (
+            dist.Exponential(),
+            [t.PowerTransform([-1, 2]), t.AffineTransform(0, [1, 2])],
+            constraints.positive,
+        ),
+        (
+            dist.Exponential(),
+            t.AffineTransform(0, 2, domain=constraints.positive),
+            constraints.nonnegative,
+        ),
         (dist.Exponential(), t.AffineTransform(1, -2), constraints.less_than_eq(1)),
         (dist.Exponential(), t.ExpTransform(), constraints.greater_than_eq(1)),
         (dist.Exponential(), LOG, constraints.real),
         (dist.Uniform(2, 4), t.PowerTransform(-1), constraints.interval(0.25, 0.5)),
         (dist.Uniform(0, 4), t.PowerTransform(-1), constraints.greater_than_eq(0.25)),
         (dist.Uniform(0, 0.5), LOGIT, constraints.less_than_eq(0)),
-        (dist.Normal(), [t.SigmoidTransform(), t.AffineTransform(1, -3)], constraints.interval(-2, 1)),
-        (dist.Normal(), [t.SoftplusTransform(), t.AffineTransform([1, 2], 1)], constraints.greater_than([1, 2])),
-        (dist.Exponential(), t.AffineTransform(1, [1, -1]), constraints.interval([1, -np.inf], [np.inf, 1])),
+        (
+            dist.Normal(),
+            [t.SigmoidTransform(), t.AffineTransform(1, -3)],
+            constraints.interval(-2, 1),
+        ),
+        (
+            dist.Normal(),
+            [t.SoftplusTransform(), t.AffineTransform([1, 2], 1)],
+            constraints.greater_than([1, 2]),
+        ),
+        (
+            dist.Exponential(),
+            t.AffineTransform(1, [1, -1]),
+            constraints.interval([1, -np.inf], [np.inf, 1]),
+        ),
         (ORDERED, [t.AffineTransform(1, 2), t.ExpTransform()], constraints.positive_ordered_vector),
         (dist.Dirichlet(np.ones(3)), t.SimplexToOrderedTransform(), constraints.ordered_vector),
         (dist.LKJ(3), t.CorrMatrixCholeskyTransform(), constraints.corr_cholesky),
     ],
-)  # fmt: skip
+)
 def test_supports_are_plain_and_need_no_jax_operation(base, steps, support):
     found = []
     program = jax.make_jaxpr(lambda: found.append(Transformed(base, steps).support))()
@@ -149,7 +174,11 @@ def test_moments_are_exact_or_refused():
         (dist.Normal(), t.AffineTransform(0, [1, 0]), r"must be non-zero, but scale\[1\] is 0"),
         (dist.Normal(), t.AffineTransform(0, 0).inv, "AffineTransform's scale must be non-zero"),
         (dist.Normal(), t.LowerCholeskyAffine(0, FACTOR.T), "scale_tril must be lower triangular"),
-        (dist.Normal(), t.PowerTransform(2), "positive, but Normal gives it values that reach -inf"),
+        (
+            dist.Normal(),
+            t.PowerTransform(2),
+            "positive, but Normal gives it values that reach -inf",
+        ),
         (dist.Exponential(), [t.AffineTransform(-1, 1), LOG], "reach -1"),
         (dist.Uniform(0, 2), LOGIT, "reach 2"),
         (dist.Uniform([0, -1], 2), LOG, r"reach ExpTransform.inv .* bound\[1\] is -1"),
@@ -162,7 +191,7 @@ def test_moments_are_exact_or_refused():
         (dist.Normal(np.zeros(2)), t.AffineTransform(np.zeros(3), 1), "do not fit"),
         (dist.Normal(np.zeros(1)).to_event(), t.AffineTransform(np.zeros(3), 1), "not a bijection"),
     ],
-)  # fmt: skip
+)
 def test_mistakes(base, steps, message):
     with pytest.raises((ModelError, ValidationError), match=message):
         Transformed(base, steps)
@@ -207,3 +236,23 @@ def test_a_latent_site_is_sampled_in_its_bases_coordinates():
     np.testing.assert_allclose(value, -2 - np.exp(-2) + stats.norm.logpdf(x[1:]).sum())
     np.testing.assert_allclose(gradient, [1 - np.exp(-2), *-x[1:]])
     np.testing.assert_allclose(density.constrain(x)["effect"], 1 + np.e * x[1:3])
+
+
+def test_the_logarithm_of_a_gamma_variable_does_not_underflow():
+    d, exact = (
+        Transformed(dist.Gamma(0.001, 2.0).expand([1]), LOG),
+        stats.loggamma(0.001, -np.log(2)),
+    )
+
+    @native
+    def evaluate(x):
+        results = d.log_prob(x), d.log_cdf(x), d.icdf(jnp.exp(d.log_cdf(x))), d.mean, d.variance
+        return results, d.sample(jax.random.key(0), 2000)
+
+    x = np.array([-3000.0, -1.0])
+    results, draws = evaluate(x)
+    expected = exact.logpdf(x), exact.logcdf(x), x, *exact.stats()
+    np.testing.assert_allclose(np.hstack(results), np.hstack(expected), rtol=1e-9)
+    assert stats.kstest(draws.ravel(), exact.cdf).pvalue > 1e-4
+    fit = qx.mcmc(lambda: qx.sample("log", d), seed=0, backend="native")
+    assert_mean(fit["log"], exact.mean())

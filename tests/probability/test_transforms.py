@@ -77,8 +77,13 @@ TRANSFORMS = {name: biject_to(constraint) for name, (constraint, *_) in SETS.ite
         [t.SoftplusTransform(), t.PowerTransform(np.linspace(-2, 3, 6) + 0.5)]
     ),
     "there_and_back": t.ComposeTransform(
-        [t.AffineTransform(1, -0.5), biject_to(constraints.corr_matrix)]
-        + [t.CorrMatrixCholeskyTransform(), t.CorrCholeskyTransform().inv, t.ExpTransform()]
+        [
+            t.AffineTransform(1, -0.5),
+            biject_to(constraints.corr_matrix),
+            t.CorrMatrixCholeskyTransform(),
+            t.CorrCholeskyTransform().inv,
+            t.ExpTransform(),
+        ]
     ),
     "factorised": t.ComposeTransform([t.LowerCholeskyTransform(), t.CholeskyTransform().inv]),
 }

@@ -23,10 +23,12 @@ from quincunx.probability.arrays import (
 from quincunx.probability.combinators.supports import has_atoms
 from quincunx.probability.constraints import Constraint, bounds, independent, widen
 from quincunx.probability.distribution import Distribution
+from quincunx.probability.families.log_gamma import exact_logarithm
 from quincunx.probability.families.terms import float_type, strictly_between
 from quincunx.probability.transforms import (
     AffineTransform,
     ComposeTransform,
+    ExpTransform,
     IndependentTransform,
     Transform,
 )
@@ -42,7 +44,7 @@ class TransformedDistribution(Distribution):
     """Draws of `base_distribution` passed through one transform, or several in order.
 
     Once it is built, `transforms` holds their elementary steps, and any batch axes that those act
-    along have joined the base's event.
+    along have joined the base's event. A Gamma base also takes over a first step that is a log.
     """
 
     base_distribution: Distribution
@@ -59,8 +61,10 @@ class TransformedDistribution(Distribution):
                 "single values have probabilities of their own."
             )
         transform = ComposeTransform(given if isinstance(given, Sequence) else [given])
-        object.__setattr__(self, "base_distribution", _with_whole_events(base, transform))
-        object.__setattr__(self, "transforms", transform.steps)
+        base, steps = _with_whole_events(base, transform), transform.steps
+        if steps and isinstance(steps[0].inv, ExpTransform) and (logs := exact_logarithm(base)):
+            base, steps = logs, steps[1:]
+        vars(self).update(base_distribution=base, transforms=steps)
         for step, source in self._steps_and_sources():
             _check_domain(step, source, base.family)
 
@@ -115,7 +119,7 @@ class TransformedDistribution(Distribution):
         elements = enclosing_interval(self.support)
         if isinstance(elements, constraints.Real):
             return draws
-        largest = float(jnp.finfo(draws.dtype).max)
+        largest = float(np.finfo(draws.dtype).max)
         return strictly_between(jnp.clip(draws, -largest, largest), *bounds(elements))
 
     def _moments(self) -> tuple[Numeric, Numeric]:

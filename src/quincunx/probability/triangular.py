@@ -85,7 +85,7 @@ def with_diagonal(matrices: Numeric, values: Numeric) -> Array:
 def below_diagonal(matrices: Array) -> Array:
     """The elements below the diagonal, row by row."""
     rows, columns = np.tril_indices(matrices.shape[-1], -1)
-    return matrices[..., rows, columns]
+    return jnp.asarray(matrices[..., rows, columns])
 
 
 def fill_below_diagonal(elements: Array, size: int) -> Array:

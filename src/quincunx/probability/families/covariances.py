@@ -22,7 +22,7 @@ from quincunx.probability.constraints import Constraint, lower_cholesky, positiv
 from quincunx.probability.distribution import Distribution, parameter
 from quincunx.probability.draws import log_gamma_draws
 from quincunx.probability.families.shapes import positive_size, square_size
-from quincunx.probability.families.terms import LOG_SQRT_TWO_PI, float_type, positive_exp
+from quincunx.probability.families.terms import LOG_SQRT_TWO_PI, LOG_TWO, float_type, positive_exp
 from quincunx.probability.transforms.matrices import (
     CholeskyTransform,
     CorrCholeskyTransform,
@@ -41,7 +41,7 @@ from quincunx.probability.triangular import (
 from quincunx.records import record, static
 from quincunx.special import log1pmx, log_gamma_ratio, stirling_error
 
-_LOG_TWO = math.log(2.0)
+_WISHART_MATRICES = ("scale_matrix", "rate_matrix", "scale_tril")
 
 
 class _Factored(Distribution):
@@ -72,7 +72,7 @@ class _Factored(Distribution):
 
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
         draws = self._draw_factor(key, batch_shape)
-        limits = jnp.finfo(draws.dtype)
+        limits = np.finfo(draws.dtype)
         if self._cholesky is None:
             return with_diagonal(draws, jnp.maximum(diagonal(draws), limits.tiny))
         # Correlations shrink by a few roundings, so that a nearly singular draw still factorises.
@@ -162,7 +162,7 @@ class _Wishart(_Factored):
 
     def _prepare(self) -> None:
         super()._prepare()
-        square_size(self, *_MATRICES)
+        square_size(self, *_WISHART_MATRICES)
 
     @property
     def event_shape(self) -> Shape:
@@ -180,7 +180,7 @@ class _Wishart(_Factored):
         normals = jnp.square(jnp.triu(scale.whiten(factor.lower.mT), 1))
 
         row_lengths = np.arange(1, size + 1, dtype=shapes.dtype)
-        constants = 0.5 * jnp.log(shapes) - stirling_error(shapes) + _LOG_TWO
+        constants = 0.5 * jnp.log(shapes) - stirling_error(shapes) + LOG_TWO
         constants -= row_lengths * (scale.log_diagonal + LOG_SQRT_TWO_PI)
         return jnp.sum(constants, -1) + jnp.sum(gammas, -1) - 0.5 * jnp.sum(normals, (-2, -1))
 
@@ -190,7 +190,7 @@ class _Wishart(_Factored):
 
     @property
     def _size(self) -> int:
-        return square_size(self, *_MATRICES)
+        return square_size(self, *_WISHART_MATRICES)
 
     @property
     def _scale(self) -> Scale:
@@ -201,9 +201,6 @@ class _Wishart(_Factored):
         """Half the degrees of freedom of each row's chi-squared variable."""
         rows_before = np.arange(self._size, dtype=float_type(self))
         return jnp.asarray(0.5 * (self.concentration[..., None] - rows_before))
-
-
-_MATRICES = ("scale_matrix", "rate_matrix", "scale_tril")
 
 
 @record
@@ -237,7 +234,7 @@ def _bartlett_triangle(key: Array, shapes: Array, batch_shape: Shape, dtype: Any
     normal_key, gamma_key = jax.random.split(key)
     size = shapes.shape[-1]
     normals = jax.random.normal(normal_key, (*batch_shape, size * (size - 1) // 2), dtype)
-    log_squares = _LOG_TWO + log_gamma_draws(gamma_key, shapes, (*batch_shape, size), dtype)
+    log_squares = LOG_TWO + log_gamma_draws(gamma_key, shapes, (*batch_shape, size), dtype)
     return with_diagonal(fill_below_diagonal(normals, size), positive_exp(0.5 * log_squares))
 
 

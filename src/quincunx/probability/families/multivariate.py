@@ -129,7 +129,7 @@ class MultivariateStudentT(_Located):
         shape, dtype = 0.5 * self.df, float_type(self)
         log_spread = 0.5 * (jnp.log(shape) - log_gamma_draws(gamma_key, shape, batch_shape, dtype))
         # A tiny df would overflow. This leaves room for the scale and the noise.
-        spread = jnp.exp(jnp.minimum(log_spread, 0.8 * math.log(jnp.finfo(dtype).max)))
+        spread = jnp.exp(jnp.minimum(log_spread, 0.8 * math.log(np.finfo(dtype).max)))
         noise = Scale(self.scale_tril).colour_vectors(self._noise(normal_key, batch_shape))
         return self.loc + spread[..., None] * noise
 

@@ -5,7 +5,7 @@ import numbers
 import numpy as np
 
 from quincunx.errors import ModelError
-from quincunx.probability.arrays import is_traced
+from quincunx.probability.arrays import Numeric, is_traced
 from quincunx.probability.distribution import Distribution
 
 
@@ -15,10 +15,10 @@ def square_size(family: Distribution, *names: str) -> int:
     shape = np.shape(getattr(family, name))
     if shape[-2] != shape[-1]:
         raise ModelError(f"{family.family}'s {name} must be square, but has shape {shape}.")
-    return shape[-1]
+    return int(shape[-1])
 
 
-def positive_size(family: Distribution, name: str, given: object) -> int:
+def positive_size(family: Distribution, name: str, given: Numeric) -> int:
     size = None if is_traced(given) or np.ndim(given) else np.asarray(given).item()
     if not (isinstance(size, numbers.Integral) and int(size) >= 1):
         raise ModelError(
