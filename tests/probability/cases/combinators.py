@@ -12,7 +12,7 @@ INF = math.inf
 
 
 def normal_mass(low, high, loc, scale):
-    a, b = (low - loc) / scale, (high - loc) / scale
+    a, b = (low - loc) / scale, (max(low, high) - loc) / scale
     return mp.ncdf(-a) - mp.ncdf(-b) if a > 0 else mp.ncdf(b) - mp.ncdf(a)
 
 
@@ -55,10 +55,12 @@ TRUNCATED = Case(
     [
         Example(normal(0.5, 2.0, -1.0, 3.0), inside=[-1, -1 + 1e-9, 0.2, 3], outside=[-1.1, 4]),
         Example(normal(0.0, 1.0, 0.5, INF), inside=[0.5, 0.6, 40], outside=[0.4]),
-        Example(normal(0.0, 1.0, -INF, -30.0), inside=[-50, -30.01, -30], float32=False),
-        Example(normal(1.0, 2.0, -INF, INF), inside=[-60, 0, 3]),
+        Example(
+            normal(0.0, 1.0, -INF, -30.0), inside=[-50, -30.01, -30], kinks=["low"], float32=False
+        ),
+        Example(normal(1.0, 2.0, -INF, INF), inside=[-60, 0, 3], kinks=["low"]),
         Example(normal(1.35, 0.01, -20.0, -1.0), inside=[-15, -1.0001], float32=False),
-        Example(normal(1.0, 0.5, 0.0, 1e-20), inside=[0, 3e-21, 1e-20], float32=False),
+        Example(normal(1.0, 0.5, 0.0, 1e-20), [0, 3e-21, 1e-20], levels=[-0.7, -30], float32=False),
     ],
     invalid={"scale": [-1.0], "high": [-1.0, -2.0, math.nan], "low": [INF]},
     build=lambda loc, scale, low, high: dist.TruncatedNormal(loc, scale, low=low, high=high),
@@ -88,7 +90,7 @@ CENSORED = Case(
     ),
     [
         Example(normal(0.5, 2.0, -1.0, 3.0), [-1, 0.2, 3], [-1.1, 4], kinks=["low", "high"]),
-        Example(normal(0.0, 1.0, -INF, 40.0), inside=[-50, 0, 40], kinks=["high"]),
+        Example(normal(0.0, 1.0, -INF, 40.0), inside=[-50, 0, 40], kinks=["low", "high"]),
         Example(normal(0.0, 1.0, 2.0, INF), inside=[2, 2.5, 40], kinks=["low"]),
     ],
     invalid={"scale": [-1.0], "high": [-1.0, math.nan]},

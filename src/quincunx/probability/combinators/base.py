@@ -18,14 +18,18 @@ from quincunx.probability.arrays import (
     namespace,
     split_shape,
 )
-from quincunx.probability.combinators.bijection import bijection_onto
 from quincunx.probability.combinators.counts import search_count
-from quincunx.probability.combinators.supports import pinned_to_atoms
+from quincunx.probability.combinators.supports import (
+    Clipped,
+    Union,
+    has_atoms,
+    hull,
+    pinned_to_atoms,
+)
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.quantiles import search_quantile
-from quincunx.probability.transforms import Transform
+from quincunx.probability.transforms import Transform, biject_to
 from quincunx.records import record
-from quincunx.special import log1mexp
 
 Tails = tuple[Array, Array]
 Moments = tuple[Numeric, Numeric]
@@ -57,7 +61,18 @@ class Combinator(Distribution):
 
     @property
     def _bijection(self) -> Transform:
-        return bijection_onto(self.support, self.family)
+        """Onto everything between the ends of the support, which may have gaps."""
+        support = self.support
+        if has_atoms(support):
+            raise ModelError(
+                f"A latent {self.family} cannot be sampled by following gradients, because single "
+                "values have probabilities of their own. Observe it with obs=, or sample the "
+                "underlying distribution and compute this value from that."
+            )
+        part = constraints.without_independence(support)
+        if isinstance(part, Clipped | Union):
+            support = constraints.independent(hull(part), support.event_dim)
+        return biject_to(support)
 
     def _can_score(self, value: Numeric) -> Numeric:
         """Which values to pass to `_log_density`. The others are impossible."""
@@ -140,11 +155,3 @@ def any_within(mask: Numeric, shape: Shape) -> Numeric:
     axes = tuple(axis for axis in range(rank) if padded[axis] == 1)
     used = namespace(mask).any(mask, axis=axes, keepdims=True)
     return used.reshape(used.shape[max(rank - len(shape), 0) :])
-
-
-def from_smaller_tail(lower: Array, upper: Array) -> Tails:
-    """Both tails from the one that has the digits."""
-    is_lower = lower < upper
-    small = jnp.where(is_lower, lower, upper)
-    large = log1mexp(small)
-    return jnp.where(is_lower, small, large), jnp.where(is_lower, large, small)

@@ -15,6 +15,7 @@ from quincunx.probability.combinators.ranges import Covering, Increasing
 from quincunx.probability.combinators.weights import Weights
 from quincunx.probability.constraints import Constraint, IntegerInterval
 from quincunx.probability.distribution import parameter
+from quincunx.probability.families.discrete.categories import entry
 from quincunx.probability.families.terms import float_type
 from quincunx.records import record
 
@@ -93,7 +94,4 @@ class Binned(Modification):
 
 def _pick(table: Array, index: Numeric) -> Array:
     """From the table's first axis. Its other axes broadcast against the index."""
-    table, index = jnp.moveaxis(table, 0, -1), jnp.asarray(index).astype(int)[..., None]
-    rank = max(table.ndim, index.ndim)
-    table, index = (lax.broadcast_to_rank(array, rank) for array in (table, index))
-    return jnp.take_along_axis(table, index, axis=-1, mode="clip")[..., 0]
+    return entry(jnp.moveaxis(table, 0, -1), jnp.asarray(index))

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from quincunx.probability.arrays import Numeric, Shape, broadcast_up
-from quincunx.probability.combinators.base import Combinator, Moments, Tails, from_smaller_tail
+from quincunx.probability.combinators.base import Combinator, Moments, Tails
 from quincunx.probability.combinators.intervals import log_interval
 from quincunx.probability.combinators.supports import Point
 from quincunx.probability.combinators.truncated import moments_within
 from quincunx.probability.combinators.weights import Weights
 from quincunx.probability.constraints import Constraint, extended_real, is_constant
 from quincunx.probability.distribution import Distribution, parameter
+from quincunx.probability.families.tails import from_smaller_tail
 from quincunx.records import record
 
 

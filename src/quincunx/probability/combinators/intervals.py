@@ -6,6 +6,7 @@ An interval holds its upper bound and not its lower one, as a difference of CDFs
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -72,7 +73,14 @@ def measure(
     if is_constant(low, -math.inf) or is_constant(high, math.inf):
         tail = at_high[0] if is_constant(low, -math.inf) else at_low[1]
         return Interval(tail, jnp.asarray(False), jnp.asarray(0.0))
+    interval: Interval = _measure_between(distribution, low, high, at_low, at_high)
+    return interval
 
+
+@jax.jit  # Traced and differentiated once for each signature.
+def _measure_between(
+    distribution: Distribution, low: Array, high: Array, at_low: Tails, at_high: Tails
+) -> Interval:
     uses_lower = at_high[0] < at_low[1]
     outer = jnp.where(uses_lower, at_high[0], at_low[1])
     inner = jnp.where(uses_lower, at_low[0], at_high[1])

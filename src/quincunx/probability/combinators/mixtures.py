@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import jax
@@ -25,6 +25,7 @@ from quincunx.probability.combinators.weights import Weights
 from quincunx.probability.constraints import Constraint
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.families.discrete.categorical import Categorical
+from quincunx.probability.families.discrete.categories import log_softmax
 from quincunx.records import record
 
 
@@ -38,9 +39,6 @@ class _Mixture(Composite):
 
     @abstractmethod
     def _weights(self) -> Weights: ...
-
-    @abstractmethod
-    def _with_components(self, change: Callable[[Distribution], Distribution]) -> Self: ...
 
     @abstractmethod
     def _draw_from(self, choice: Array, key: Array) -> Array:
@@ -85,7 +83,10 @@ class _Mixture(Composite):
         logs = [component._score(value) for component in self._components]
         if has_atoms(self.support) and not self.support.is_discrete:
             # Beside a probability, a density counts for nothing.
-            atoms = [count_atoms(component.support, value) for component in self._components]
+            atoms = [
+                jnp.broadcast_to(count_atoms(component.support, value), np.shape(log))
+                for component, log in zip(self._components, logs)
+            ]
             most = weights.spread(weights.most(atoms))
             logs = [jnp.where(count == most, log, -math.inf) for count, log in zip(atoms, logs)]
         return weights.mix(logs)
@@ -99,17 +100,6 @@ class _Mixture(Composite):
         if has_tails and is_known_connected(self._joined_support()):
             return keeping_rank(draws, self)
         return refusing_weights(f"this {self.family}'s weights", draws, self._given_weights)
-
-    def _as_latent(self, x: Array) -> Self:
-        """Components that share the bijection may compute their densities from `x` too."""
-        leaves, structure = jax.tree.flatten(self._bijection)
-        spread = self._weights().over_events(self.event_dim).spread(x)
-
-        def as_latent(component: Distribution) -> Distribution:
-            is_shared = not leaves and jax.tree.structure(component._bijection) == structure
-            return component._as_latent(spread) if is_shared else component
-
-        return self._with_components(as_latent)
 
     def _joined_support(self) -> Constraint:
         supports = self._supports()
@@ -138,7 +128,7 @@ class _Mixture(Composite):
 
     def _stacked_weights(self) -> Weights:
         are_logs, given = self._categorical.probs is None, jnp.asarray(self._given_weights)
-        return Weights([jax.nn.log_softmax(given) if are_logs else given], are_logs, axis=-1)
+        return Weights([log_softmax(given) if are_logs else given], are_logs, axis=-1)
 
 
 @record
@@ -190,22 +180,23 @@ class MixtureSameFamily(_Mixture):
         index = choice.reshape(*choice.shape, *[1] * (1 + self.event_dim))
         return jnp.take_along_axis(draws, index, choice.ndim, mode="clip").squeeze(choice.ndim)
 
-    def _with_components(self, change: Callable[[Distribution], Distribution]) -> Self:
-        return self._with(component_distribution=change(self.component_distribution))
-
     # A mask needs one more axis for the components than for the weights.
 
     def validated(self, where: Numeric = True, *, for_density: bool = False) -> Self:
         if self.validate_args is False or self._is_validated:
             return self
-        valid = self._with_components(lambda part: part.validated(append_axes(where, 1)))
-        mixing = self.mixing_distribution.validated(where)
-        return valid._with(mixing_distribution=mixing, _is_validated=True)
+        return self._with(
+            mixing_distribution=self.mixing_distribution.validated(where),
+            component_distribution=self.component_distribution.validated(append_axes(where, 1)),
+            _is_validated=True,
+        )
 
     def _gated(self, mask: Numeric) -> Self:
         mask = any_within(mask, self.batch_shape)
-        gated = self._with_components(lambda part: part._gated(append_axes(mask, 1)))
-        return gated._with(mixing_distribution=self.mixing_distribution._gated(mask))
+        return self._with(
+            mixing_distribution=self.mixing_distribution._gated(mask),
+            component_distribution=self.component_distribution._gated(append_axes(mask, 1)),
+        )
 
 
 @record
@@ -254,6 +245,8 @@ class MixtureGeneral(_Mixture):
                 f"MixtureGeneral's components must have one event shape, but have {shapes[0]} "
                 f"and {shapes[1]}."
             )
+        if self.declared_support is None:
+            self._joined_support()  # Raises now if there is none.
 
     def _parameter_batch_shapes(self) -> dict[str, Shape]:
         shapes = {f"component {k}": part.batch_shape for k, part in enumerate(self._components)}
@@ -271,9 +264,6 @@ class MixtureGeneral(_Mixture):
         for index, other in enumerate(others, start=1):
             draws = jnp.where(append_axes(choice == index, self.event_dim), other, draws)
         return jnp.asarray(draws)
-
-    def _with_components(self, change: Callable[[Distribution], Distribution]) -> Self:
-        return self._with(component_distributions=tuple(map(change, self._components)))
 
 
 def _has_tails(distribution: Distribution) -> bool:

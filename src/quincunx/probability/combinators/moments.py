@@ -25,6 +25,7 @@ _BLOCKS_AT_ONCE = 32
 _NEGLIGIBLE_LOG_ODDS = 50.0
 
 
+@jax.jit
 def integrate_moments(distribution: Distribution) -> Moments:
     """By quadrature over the quantiles, about the median.
 
@@ -68,6 +69,7 @@ def _half_moments(distances: Array, is_unbounded: Array) -> tuple[Array, Array]:
     return moment(1), moment(2)
 
 
+@jax.jit
 def sum_moments(distribution: Distribution) -> Moments:
     """By summing over all counts that are not negligible, in a fixed number of blocks.
 

@@ -12,15 +12,14 @@ from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, is_traced, namespace, sum_last_axes
 from quincunx.probability.combinators.bounds import (
     ceil,
-    choose,
     finite_or,
     floor,
     is_absent,
-    is_finite,
     larger,
     smaller,
 )
 from quincunx.probability.constraints import Constraint, Independent, IntegerInterval, bounds
+from quincunx.probability.constraints.base import detached
 from quincunx.probability.validation import show
 from quincunx.records import record
 
@@ -45,10 +44,10 @@ class Point(Constraint):
         return xp.equal(value, self.at) & xp.isfinite(value) & self.is_present
 
     def describe(self) -> str:
-        return show_bound(self.at) if is_traced(self) or np.any(self.is_present) else ""
+        return show_bound(self.at)
 
     def feasible_like(self, value: Numeric) -> Numeric:
-        return finite_or(0.0, self.at)
+        return finite_or(0.0, detached(self.at))
 
 
 @record
@@ -76,7 +75,7 @@ class Clipped(Constraint):
         return ends if members == "finite" else f"{members}, and {ends}"
 
     def feasible_like(self, value: Numeric) -> Numeric:
-        return _inner_point(self)
+        return hull(self).feasible_like(value)
 
 
 @record
@@ -101,31 +100,41 @@ class Union(Constraint):
         return _any(part.check(value) for part in self.parts)
 
     def describe(self) -> str:
-        return " or ".join(dict.fromkeys(filter(None, (part.describe() for part in self.parts))))
+        ranges = [part for part in self.parts if not isinstance(part, Point)]
+
+        def says_more(part: Constraint) -> bool:
+            if not isinstance(part, Point) or is_traced(self):
+                return True
+            return bool(np.any(part.is_present & ~_any(each.check(part.at) for each in ranges)))
+
+        return " or ".join(dict.fromkeys(part.describe() for part in self.parts if says_more(part)))
 
     def feasible_like(self, value: Numeric) -> Numeric:
-        return _inner_point(self)
+        return hull(self).feasible_like(value)
 
 
-def clip(support: Constraint, low: Numeric, high: Numeric) -> Constraint:
-    """The members from `low` to `high`, as one of the ordinary constraints where that is known."""
+def clip(support: Constraint, low: Numeric, high: Numeric) -> Clipped:
     least, most = bounds(support)
     if support.is_discrete:
         low, high = ceil(low), floor(high)
-    low, high = larger(low, least), smaller(high, most)
-    if isinstance(support, IntegerInterval):
+    return Clipped(support, larger(low, least), smaller(high, most))
+
+
+def hull(support: Constraint) -> Constraint:
+    """The ordinary constraint that has the same ends, includes both, and has no gaps."""
+    low, high = bounds(support)
+    if support.is_discrete:
         return IntegerInterval(low, high)
-    is_plain = constraints.is_unconstrained(support) or support is constraints.unit_interval
-    if is_plain and _is_known_finite(low) and (is_absent(high) or _is_known_finite(high)):
-        return constraints.interval(low, high)
-    return Clipped(support, low, high)
+    if is_traced(low, high):  # Then it cannot be known whether they are finite.
+        return constraints.ExtendedInterval(low, high)
+    return constraints.interval(low, high)
 
 
 def join(supports: Sequence[Constraint]) -> Constraint | None:
     """A set that holds them all. Different sets of arrays can only be joined element by element."""
     distinct: list[Constraint] = []
     for support in supports:
-        if not any(_are_same(support, other) for other in distinct):
+        if support not in distinct:
             distinct.append(support)
     if len(distinct) == 1:
         return distinct[0]
@@ -202,26 +211,6 @@ def _pieces(support: Constraint) -> Iterator[Constraint]:
             yield from _pieces(base)
         case _:
             yield support
-
-
-def _inner_point(support: Constraint) -> Numeric:
-    lower, upper = bounds(support)
-    low, high = finite_or(0.0, lower), finite_or(0.0, upper)
-    if support.is_discrete:
-        return choose(is_finite(lower), low, high)
-    above = choose(is_finite(upper), 0.5 * low + 0.5 * high, low + abs(low) + 1.0)
-    return choose(is_finite(lower), above, high - abs(high) - 1.0)
-
-
-def _is_known_finite(bound: Numeric) -> bool:
-    return not is_traced(bound) and bool(np.isfinite(bound).all())
-
-
-def _are_same(support: Constraint, other: Constraint) -> bool:
-    (ours, structure), (theirs, other_structure) = map(jax.tree.flatten, (support, other))
-    return structure == other_structure and all(
-        a is b or (not is_traced(a, b) and np.array_equal(a, b)) for a, b in zip(ours, theirs)
-    )
 
 
 def _any(flags: Iterable[Numeric]) -> Numeric:

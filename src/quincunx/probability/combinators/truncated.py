@@ -6,15 +6,14 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from quincunx.probability.arrays import Numeric, Shape, broadcast_up
+from quincunx.probability.arrays import Numeric, Shape, broadcast_up, is_traced
 from quincunx.probability.combinators.base import (
     Combinator,
     Modification,
     Moments,
     Tails,
-    from_smaller_tail,
     unexpanded,
 )
 from quincunx.probability.combinators.bounds import (
@@ -23,8 +22,8 @@ from quincunx.probability.combinators.bounds import (
     floor,
     is_absent,
     larger,
-    nudged,
     smaller,
+    snapped,
 )
 from quincunx.probability.combinators.intervals import (
     Interval,
@@ -35,10 +34,12 @@ from quincunx.probability.combinators.intervals import (
 )
 from quincunx.probability.combinators.moments import integrate_moments, sum_moments
 from quincunx.probability.combinators.ranges import Compared
-from quincunx.probability.combinators.supports import clip, has_atoms
+from quincunx.probability.combinators.supports import Clipped, Point, Union, clip, has_atoms, hull
 from quincunx.probability.constraints import Constraint, bounds, extended_real, is_constant
 from quincunx.probability.distribution import Distribution, parameter
-from quincunx.probability.families.terms import float_type
+from quincunx.probability.families.discrete.trials import LogOdds
+from quincunx.probability.families.tails import from_smaller_tail
+from quincunx.probability.families.terms import float_type, strictly_between
 from quincunx.records import record
 
 
@@ -55,6 +56,16 @@ class Bounded(Modification):
                 object.__setattr__(self, name, absent)
         super()._prepare()
 
+    def observable(self, value: Numeric, *, name: str = "value", where: Numeric = True) -> Numeric:
+        checked = super().observable(self._snapped(value), name=name, where=where)
+        return checked if is_traced(checked) else value
+
+    def _score(self, value: Numeric) -> Numeric:
+        return super()._score(self._snapped(value))
+
+    def _snapped(self, value: Numeric) -> Numeric:
+        return snapped(snapped(value, self.low), self.high)
+
     def _clipped(self, value: Numeric) -> Numeric:
         return smaller(larger(value, self.low), self.high)
 
@@ -67,7 +78,13 @@ class Truncated(Bounded):
 
     @property
     def support(self) -> Constraint:
-        return clip(self.base_dist.support, self.low, self.high)
+        support = clip(self.base_dist.support, self.low, self.high)
+        return support if isinstance(support.base, Clipped | Point | Union) else hull(support)
+
+    def observable(self, value: Numeric, *, name: str = "value", where: Numeric = True) -> Numeric:
+        # An end of the base's support may not be a member of it.
+        value = super().observable(value, name=name, where=where)
+        return self.base_dist.observable(value, name=name, where=where)
 
     def _relations(self) -> Iterator[tuple[str, Constraint]]:
         least, most = self._base_bounds
@@ -95,14 +112,15 @@ class Truncated(Bounded):
         if has_atoms(self.support):
             return draws
         # At the ends of the base's support its density may be zero or infinite.
-        least, most = self._base_bounds
-        inner = smaller(larger(draws, nudged(least, 1, dtype)), nudged(most, -1, dtype))
-        return self._clipped(inner)
+        return self._clipped(strictly_between(draws, *self._base_bounds))
 
     def _tails(self, value: Numeric) -> Tails:
         value = jnp.asarray(value, float_type((self, value)))
-        lower, upper = self._log_interval(-math.inf, value), self._log_interval(value, math.inf)
-        return from_smaller_tail(lower, upper)
+        lower = log_interval(self._base, *self._overlap(-math.inf, value))
+        upper = log_interval(self._base, *self._overlap(value, math.inf))
+        is_at_an_end = (lower == -math.inf) | (upper == -math.inf)
+        log_odds = jnp.where(is_at_an_end, lax.stop_gradient(lower - upper), lower - upper)
+        return LogOdds(broadcast_up(log_odds, self.batch_shape)).log_sides()
 
     def _log_interval(self, low: Numeric, high: Numeric) -> Array:
         log_mass = log_interval(self._base, *self._overlap(low, high))

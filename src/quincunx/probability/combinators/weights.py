@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric, append_axes
 from quincunx.probability.combinators.base import Moments
+from quincunx.probability.families.terms import log_or_minus_infinity
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Weights:
         """By Bayes's rule. They are all zero if the evidence is impossible."""
         log_evidence = self.mix(log_likelihoods)
         shift = self.spread(jnp.where(log_evidence == -math.inf, 0, log_evidence))
-        logs = self.values if self.are_logs else map(log_of_probability, self.values)
+        logs = self.values if self.are_logs else map(log_or_minus_infinity, self.values)
         values = [log + (likelihood - shift) for log, likelihood in zip(logs, log_likelihoods)]
         return replace(self, values=values, are_logs=True)
 
@@ -99,12 +100,6 @@ class Weights:
 
     def _is_zero(self, weight: Numeric) -> Numeric:
         return weight == (-math.inf if self.are_logs else 0.0)
-
-
-def log_of_probability(probability: Numeric) -> Array:
-    """With a gradient of zero, not NaN, at zero."""
-    is_zero = probability == 0.0
-    return jnp.where(is_zero, -math.inf, jnp.log(jnp.where(is_zero, 1.0, probability)))
 
 
 def _capped_exp(exponent: Array) -> Array:

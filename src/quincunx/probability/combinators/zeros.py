@@ -18,7 +18,7 @@ from quincunx.probability.combinators.gradients import refusing_weights
 from quincunx.probability.combinators.intervals import tails_at
 from quincunx.probability.combinators.supports import Point, Union, has_atoms, is_atom
 from quincunx.probability.combinators.truncated import Truncated
-from quincunx.probability.combinators.weights import Weights, log_of_probability
+from quincunx.probability.combinators.weights import Weights
 from quincunx.probability.constraints import (
     Constraint,
     IntegerInterval,
@@ -27,6 +27,7 @@ from quincunx.probability.constraints import (
     unit_interval,
 )
 from quincunx.probability.distribution import Distribution, parameter
+from quincunx.probability.families.discrete.trials import LogOdds, Probability
 from quincunx.probability.families.terms import float_type
 from quincunx.records import record
 
@@ -84,10 +85,8 @@ class _Gated(Modification, Composite):
     def _log_gates(self) -> tuple[Array, Array]:
         """The logarithms of the gate and of its complement."""
         if self.gate is None:
-            return jax.nn.log_sigmoid(self.gate_logits), jax.nn.log_sigmoid(-self.gate_logits)
-        is_certain = self.gate == 1.0
-        log_complement = jnp.log1p(-jnp.where(is_certain, 0.0, self.gate))
-        return log_of_probability(self.gate), jnp.where(is_certain, -math.inf, log_complement)
+            return LogOdds(jnp.asarray(self.gate_logits)).log_sides()
+        return Probability(jnp.asarray(self.gate)).log_sides()
 
 
 @record
