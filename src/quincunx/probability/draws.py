@@ -1,5 +1,6 @@
 """Gamma draws that do not underflow, with pathwise derivatives."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric, Shape
-from quincunx.probability.rejection import Noise, fresh_noise, until_accepted
+from quincunx.probability.rejection import Noise, until_accepted
 from quincunx.special.incomplete_gamma import _tail_at_log
 
-__all__ = ["Noise", "fresh_noise", "gamma_draws", "log_gamma_draws", "until_accepted"]
+_TINY = 0.05  # Below this, a direct draw of the logarithm is rejected less often than a body.
 
 
 class GammaDraws(NamedTuple):
@@ -49,23 +50,56 @@ def log_gamma_draws(key: Array, concentration: Numeric, shape: Shape, dtype: Any
 
 @partial(jax.jit, static_argnums=(2, 3))
 def gamma_draws(key: Array, concentration: Numeric, shape: Shape, dtype: Any) -> GammaDraws:
-    """Marsaglia and Tsang's method. Below 1, a draw at a + 1 is shrunk by exp(-Exponential / a)."""
+    """Takes one of four routes for each element. A loop that no element needs costs nothing.
+
+    Above 1 the body is Marsaglia and Tsang's draw, and at 1 it is exponential. Below 1 a body drawn
+    at a + 1 is shrunk by exp(-Exponential / a). For a tiny `a` the exponent is drawn directly.
+    """
     moving = jnp.asarray(concentration, dtype)
     a = lax.stop_gradient(jnp.where((moving > 0.0) & (moving < np.inf), moving, np.nan))
-    is_small = a < 1.0
-    centre = jnp.where(is_small, a + 2 / 3, a - 1 / 3)
-    body = until_accepted(_propose, key, shape, centre, lax.rsqrt(9.0 * centre))
-    exponent = fresh_noise(key, shape).exponential(dtype) * jnp.where(is_small, -1.0 / a, 0.0)
-    return GammaDraws(body, _following(moving, body, exponent))
+    body_key, exponent_key = jax.random.split(key)
+
+    centre = jnp.where(a < 1.0, a + 2 / 3, a - 1 / 3)
+    has_body = ~((a < _TINY) | (a == 1.0))
+    spread = lax.rsqrt(9.0 * centre)
+    body = until_accepted(_propose_body, body_key, shape, centre, spread, where=has_body)
+
+    right_scale = 1.0 / (1.0 - a)
+    right_chance = jnp.where(a < _TINY, a / (a + math.e * (1.0 - a)), 0.0)
+    left_scale = jnp.minimum(1.0 / a, np.finfo(dtype).max / 64)
+    sides = left_scale, right_scale, right_chance
+    exponent = until_accepted(_propose_exponent, exponent_key, shape, *sides, where=a <= 1.0)
+
+    body = jnp.where(has_body, body, jnp.where(a == 1.0, -exponent, 1.0))
+    return GammaDraws(body, _following(moving, body, jnp.where(a < 1.0, exponent, 0.0)))
 
 
-def _propose(noise: Noise, centre: Array, spread: Array) -> tuple[Array, Array]:
+def _propose_body(noise: Noise, centre: Array, spread: Array) -> tuple[Array, Array]:
     t = spread * noise.normal(centre.dtype)
-    # The log of the acceptance probability is 3 centre times the rest of log1p's cubic series.
+    draw = centre * (1.0 + t) ** 3
+    # The test is the slow part. In float32 it moves the chance of acceptance by about 1e-6.
+    t, weight = t.astype(np.float32), jnp.minimum(3.0 * centre, 1e30).astype(np.float32)
+    # What is left of log(1 + t) after three terms of its series.
     rest = jnp.where(
-        abs(t) < 0.01, t**4 * (0.2 * t - 0.25), jnp.log1p(t) - t * (1.0 - t * (0.5 - t * (1 / 3)))
+        abs(t) < 0.1,
+        t**4 * (t * (0.2 - t * (1 / 6)) - 0.25),
+        jnp.log(1.0 + t) - t * (1.0 - t * (0.5 - t * (1 / 3))),
     )
-    return centre * (1.0 + t) ** 3, jnp.log(noise.uniform(t.dtype)) < 3.0 * rest * centre
+    return draw, jnp.log(noise.coarse_uniform(np.float32)) < weight * rest
+
+
+def _propose_exponent(
+    noise: Noise, left_scale: Array, right_scale: Array, right_chance: Array
+) -> tuple[Array, Array]:
+    """exp(a y - exp(y)) is below exp(a y) on the left of zero, and exp(a y - 1 - y) on the right.
+
+    With no chance of the right, this is an exponential draw that is always accepted.
+    """
+    dtype = left_scale.dtype
+    is_right = noise.coarse_uniform(dtype) < right_chance
+    y = noise.exponential(dtype) * jnp.where(is_right, right_scale, -left_scale)
+    log_chance = jnp.where(is_right, 1.0 + y, 0.0) - jnp.exp(y)
+    return y, (right_chance == 0.0) | (jnp.log(noise.coarse_uniform(dtype)) <= log_chance)
 
 
 @jax.custom_jvp
