@@ -73,7 +73,7 @@ class Scale(NamedTuple):
 
 
 def diagonal(matrices: Array) -> Array:
-    return jnp.diagonal(matrices, axis1=-2, axis2=-1)
+    return jnp.asarray(jnp.diagonal(matrices, axis1=-2, axis2=-1))
 
 
 def with_diagonal(matrices: Numeric, values: Numeric) -> Array:
@@ -85,7 +85,7 @@ def with_diagonal(matrices: Numeric, values: Numeric) -> Array:
 def below_diagonal(matrices: Array) -> Array:
     """The elements below the diagonal, row by row."""
     rows, columns = np.tril_indices(matrices.shape[-1], -1)
-    return jnp.asarray(matrices[..., rows, columns])
+    return matrices[..., rows, columns]
 
 
 def fill_below_diagonal(elements: Array, size: int) -> Array:
