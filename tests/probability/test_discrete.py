@@ -36,7 +36,7 @@ EXTREMES = {
     "NegativeBinomialLogits": (
         by_logits(dist.NegativeBinomial),
         lambda k, r, x: formula.negative_binomial(k, r, *from_logits(x)), [0, 1],
-        [(1e9 + 7e4, 1e9, 0.0), (1e8, 0.5, 19.0), (5, 1e12, -26.0), (0, 2.0, -1.0), (4, 3.0, 800.0)],
+        [(1e9 + 7e4, 1e9, 0.0), (1e8, 0.5, 19.0), (5, 1e12, -26.0), (0, 2, -1.0), (4, 3, 800.0)],
     ),
     "NegativeBinomial2": (
         dist.NegativeBinomial2, formula.negative_binomial2, [0, 1],
@@ -193,6 +193,25 @@ def test_ordered_logistic_lists_its_probabilities():
     probs = jax.jit(lambda: dist.OrderedLogistic(predictor[:, 0], cutpoints).probs)()
     expected = np.diff(special.expit(cutpoints - predictor), prepend=0, append=1)
     np.testing.assert_allclose(probs, expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("scale", [1, 10**6])
+def test_multinomial_from_logits(scale):
+    logits = np.array(
+        [[0.5, 1.0, -1.0], [-np.inf, 0.0, 0.0], [-900.0, 0.0, 1.0], [-60.0, 0.0, -50.0]]
+    )
+    counts = scale * np.array([[3, 5, 1], [0, 4, 5], [1, 2, 6], [0, 9, 0]])
+
+    def score(logits):
+        scores = dist.Multinomial(9 * scale, logits=logits).log_prob(counts)
+        return scores.sum(), scores
+
+    gradients, scores = jit(jax.grad(score, has_aux=True), backend="native")(logits)
+    with mp.workdps(60):
+        for x, k, found, gradient in zip(logits, counts.tolist(), scores, gradients):
+            probs = formula.softmax(x)
+            expected = [formula.multinomial(k, 9 * scale, probs), *(k - probs * 9 * scale)]
+            np.testing.assert_allclose([found, *gradient], np.array(expected, float), rtol=1e-12)
 
 
 def test_an_infinite_logit_is_certain():

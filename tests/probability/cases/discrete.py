@@ -85,13 +85,6 @@ def geometric(sides):
     )
 
 
-def multinomial(to_probs):
-    return Exact(
-        log_prob=lambda counts, n, x: formula.multinomial(counts, n, to_probs(x)),
-        moments=lambda n, x: (n * to_probs(x), n * to_probs(x) * (1 - to_probs(x))),
-    )
-
-
 def dirichlet_multinomial_moments(concentration, n):
     total = concentration.sum()
     probs = concentration / total
@@ -195,7 +188,7 @@ CASES = [
         dist.Geometric,
         geometric(from_probs),
         [
-            probs([0.3], [0, 1, 2000], [-1, 0.5]),
+            probs([0.3], [0, 1, 1500], [-1, 0.5]),
             probs([1e-12], [0, 7, 1e12, 1e15], float32=False),
             probs([1.0], [0]),
         ],
@@ -306,7 +299,7 @@ CASES = [
     ),
     Case(
         dist.Multinomial,
-        multinomial(lambda p: p),
+        Exact(formula.multinomial, moments=lambda n, p: (n * p, n * p * (1 - p))),
         [
             count_probs(
                 [9, np.array([0.25, 0.625, 0.125])],
@@ -321,25 +314,7 @@ CASES = [
         invalid={"total_count": [-1.0, 9.5], "probs": [[0.5, 0.6, 0.1]]},
         whole=["total_count"],
         directions={"probs": sum_to_zero},
-        label="probs",
-        also_covers=[dist.MultinomialProbs],
-    ),
-    Case(
-        dist.Multinomial,
-        multinomial(softmax),
-        [
-            count_logits(
-                [60, np.array(x)],
-                [[20, 30, 10], [0, 59, 1], [0, 60, 0]],
-                [[1, 1, 1]],
-                draws=x[0] != -900,
-            )
-            for x in ([0.5, 1.0, -1.0], [-INF, 0.0, 0.0], [-900.0, 0.0, -50.0])
-        ],
-        invalid={"logits": [[0.0, np.nan, 0.0]]},
-        whole=["total_count"],
-        label="logits",
-        also_covers=[dist.MultinomialLogits],
+        also_covers=[dist.MultinomialProbs, dist.MultinomialLogits],
     ),
     Case(
         dist.DirichletMultinomial,

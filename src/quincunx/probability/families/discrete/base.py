@@ -32,7 +32,7 @@ class Discrete(Distribution):
     def icdf(self, q: Numeric) -> Array:  # type: ignore[misc]
         """A `cdf` near 1 may have been rounded up past its step, so aim one float lower."""
         q = as_float(q, "A probability")
-        gap = 0.5 * float(jnp.finfo(jnp.result_type(q)).eps)
+        gap = float(np.finfo(jnp.result_type(q)).epsneg)
         return super().icdf(q - q * ((q > 0.5) & (q < 1.0)) * gap)
 
     @property
@@ -54,7 +54,7 @@ class Discrete(Distribution):
         return lower.astype(self._result_type(value)), upper.astype(self._result_type(value))
 
     def _invert(self, log_cdf: Array, log_sf: Array) -> Numeric:
-        slack = _STEP_TOLERANCE * float(jnp.finfo(self._result_type(log_cdf)).eps)
+        slack = _STEP_TOLERANCE * float(np.finfo(self._result_type(log_cdf)).eps)
         quantile = super()._invert(_widened(log_cdf) * (1 + slack), _widened(log_sf) * (1 - slack))
         return quantile.astype(self._result_type(log_cdf))
 

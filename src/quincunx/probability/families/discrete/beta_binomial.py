@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric, Shape
@@ -14,13 +15,13 @@ from quincunx.probability.constraints import (
 from quincunx.probability.distribution import parameter
 from quincunx.probability.draws import log_gamma_draws
 from quincunx.probability.families.discrete.base import Discrete
-from quincunx.probability.families.discrete.overdispersion import log_dispersed_peak, log_share
+from quincunx.probability.families.discrete.overdispersion import log_share
 from quincunx.probability.families.discrete.samplers import binomial_draws
 from quincunx.probability.families.discrete.trials import LogOdds, Pair
 from quincunx.records import record
 from quincunx.special import log1mexp
 from quincunx.special.elementary import reciprocal
-from quincunx.special.elementwise import epsilon
+from quincunx.special.elementwise import elementwise, epsilon
 from quincunx.special.iteration import Progress, Recurrence, iterate
 
 # With the limit on a recurrence's steps, this allows ten million terms, which float32 can count.
@@ -43,12 +44,10 @@ class BetaBinomial(Discrete):
         return _log_mass(value, self.total_count, self.concentration1, self.concentration0)
 
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
-        *keys, last = jax.random.split(key, 3)
-        ones, zeros = (
-            log_gamma_draws(key, concentration, batch_shape, concentration.dtype)
-            for key, concentration in zip(keys, (self.concentration1, self.concentration0))
-        )
-        return binomial_draws(last, self.total_count, *LogOdds(ones - zeros).sides(), batch_shape)
+        first, second = jax.random.split(key)
+        both = _stacked(len(batch_shape), self.concentration1, self.concentration0)
+        ones, zeros = log_gamma_draws(first, both, (2, *batch_shape), both.dtype)
+        return binomial_draws(second, self.total_count, *LogOdds(ones - zeros).sides(), batch_shape)
 
     def _moments(self) -> tuple[Numeric, Numeric]:
         trials, total = self.total_count, self.concentration1 + self.concentration0
@@ -67,11 +66,20 @@ class BetaBinomial(Discrete):
         return jnp.where(is_lower, summed, other), jnp.where(is_lower, other, summed)
 
 
-@jax.jit
+@elementwise
 def _log_mass(ones: Array, trials: Array, a: Array, b: Array) -> Array:
-    ratio = trials / (a + b)
-    shares = log_share(ones, a, ratio) + log_share(trials - ones, b, ratio)
-    return shares - log_dispersed_peak(trials, a + b)
+    rank = max(x.ndim for x in (ones, trials, a, b))
+    counts, concentrations = (
+        _stacked(rank, ones, trials - ones, trials),
+        _stacked(rank, a, b, a + b),
+    )
+    shares = log_share(counts, concentrations, trials / (a + b))
+    return jnp.sum(shares * np.reshape([1, 1, -1], (3,) + (1,) * rank), axis=0)
+
+
+def _stacked(rank: int, *arrays: Array) -> Array:
+    """Along a first axis, so that long code for them all is compiled only once."""
+    return jnp.stack([lax.broadcast_to_rank(x, rank) for x in jnp.broadcast_arrays(*arrays)])
 
 
 def _start_sum(start: Array, trials: Array, a: Array, b: Array) -> Pair:

@@ -173,4 +173,4 @@ class Geometric(Trials):
 def _gamma_poisson_draws(key: Array, concentration: Array, log_scale: Array, shape: Shape) -> Array:
     first, second = jax.random.split(key)
     log_rate = log_gamma_draws(first, concentration, shape, log_scale.dtype) + log_scale
-    return poisson_draws(second, jnp.exp(log_rate), shape)
+    return jnp.asarray(poisson_draws(second, jnp.exp(log_rate), shape))

@@ -10,8 +10,10 @@ from jax import Array
 from quincunx.probability.families.discrete.saddle import below_tangent, log_drop, log_peak
 from quincunx.special import stirling_error
 from quincunx.special.elementary import log1p_ratio, reciprocal
+from quincunx.special.elementwise import elementwise
 
 
+@elementwise
 def log_dispersed_peak(count: Array, concentration: Array) -> Array:
     """The negative binomial's log probability of `count` when its mean is `count`."""
     errors = stirling_error(concentration + count) - stirling_error(concentration)

@@ -4,13 +4,16 @@ A Poisson's log probability is `log_peak(count) + log_drop(count, mean)`, and bo
 The binomial, multinomial and negative binomial ones are ratios of Poissons.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from quincunx.special import stirling_error
 from quincunx.special.elementary import LOG_SQRT_TWO_PI
-from quincunx.special.elementwise import polynomial
+from quincunx.special.elementwise import elementwise, polynomial
+from quincunx.special.log_gamma import SHIFT, _stirling_series
 
 _NEAR = 0.1
 _LOG1P_FROM_SQUARE = tuple((-1) ** (k + 1) / k for k in range(2, 17))
@@ -21,11 +24,14 @@ def log_factorial(count: Array) -> Array:
     return jnp.where(count < 2.0, 0.0, lax.lgamma(count + 1.0))
 
 
+@elementwise
 def log_peak(count: Array) -> Array:
-    """The log probability of `count` under a Poisson whose mean is `count`."""
-    positive = jnp.where(count == 0.0, 1.0, count)
-    depth = stirling_error(positive) + 0.5 * jnp.log(positive) + LOG_SQRT_TWO_PI
-    return jnp.where(count == 0.0, 0.0, -depth)
+    """The log probability of a whole `count` under a Poisson with that mean. It has no gradient."""
+    positive = lax.stop_gradient(jnp.where(count == 0.0, 1.0, count))
+    peak = -(_stirling_series(1.0 / positive) + 0.5 * jnp.log(positive) + LOG_SQRT_TWO_PI)
+    for k in range(SHIFT):  # Too small for the series. A choice is far less code than lgamma.
+        peak = jnp.where(count == k, math.log(k**k / math.factorial(k)) - k, peak)
+    return peak
 
 
 def log_drop(
@@ -38,7 +44,7 @@ def log_drop(
     positive = jnp.where(count == 0.0, 1.0, count)
     inverse = 1.0 / positive
     ratio = mean * inverse
-    underflows = ratio < jnp.finfo(ratio.dtype).tiny
+    underflows = ratio < np.finfo(ratio.dtype).tiny
     log_ratio = jnp.log(jnp.where(underflows, mean, ratio))
     by_parts = (log_ratio if log_mean is None else log_mean) - jnp.log(positive)
     excess = mean - count if excess is None else excess

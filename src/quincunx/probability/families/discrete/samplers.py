@@ -15,6 +15,7 @@ from jax import Array, lax
 from quincunx.probability.arrays import Shape
 from quincunx.probability.families.discrete.saddle import log_drop, log_peak
 from quincunx.probability.rejection import Noise, fresh_noise, until_accepted
+from quincunx.special.elementwise import epsilon
 
 # From this mean on, the rejection method's hat lies above every probability.
 _LARGE_MEAN = 10.0
@@ -85,20 +86,23 @@ def _counts(
     mode = _log_weight(jnp.floor(mean - whole + chance), mean, *trials)
     active = jnp.where(is_large & (mean < np.inf), mean, np.nan)
     offset = until_accepted(_propose, key, shape, active, chance, mode, *trials)
-    largest = jnp.iinfo(jnp.result_type(int)).max
-    large = jnp.where(_fits(whole + offset), whole.astype(int) + offset.astype(int), largest)
+    large = jnp.where(_fits(whole + offset), whole.astype(int) + offset.astype(int), _largest())
     return jnp.where(is_large, large, small.astype(int))
 
 
+def _largest() -> int:
+    return int(np.iinfo(jnp.result_type(int)).max)
+
+
 def _fits(count: Array) -> Array:
-    return count < float(jnp.iinfo(jnp.result_type(int)).max)
+    return count < float(_largest())
 
 
 def _invert(uniform: Array, log_none: Array, mean: Array, chance: Array) -> Array:
     """Counts up until the upper tail falls below `uniform`, which is finest near zero."""
     any_at_all = -jnp.expm1(log_none)
     # Rounding may keep the tail above `uniform` for ever, so stop when terms no longer move it.
-    negligible = 0.01 * jnp.finfo(mean.dtype).eps * any_at_all
+    negligible = 0.01 * epsilon(mean) * any_at_all
 
     def goes_on(state: tuple[Array, Array, Array]) -> Array:
         _, term, tail = state

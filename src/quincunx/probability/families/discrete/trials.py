@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from quincunx.probability.arrays import Numeric
@@ -40,7 +41,7 @@ class Probability(NamedTuple):
 
     def log_race(self, successes: Array, failures: Array) -> Pair:
         """The log probabilities that so many successes come before so many failures, or after."""
-        return log_beta_tails(successes, failures, *self.sides())  # type: ignore[no-any-return]
+        return log_beta_tails(successes, failures, *self.sides())
 
 
 class LogOdds(NamedTuple):
@@ -97,7 +98,7 @@ class Trials(Discrete):
 
 def negligible_log_odds(like: Array) -> float:
     """The size of a logit whose odds times any count are still tiny, and can still be squared."""
-    return -0.45 * math.log(jnp.finfo(like.dtype).tiny)
+    return -0.45 * math.log(np.finfo(like.dtype).tiny)
 
 
 def repeated(count: Numeric, log_probability: Array) -> Array:
