@@ -31,7 +31,7 @@ def test_survival_times_with_a_bound_for_each_row():
 @pytest.mark.parametrize("types", [(np.float32, np.float64), (np.float64, np.float32)])
 def test_a_value_is_at_a_bound_of_another_precision(types):
     value, high = (np.array([0.1, 0.7], dtype) for dtype in types)  # One rounds up and one down.
-    d = dist.Censored(dist.Exponential(2.0), high=high)
+    d = dist.Censored(dist.Exponential(2.0), np.zeros_like(high), high)
     assert_allclose(run(lambda: d.log_prob(d.observable(value))), -2 * high)
 
 
@@ -43,8 +43,8 @@ def test_an_unused_bound_where_the_tail_overflows():
 
 
 def test_counts():
-    d, k = dist.Censored(dist.Poisson(3.0), 2, 5), np.arange(8)
-    exact = np.bincount(np.clip(np.arange(60), 2, 5), stats.poisson.pmf(np.arange(60), 3.0), 8)
+    d, k, counts = dist.Censored(dist.Geometric(0.3), 2, 5), np.arange(8), np.arange(200)
+    exact = np.bincount(np.clip(counts, 2, 5), 0.3 * 0.7**counts, 8)
     log_prob, cdf, draws, mean = run(
         lambda: (d.log_prob(k), d.cdf(k), d.sample(key(), 2000), d.mean)
     )

@@ -57,6 +57,17 @@ def test_components_with_different_supports():
         steps.observable(1.5)
 
 
+def test_components_with_their_own_bounds():
+    low, high, x = np.array([-1.0, 2.0]), np.array([0.0, np.inf]), np.array([-0.5, 1.0, 3.0])
+    d, parts = (
+        dist.Mixture(HALVES, dist.TruncatedNormal(low=low, high=high)),
+        stats.truncnorm(low, high),
+    )
+    log_prob, cdf = run(lambda: (d.log_prob(x), d.cdf(x)))
+    assert_allclose(np.exp(log_prob), parts.pdf(x[:, None]).mean(axis=1))
+    assert_allclose(cdf, parts.cdf(x[:, None]).mean(axis=1))
+
+
 def test_an_atom_outweighs_a_density():
     d = dist.Mixture(HALVES, [dist.Poisson(1.0), dist.Normal()])
     found = run(lambda: d.log_prob(np.array([1.0, 1.5, -1.0])))

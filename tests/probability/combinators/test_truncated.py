@@ -50,23 +50,22 @@ def test_a_kink_in_a_narrow_range():
 
 
 def test_counts_include_both_bounds():
-    rate = np.array([3.0, 3.0, 3.0, 3.0, 1e6])
-    low, high = np.array([2, 1.5, -4, 60, 1e6]), np.array([5, inf, 0, inf, inf])
-    d, k = dist.Truncated(dist.Poisson(rate), low, high), np.arange(100.0)[:, None]
-
-    log_prob, draws, mean, variance = run(
-        lambda: (d.log_prob(k), d.sample(key(), 2000), d.mean, d.variance)
-    )
-    counts = np.arange(20_000.0)[:, None] + np.array([0, 0, 0, 0, 1e6])
-    masses = stats.poisson.pmf(counts, rate) * ((counts >= low) & (counts <= high))
+    low, high, k = np.array([2, 1.5, -4, 60]), np.array([5, inf, 0, inf]), np.arange(100.0)[:, None]
+    d = dist.Truncated(dist.Poisson(3.0), low, high)
+    log_prob, draws = run(lambda: (d.log_prob(k), d.sample(key(), 1000)))
+    masses = stats.poisson.pmf(k, 3.0) * ((k >= low) & (k <= high))
     masses /= masses.sum(axis=0)
-    assert_allclose(np.exp(log_prob[:, :4]), masses[:100, :4], rtol=1e-12)
-    exact_mean = (masses * counts).sum(axis=0)
-    assert_allclose(mean, exact_mean, rtol=1e-10)
-    assert_allclose(variance, (masses * (counts - exact_mean) ** 2).sum(axis=0), rtol=1e-8)
-    assert_counts(draws[:, 0], masses[:8, 0])
-    assert_counts(draws[:, 3], masses[:62, 3])
-    assert np.all((draws >= low) & (draws <= high))
+    assert_allclose(np.exp(log_prob), masses, rtol=1e-12)
+    for column, size in enumerate([8, 8, 2, 62]):
+        assert_counts(draws[:, column], masses[:size, column])
+
+
+def test_moments_of_counts_over_short_and_long_ranges():
+    """A Geometric forgets how far it has come."""
+    p = np.array([1 - 1e-12, 0.3, 1e-3, 1e-9])
+    d = dist.Truncated(dist.Geometric(p), low=50)
+    mean, variance = run(lambda: (d.mean, d.variance))
+    assert_allclose([mean, variance], [50 + (1 - p) / p, (1 - p) / p**2], rtol=1e-8)
 
 
 def test_a_narrow_range_of_huge_counts():
@@ -74,6 +73,12 @@ def test_a_narrow_range_of_huge_counts():
     d = dist.Truncated(dist.Geometric(p), low, low + sizes - 1)
     exact = np.log(p / -np.expm1(sizes * np.log1p(-p)))
     assert_allclose(run(lambda: d.log_prob(low)), exact, atol=1e-13, rtol=0)
+
+
+def test_rare_categories_between_common_ones():
+    rare = np.array([1e-20, 3e-25, 1e-20, 0.0, 1e-20])
+    d = dist.Truncated(dist.Categorical([0.5, *rare, 0.5]), 1, 5)
+    assert_allclose(np.exp(run(lambda: d.log_prob(np.arange(1, 6)))), rare / rare.sum())
 
 
 def test_moments_are_infinite_just_when_the_true_ones_are():

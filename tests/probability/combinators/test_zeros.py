@@ -56,6 +56,14 @@ def test_gates_of_zero_and_one_have_finite_gradients():
     assert_allclose([by_gate, by_rate], [[-1, np.e - 1, 1 - 1 / np.e], [1, -1, 0]])
 
 
+def test_a_hurdle_whose_rate_has_underflowed_still_scores_zeros():
+    def log_prob(gate, rate):
+        return dist.Hurdle(dist.Poisson(rate), gate=gate).log_prob(0)
+
+    value, gradient = run(jax.value_and_grad(log_prob, (0, 1)), 0.25, 0.0)
+    assert_allclose([value, *gradient], [np.log(0.25), 4, 0])
+
+
 def test_a_hurdle_before_counts_that_have_extra_zeros():
     d = dist.Hurdle(dist.ZeroInflatedPoisson(0.9, 2.0), gate=0.5)
     positive = stats.poisson.pmf(3, 2.0) / stats.poisson.sf(0, 2.0)

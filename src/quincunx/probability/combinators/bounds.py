@@ -72,15 +72,17 @@ def nudged(bound: Numeric, direction: int, dtype: np.dtype) -> Numeric:
     return exact + direction * jnp.maximum(size * limits.eps, limits.tiny)
 
 
-def snapped(value: Numeric, bound: Numeric) -> Numeric:
-    """The bound, where the value differs from it only because one of the two is float32."""
-    types = {getattr(number, "dtype", None) for number in (value, bound)}
-    if types != {np.dtype(np.float32), np.dtype(np.float64)}:
-        return value
-    xp = namespace(value, bound)
-    with np.errstate(over="ignore"):
-        is_same = xp.asarray(value, np.float32) == xp.asarray(bound, np.float32)
-    return xp.where(is_same, bound, value)
+def snapped(value: Numeric, *bounds: Numeric) -> Numeric:
+    """The value, or a bound from which it differs only because one of the two is float32."""
+    result = value
+    for bound in bounds:
+        types = {getattr(number, "dtype", None) for number in (value, bound)}
+        if types == {np.dtype(np.float32), np.dtype(np.float64)}:
+            xp = namespace(result, bound)
+            with np.errstate(over="ignore"):
+                is_same = xp.asarray(value, np.float32) == xp.asarray(bound, np.float32)
+            result = xp.where(is_same, bound, result)
+    return result
 
 
 def _array(bound: Numeric) -> Numeric:

@@ -15,8 +15,10 @@ from quincunx.probability.arrays import Numeric
 from quincunx.probability.combinators.base import Combinator, Tails, unexpanded
 from quincunx.probability.combinators.bounds import ceil, is_absent, nudged
 from quincunx.probability.combinators.supports import has_atoms
+from quincunx.probability.combinators.weights import Weights
 from quincunx.probability.constraints import bounds, is_constant
 from quincunx.probability.distribution import Distribution
+from quincunx.probability.families.discrete.categorical import Categorical, OrderedLogistic
 from quincunx.probability.families.terms import float_type
 from quincunx.special import log1mexp
 
@@ -62,8 +64,20 @@ def log_interval(
     distribution = unexpanded(distribution)
     if isinstance(distribution, Combinator):
         return distribution._log_interval(low, high)
+    if isinstance(distribution, Categorical | OrderedLogistic):
+        return _sum_categories(distribution, low, high)
     at_low, at_high = tails or (tails_at(distribution, low), tails_at(distribution, high))
     return measure(distribution, low, high, at_low, at_high).log_mass
+
+
+def _sum_categories(distribution: Distribution, low: Numeric, high: Numeric) -> Array:
+    """Neighbouring categories need not be alike, so each is counted."""
+    rank = max(len(distribution.batch_shape), np.ndim(low), np.ndim(high))
+    count = int(bounds(distribution.support)[1]) + 1
+    categories = np.arange(count, dtype=float_type(distribution)).reshape(-1, *[1] * rank)
+    is_within = jnp.greater(categories, low) & jnp.less_equal(categories, high)
+    logs = jnp.where(is_within, distribution._score(categories), -math.inf)
+    return Weights([1.0], are_logs=False, axis=-1).mix([jnp.moveaxis(logs, 0, -1)])
 
 
 def measure(
@@ -96,11 +110,14 @@ def _measure_between(
     else:
         is_empty = first >= last
     is_close = (gap < 8 * (eps**0.25 + rounding)) & ~is_empty & jnp.isfinite(last - first)
+    rule, bend, tilt = _integrate(distribution, first, last, is_close)
     # The difference is out by rounding / gap. The rule is out by far less than the bend in the log
-    # density, unless that comes from a kink.
-    rule = _integrate(distribution, first, last, is_close, tolerance=rounding * eps**-0.2, gap=gap)
-    log_mass = jnp.where(rule.is_narrow, rule.log_mass, difference)
-    return rule._replace(log_mass=jnp.where(is_empty, -math.inf, log_mass))
+    # density, unless that has a kink. A spike between its points would show as a disagreement.
+    is_better = bend * gap < rounding * eps**-0.2
+    agrees = jnp.abs(jnp.exp(rule - outer) + jnp.expm1(-gap)) < rounding * eps**-0.4
+    is_narrow = is_close & is_better & agrees
+    log_mass = jnp.where(is_empty, -math.inf, jnp.where(is_narrow, rule, difference))
+    return Interval(log_mass, is_narrow, jnp.where(is_narrow, tilt, 0))
 
 
 def simpson_rule(first: Array, last: Array, is_discrete: bool) -> tuple[Array, Array]:
@@ -121,25 +138,19 @@ def simpson_rule(first: Array, last: Array, is_discrete: bool) -> tuple[Array, A
 
 
 def _integrate(
-    distribution: Distribution,
-    first: Array,
-    last: Array,
-    is_close: Array,
-    *,
-    tolerance: Array,
-    gap: Array,
-) -> Interval:
+    distribution: Distribution, first: Array, last: Array, is_wanted: Array
+) -> tuple[Array, Array, Array]:
+    """The log mass by Simpson's rule, and the log density's second and first differences."""
     is_discrete = distribution.support.is_discrete
-    first, last = (distribution._keep(is_close, end) for end in (first, last))
+    first, last = (distribution._keep(is_wanted, end) for end in (first, last))
     points, weights = simpson_rule(first, last, is_discrete)
-    logs = distribution._gated(is_close)._score(points)
+    logs = distribution._gated(is_wanted)._score(points)
+    is_usable = is_wanted & jnp.isfinite(logs).all(axis=0)
+    logs, weights = jnp.where(is_usable, logs, 0), jnp.where(is_usable, weights, 1)
 
+    top = lax.stop_gradient(logs.max(axis=0))
+    log_mass = top + jnp.log(jnp.sum(weights * jnp.exp(logs - top), axis=0))
     bend = jnp.abs(logs[0] - 2 * logs[1] + logs[2])
     if is_discrete:
         bend = jnp.where(last - first <= 2, 0, bend)  # The rule visits every member.
-    is_narrow = is_close & (bend * gap < tolerance) & jnp.isfinite(logs).all(axis=0)
-
-    logs = jnp.where(is_narrow, logs, 0)
-    top = lax.stop_gradient(logs.max(axis=0))
-    total = jnp.sum(jnp.where(is_narrow, weights, 1) * jnp.exp(logs - top), axis=0)
-    return Interval(top + jnp.log(total), is_narrow, logs[2] - logs[0])
+    return log_mass, jnp.where(is_usable, bend, math.inf), logs[2] - logs[0]

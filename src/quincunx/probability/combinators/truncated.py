@@ -57,14 +57,11 @@ class Bounded(Modification):
         super()._prepare()
 
     def observable(self, value: Numeric, *, name: str = "value", where: Numeric = True) -> Numeric:
-        checked = super().observable(self._snapped(value), name=name, where=where)
+        checked = super().observable(snapped(value, self.low, self.high), name=name, where=where)
         return checked if is_traced(checked) else value
 
     def _score(self, value: Numeric) -> Numeric:
-        return super()._score(self._snapped(value))
-
-    def _snapped(self, value: Numeric) -> Numeric:
-        return snapped(snapped(value, self.low), self.high)
+        return super()._score(snapped(value, self.low, self.high))
 
     def _clipped(self, value: Numeric) -> Numeric:
         return smaller(larger(value, self.low), self.high)
@@ -100,7 +97,9 @@ class Truncated(Bounded):
 
     def _log_density(self, value: Array) -> Numeric:
         log_density = jnp.asarray(self._base._score(value))
-        return log_density - self._log_mass.astype(float_type((self, log_density)))
+        log_mass = self._log_mass.astype(float_type((self, log_density)))
+        # Parameters at their limits can leave the range with no probability. Nothing then has any.
+        return log_density - jnp.where(log_mass == -math.inf, math.inf, log_mass)
 
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
         dtype = float_type(self)
@@ -182,7 +181,8 @@ def moments_within(distribution: Distribution, low: Numeric, high: Numeric) -> M
     high = high if is_absent(high) else choose(is_empty, math.inf, high)
     part = Truncated(distribution, low, high, validate_args=False)
     if not is_discrete:
-        return integrate_moments(part)
+        moments: Moments = integrate_moments(part)
+        return moments
     # No sum of finitely many terms can tell that it diverges, but the whole family's moments can.
     is_unbounded = jnp.isinf(bounds(part.support)[1])
     pairs = zip(sum_moments(part), distribution._mean_and_variance())
