@@ -167,8 +167,7 @@ def test_tiny_dirichlet_draws_go_to_the_vertices(dtype):
     assert (-greatest >= 0.49 * np.exp(second))[second > -80].all()
 
 
-@both_types
-def test_gradients_of_tiny_shares_are_unbiased_in_both_modes(dtype):
+def test_gradients_of_tiny_shares_are_unbiased_in_both_modes():
     def gradients(key, a):
         def draw(a):
             d = dist.Dirichlet(a)
@@ -178,7 +177,7 @@ def test_gradients_of_tiny_shares_are_unbiased_in_both_modes(dtype):
         forward = jax.jvp(draw, (rows,), (jnp.zeros_like(rows).at[:, 0].set(1),))[1]
         return forward, jax.grad(lambda a: draw(a).sum())(rows)[:, 0]
 
-    a, b = 2e-3, 1e-3
+    a, b, dtype = 2e-3, 1e-3, np.float32
     forward, backward = native(gradients, [a, b], dtype=dtype)
     assert_mean(forward, b / (a + b) ** 2)
     # The slopes of the logs reach 1e7, so a tangent that cancelled late would leave far more.

@@ -1,7 +1,8 @@
-"""Gamma, Beta and Dirichlet variables as latent sites."""
+"""Gamma, Beta and Dirichlet variables as latent sites, and their densities at the extremes."""
 
 import jax
 import jax.numpy as jnp
+import mpmath as mp
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -9,6 +10,7 @@ from scipy import special, stats
 import quincunx as qx
 from quincunx import distributions as dist
 from tests.monte_carlo import assert_mean
+from tests.probability.cases.gamma import beta_log_prob, gamma_log_prob
 
 TINY = np.finfo(float).tiny
 
@@ -133,10 +135,34 @@ def test_densities_outlive_the_underflow_of_the_value():
     np.testing.assert_allclose([value, *gradient], [-13000 + np.log(12), 2, -3], 1e-13)
 
 
+def test_a_masked_latent_entry_may_have_invalid_parameters():
+    def model():
+        qx.sample("x", dist.Beta(np.array([0.01, np.nan]), 2.0).mask(np.array([True, False])))
+
+    _, found = qx.log_density(model, {}).value_and_grad(np.array([-1.0, 0.7]))
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(found[1], -np.tanh(0.35))  # Only the sigmoid's Jacobian is left.
+
+
 def test_a_fit_scores_known_huge_concentrations_without_cancellation():
     density = qx.log_density(lambda: qx.sample("x", dist.Gamma(1e15, 1e15)), {})
     value, _ = density.value_and_grad(np.zeros(1))
     np.testing.assert_allclose(value, 0.5 * np.log(1e15 / (2 * np.pi)), 1e-13)
+
+
+def test_densities_keep_their_digits_at_huge_concentrations():
+    def log_probs(a, x):
+        families = dist.Gamma(a, 2 * a), dist.InverseGamma(a, a / 2), dist.Beta(a, a)
+        return [d.log_prob(x) for d in families]
+
+    a, x = 2.0**40, 0.5 + 2.0**-21
+    with jax.enable_x64(True):
+        found = qx.jit(log_probs, backend="native")(a, x)
+    with mp.workdps(50):
+        a, x = mp.mpf(a), mp.mpf(x)
+        inverse = gamma_log_prob(1 / x, a, a / 2) - 2 * mp.log(x)
+        exact = gamma_log_prob(x, a, 2 * a), inverse, beta_log_prob(x, a, a)
+    np.testing.assert_allclose(found, np.array(exact, float), 1e-10)
 
 
 def test_gamma_has_its_finite_limit_at_zero():

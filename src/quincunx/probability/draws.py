@@ -48,14 +48,19 @@ def log_gamma_draws(key: Array, concentration: Numeric, shape: Shape, dtype: Any
     return gamma_draws(key, concentration, shape, dtype).log
 
 
-@partial(jax.jit, static_argnums=(2, 3))
 def gamma_draws(key: Array, concentration: Numeric, shape: Shape, dtype: Any) -> GammaDraws:
+    """Like `log_gamma_draws`, before the two parts are joined. They are at least float32."""
+    a = jnp.asarray(concentration, jnp.promote_types(dtype, np.float32))
+    return GammaDraws(*_body_and_exponent(key, a, tuple(shape)))
+
+
+@partial(jax.jit, static_argnums=2)
+def _body_and_exponent(key: Array, moving: Array, shape: Shape) -> tuple[Array, Array]:
     """Takes one of four routes for each element. A loop that no element needs costs nothing.
 
     Above 1 the body is Marsaglia and Tsang's draw, and at 1 it is exponential. Below 1 a body drawn
     at a + 1 is shrunk by exp(-Exponential / a). For a tiny `a` the exponent is drawn directly.
     """
-    moving = jnp.asarray(concentration, dtype)
     a = lax.stop_gradient(jnp.where((moving > 0.0) & (moving < np.inf), moving, np.nan))
     body_key, exponent_key = jax.random.split(key)
 
@@ -66,12 +71,12 @@ def gamma_draws(key: Array, concentration: Numeric, shape: Shape, dtype: Any) ->
 
     right_scale = 1.0 / (1.0 - a)
     right_chance = jnp.where(a < _TINY, a / (a + math.e * (1.0 - a)), 0.0)
-    left_scale = jnp.minimum(1.0 / a, np.finfo(dtype).max / 64)
+    left_scale = jnp.minimum(1.0 / a, np.finfo(a.dtype).max / 64)
     sides = left_scale, right_scale, right_chance
     exponent = until_accepted(_propose_exponent, exponent_key, shape, *sides, where=a <= 1.0)
 
     body = jnp.where(has_body, body, jnp.where(a == 1.0, -exponent, 1.0))
-    return GammaDraws(body, _following(moving, body, jnp.where(a < 1.0, exponent, 0.0)))
+    return body, _following(moving, body, jnp.where(a < 1.0, exponent, 0.0))
 
 
 def _propose_body(noise: Noise, centre: Array, spread: Array) -> tuple[Array, Array]:

@@ -39,12 +39,14 @@ class Noise:
     def uniform(self, dtype: Any) -> Array:
         """Strictly between 0 and 1, in steps of 2^-52 in float64, and of 2^-31 near 0 otherwise."""
         if np.dtype(dtype) != np.float64:
-            return jnp.minimum(self.coarse_uniform(dtype), 1.0 - float(jnp.finfo(dtype).epsneg))
+            below_one = 1.0 - float(jnp.finfo(dtype).epsneg)  # type: ignore[no-untyped-call]
+            return jnp.minimum(self.coarse_uniform(dtype), below_one)
         return self._integer(31, dtype) * 2.0**-31 + (self._integer(21, dtype) + 0.5) * 2.0**-52
 
     def coarse_uniform(self, dtype: Any) -> Array:
         """In steps of 2^-31, for half the work. In float32 it can round to 1."""
-        return self._integer(31, dtype) * 2.0**-31 + 2.0**-32
+        wide = jnp.promote_types(dtype, np.float32)
+        return (self._integer(31, wide) * 2.0**-31 + 2.0**-32).astype(dtype)
 
     def exponential(self, dtype: Any) -> Array:
         uniform = self.uniform(dtype)

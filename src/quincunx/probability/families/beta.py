@@ -9,11 +9,16 @@ import numpy as np
 from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric, Shape, namespace
-from quincunx.probability.constraints import Interval, independent, positive, simplex, unit_interval
+from quincunx.probability.constraints import (
+    independent,
+    open_interval,
+    positive,
+    simplex,
+    unit_interval,
+)
 from quincunx.probability.distribution import parameter
 from quincunx.probability.draws import GammaDraws, gamma_draws
 from quincunx.probability.families.concentrations import ConcentrationFamily, careful_log_density
-from quincunx.probability.families.terms import float_type
 from quincunx.probability.families.stretches import (
     ProportionCoordinates,
     Ramp,
@@ -23,6 +28,7 @@ from quincunx.probability.families.stretches import (
     log_shares,
     share_ramp,
 )
+from quincunx.probability.families.terms import float_type
 from quincunx.records import record
 from quincunx.special import beta_quantile, log_beta_tails
 
@@ -102,8 +108,7 @@ class _Beta(ConcentrationFamily):
 
 
 def _ramps(a: Array, b: Array) -> tuple[Ramp, Ramp]:
-    total = jnp.where((a > 0.0) & (b > 0.0), a + b, 1.0)  # A masked entry may be invalid.
-    return share_ramp(a, total), share_ramp(b, total)
+    return share_ramp(a, a + b), share_ramp(b, a + b)
 
 
 @record
@@ -114,16 +119,6 @@ class Beta(_Beta):
     concentration0: Numeric = parameter(positive)
 
 
-@record
-class _OpenInterval(Interval):
-    def check(self, value: Numeric) -> Numeric:
-        value = namespace(value).asarray(value)
-        return (value > self.lower_bound) & (value < self.upper_bound)
-
-    def describe(self) -> str:
-        return f"strictly {super().describe()}"
-
-
 class _MeanIsParameter(_Beta):
     mean: Numeric = None  # Hides the base's property, which a field could not be stored behind.
 
@@ -132,7 +127,7 @@ class _MeanIsParameter(_Beta):
 class BetaProportion(_MeanIsParameter):
     """The Beta with this mean, whose two concentrations add up to `concentration`."""
 
-    mean: Numeric = parameter(_OpenInterval(0.0, 1.0))
+    mean: Numeric = parameter(open_interval(0.0, 1.0))
     concentration: Numeric = parameter(positive)
 
     def _prepare(self) -> None:

@@ -16,7 +16,6 @@ from quincunx.probability.families.concentrations import (
     careful_log_density,
     plain_log_density,
 )
-from quincunx.probability.families.terms import float_type, positive_exp
 from quincunx.probability.families.stretches import (
     PositiveCoordinates,
     Ramp,
@@ -24,6 +23,7 @@ from quincunx.probability.families.stretches import (
     tail_ramp,
     wall_ramp,
 )
+from quincunx.probability.families.terms import float_type, positive_exp
 from quincunx.records import record
 from quincunx.special import gamma_log_quantile, log1mexp, log_gamma_tails
 

@@ -56,12 +56,13 @@ def share_ramp(concentration: Array, total: Array) -> Ramp:
     """For the logarithm of one part of a whole.
 
     If the total is small too, the mass lies at the corners, and a stretch digs a valley between
-    them. It is then made gentler and wider, so that a sampler still crosses.
+    them. It is then made gentler and wider, and in the end vanishes, so that a sampler crosses.
     """
+    total = jnp.where(total > _LEAST, total, _LEAST)  # A masked entry may be invalid.
     share = jnp.where(total < 0.1, 10.0 * total, 1.0)
     sparsity = (1.0 - share) ** 2 * (1.0 + 2.0 * share)
     extra = _extra_slope(concentration)
-    extra /= 1.0 + sparsity * extra * (1 / 150)
+    extra /= 1.0 + sparsity * extra / (7500.0 * total)
     return Ramp(extra, 2.0 * sparsity - jnp.log((1.0 + extra) * (1.0 + total)))
 
 
@@ -218,7 +219,7 @@ def _softplus(x: Array) -> Array:
 def _if_needed(
     is_needed: Numeric, stretch: Callable[..., Pair], owner: object, x: Array, event_dim: int = 0
 ) -> Pair:
-    """`stretch(owner, x)`, behind a true branch so that ordinary concentrations do not pay for it."""
+    """`stretch(owner, x)`, behind a true branch so that ordinary models do not pay for it."""
     if is_needed is False:
         return _unchanged(x, event_dim)
     result: Pair = (
@@ -240,7 +241,7 @@ def _unchanged(x: Array, event_dim: int) -> Pair:
 
 @partial(jax.jit, static_argnums=0)
 def _solve(function: Callable[..., Pair], parameters: object, target: Array) -> Array:
-    """Where an increasing `function(parameters, x)`, which also gives its log slope, is `target`."""
+    """Where the increasing `function(parameters, x)` is `target`. It also gives its log slope."""
     fixed, goal = lax.stop_gradient((parameters, target))
     root = _bisect(lambda x: function(fixed, x)[0] >= goal, goal)
     # A step of Newton's method from the root supplies the derivatives.
