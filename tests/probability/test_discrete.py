@@ -25,6 +25,10 @@ EXTREMES = {
         dist.Poisson, formula.poisson, [0],
         [(1e8, 1e8), (1e12 + 3e6, 1e12), (0, 1e15), (1e9, 1e-150), (3, 2.5)],
     ),
+    "BernoulliLogits": (
+        dist.BernoulliLogits, lambda k, x: formula.binomial(k, 1, *from_logits(x)), [0],
+        [(0, 0.0), (1, 0.0), (1, 40.0), (0, -40.0), (0, 2.0)],
+    ),
     "Binomial": (
         dist.Binomial, lambda k, n, p: formula.binomial(k, n, *from_probs(p)), [1],
         [(3e8 + 9e3, 1e9, 0.3), (2, 1e15, 1e-15), (1e9 - 1, 1e9, 1 - 1e-8), (0, 1e9, 1e-30)],

@@ -56,7 +56,7 @@ class LogOdds(NamedTuple):
         return _log_sigmoids(self.logits)
 
     def log_outcome(self, outcome: Array) -> Array:
-        return log_sigmoid((2.0 * outcome - 1.0) * self.logits)
+        return _log_outcome(self.logits, outcome)
 
     def log_sequence(self, successes: Numeric, failures: Numeric) -> Array:
         log_success, log_failure = self.log_sides()
@@ -141,3 +141,19 @@ def _log_sigmoids(x: Array) -> Pair:
 def _log_sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     (x,), (dx,) = primals, tangents
     return _log_sigmoids(x), (sigmoid(-x) * dx, -sigmoid(x) * dx)
+
+
+@jax.custom_jvp
+def _log_outcome(logits: Array, outcome: Array) -> Array:
+    """`log_sigmoid` of the signed logits. It is faster for exp not to wait for that sign."""
+    agreement = (2.0 * outcome - 1.0) * logits
+    return jnp.minimum(agreement, 0.0) - jnp.log1p(jnp.exp(-jnp.abs(logits)))
+
+
+@_log_outcome.defjvp
+def _log_outcome_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Pair:
+    logits, outcome = primals
+    odds = jnp.exp(-jnp.abs(logits))
+    lesser = odds / (1.0 + odds)
+    slope = jnp.where(logits >= 0.0, (outcome - 1.0) + lesser, outcome - lesser)
+    return _log_outcome(*primals), slope * tangents[0]
