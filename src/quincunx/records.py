@@ -31,7 +31,7 @@ def record(cls: type[_Class]) -> type[_Class]:
     keys = tuple(jax.tree_util.GetAttrKey(name) for name in leaf_names)
 
     def flatten(instance: _Class) -> tuple[list[Any], tuple[Any, ...]]:
-        leaves = [getattr(instance, name) for name in leaf_names]
+        leaves = [vars(instance)[name] for name in leaf_names]
         return leaves, tuple(getattr(instance, name) for name in static_names)
 
     def flatten_with_keys(instance: _Class) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:

@@ -218,6 +218,14 @@ def test_multinomial_from_logits(scale):
             np.testing.assert_allclose([found, *gradient], np.array(expected, float), rtol=1e-12)
 
 
+def test_probs_and_logits_are_both_readable_but_only_one_is_a_leaf():
+    d = dist.Binomial(3, logits=np.log(3))
+    assert (d.probs, dist.Bernoulli(0.75).logits) == pytest.approx((0.75, np.log(3)))
+    assert len(jax.tree.leaves(d)) == 2
+    np.testing.assert_allclose(dist.Categorical(logits=np.log([1, 3])).probs, [0.25, 0.75])
+    assert dist.Multinomial(2, [0.0, 1.0]).logits.tolist() == [-np.inf, 0.0]
+
+
 def test_an_infinite_logit_is_certain():
     scores = jax.jit(dist.Categorical(logits=[0.0, np.inf, 5.0]).log_prob)(np.arange(3))
     assert scores.tolist() == [-np.inf, 0.0, -np.inf]

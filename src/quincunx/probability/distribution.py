@@ -142,6 +142,8 @@ class Distribution(ABC):
             if self.validate_args is not False:
                 q = require(constraints.unit_interval, q, subject="A probability", name="q")
         inner = jnp.where((q == 0.0) | (q == 1.0), 0.5, q)
+        if valid.support.is_discrete:  # A `cdf` near 1 may have been rounded up past its step.
+            inner = jnp.where(inner > 0.5, inner - np.finfo(inner.dtype).epsneg, inner)
         low, high = constraints.bounds(valid.support)
         quantile = valid._invert(jnp.log(inner), jnp.log1p(-inner))
         return jnp.where(q == 0.0, low, jnp.where(q == 1.0, high, quantile))
@@ -192,7 +194,7 @@ class Distribution(ABC):
         valid = self._with_parts(lambda part: part.validated(inner, for_density=scores_parts))
         is_sampling = for_density and not checks.raising.value
         for name, constraint, is_logged in self._requirements():
-            value, subject = getattr(valid, name), f"{self.family}'s {name}"
+            value, subject = vars(valid)[name], f"{self.family}'s {name}"
             if not (is_sampling and is_logged and is_traced(value)):
                 value = require(constraint, value, subject=subject, name=name, where=where)
                 valid = valid._with(**{name: value})
@@ -252,10 +254,10 @@ class Distribution(ABC):
         """Convert the arguments and check their shapes."""
         declared = _declared_parameters(type(self))
         choices = [field.name for field in declared if field.default is None]
-        if choices and sum(getattr(self, name) is not None for name in choices) != 1:
+        if choices and sum(vars(self)[name] is not None for name in choices) != 1:
             raise ModelError(f"{self.family} needs exactly one of {', '.join(choices)}.")
         for field in declared:
-            value = getattr(self, field.name)
+            value = vars(self)[field.name]
             if value is not None or field.name not in choices:
                 converted = as_float(value, f"{self.family}'s {field.name}")
                 object.__setattr__(self, field.name, converted)
@@ -268,9 +270,9 @@ class Distribution(ABC):
 
     def _parameters(self) -> list[tuple[str, Numeric, Constraint]]:
         return [
-            (field.name, getattr(self, field.name), field.metadata[_CONSTRAINT])
+            (field.name, vars(self)[field.name], field.metadata[_CONSTRAINT])
             for field in _declared_parameters(type(self))
-            if getattr(self, field.name) is not None
+            if vars(self)[field.name] is not None
         ]
 
     def _parameter_batch_shapes(self) -> dict[str, Shape]:
@@ -286,7 +288,7 @@ class Distribution(ABC):
 
     def _requirements(self) -> Iterator[tuple[str, Constraint, bool]]:
         for field in _declared_parameters(type(self)):
-            if getattr(self, field.name) is not None:
+            if vars(self)[field.name] is not None:
                 yield field.name, field.metadata[_CONSTRAINT], field.metadata[_IS_LOGGED]
         yield from ((name, constraint, False) for name, constraint in self._relations())
 

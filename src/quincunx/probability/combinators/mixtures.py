@@ -124,10 +124,10 @@ class _Mixture(Composite):
     @property
     def _given_weights(self) -> Numeric:
         categorical = self._categorical
-        return categorical.logits if categorical.probs is None else categorical.probs
+        return categorical.logits if categorical._has_logits else categorical.probs
 
     def _stacked_weights(self) -> Weights:
-        are_logs, given = self._categorical.probs is None, jnp.asarray(self._given_weights)
+        are_logs, given = self._categorical._has_logits, jnp.asarray(self._given_weights)
         return Weights([log_softmax(given) if are_logs else given], are_logs, axis=-1)
 
 

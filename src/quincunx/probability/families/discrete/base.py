@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quincunx.probability.arrays import Numeric, as_float, is_traced
+from quincunx.probability.arrays import Numeric, is_traced
 from quincunx.probability.distribution import Distribution
 from quincunx.records import record
 
@@ -29,11 +29,15 @@ class Discrete(Distribution):
     # cheaper, and takes the logarithm of a shared parameter only once.
     _has_small_counts = False
 
-    def icdf(self, q: Numeric) -> Array:  # type: ignore[misc]
-        """A `cdf` near 1 may have been rounded up past its step, so aim one float lower."""
-        q = as_float(q, "A probability")
-        gap = float(np.finfo(jnp.result_type(q)).epsneg)
-        return super().icdf(q - q * ((q > 0.5) & (q < 1.0)) * gap)
+    def __getattribute__(self, name: str) -> Any:
+        """Of `probs` and `logits`, the one that was not given is computed when it is read."""
+        value = super().__getattribute__(name)
+        if value is None and name in ("probs", "logits"):
+            return self._converted().astype(self._result_type())
+        return value
+
+    def _converted(self) -> Array:
+        raise NotImplementedError
 
     @property
     def _has_logits(self) -> bool:

@@ -32,6 +32,9 @@ class Categories(Discrete):
             return log_softmax(jnp.asarray(self.logits))
         return log_or_minus_infinity(self.probs)
 
+    def _converted(self) -> Array:
+        return self._probs if self._has_logits else self._log_probs
+
 
 def entry(table: Array, index: Array) -> Array:
     """`table[..., index]`, where the index, a float, broadcasts against the other axes."""

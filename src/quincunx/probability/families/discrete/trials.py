@@ -95,6 +95,10 @@ class Trials(Discrete):
     def _chance(self) -> Chance:
         return LogOdds(self.logits) if self._has_logits else Probability(self.probs)
 
+    def _converted(self) -> Array:
+        chance = self._with_arrays()._chance
+        return chance.sides()[0] if self._has_logits else jnp.subtract(*chance.log_sides())
+
 
 def negligible_log_odds(like: Array) -> float:
     """The size of a logit whose odds times any count are still tiny, and can still be squared."""
