@@ -18,7 +18,6 @@ from jax import Array, lax
 from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.constraints import Constraint
-from quincunx.probability.families.terms import positive_exp
 from quincunx.probability.quantiles import _bisect
 from quincunx.probability.transforms import SimplexTransform, Transform
 from quincunx.records import record, static
@@ -117,7 +116,7 @@ class PositiveCoordinates(Transform):
 
     def forward(self, x: Numeric) -> Pair:
         log_y, log_slope = self.log_and_slope(x)
-        return positive_exp(log_y), log_y + log_slope
+        return clamped_exp(log_y), log_y + log_slope
 
     def inverse(self, y: Numeric) -> Pair:
         x = self.sign * self.stretch.inverse(self.sign * jnp.log(y))
@@ -199,6 +198,12 @@ def _log_total(given: tuple[SimplexCoordinates, Array], shift: Array) -> Pair:
     return log_total, jax.nn.logsumexp(weighted, axis=-1, keepdims=True) - log_total
 
 
+def clamped_exp(x: Array) -> Array:
+    """Positive and finite. A clip would do, but its gradient divides twice for each element."""
+    limits = np.finfo(x.dtype)
+    return jnp.exp(lax.clamp(np.log(limits.tiny) + 1e-5, x, np.log(limits.max) - 1e-5))
+
+
 def inside_unit_interval(x: Array) -> Array:
     limits = np.finfo(x.dtype)
     return lax.clamp(limits.tiny, x, 1 - limits.epsneg)
@@ -232,7 +237,9 @@ def _if_needed(
 def _branch(
     is_needed: Array, stretch: Callable[..., Pair], owner: object, x: Array, event_dim: int
 ) -> Any:
-    return lax.cond(is_needed, partial(stretch, owner), partial(_unchanged, event_dim=event_dim), x)
+    # Without the checkpoint, the other branch would fill this one's residuals with zeros.
+    stretched = partial(jax.checkpoint(stretch), owner)
+    return lax.cond(is_needed, stretched, partial(_unchanged, event_dim=event_dim), x)
 
 
 def _unchanged(x: Array, event_dim: int) -> Pair:
