@@ -174,6 +174,8 @@ def test_latent_angles_cross_the_cut():
     def model():
         qx.sample("near", dist.VonMises(3.1, 40.0))
         qx.sample("flat", dist.VonMises(np.zeros(2), 0.0).to_event())
+        twins = dist.VonMises(np.array([3.1, 3.1 - 2 * math.pi]), 40.0)
+        qx.sample("mixed", dist.MixtureSameFamily(dist.Categorical([0.5, 0.5]), twins))
         # The prior's mode is opposite the posterior's, which is on the cut.
         pulled = qx.sample("pulled", dist.VonMises(0.0, 1.0))
         qx.sample("y", dist.VonMises(pulled, 30.0), obs=math.pi)
@@ -182,6 +184,7 @@ def test_latent_angles_cross_the_cut():
     assert not fit.stats["diverging"].any()
     for name, loc, concentration in (
         ("near", 3.1, 40.0),
+        ("mixed", 3.1, 40.0),
         ("flat", 0, 0.0),
         ("pulled", math.pi, 29.0),
     ):

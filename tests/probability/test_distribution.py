@@ -43,6 +43,15 @@ def test_a_masked_invalid_parameter_leaves_every_gradient_alone():
     np.testing.assert_array_equal(by_scale, [[6.0], [0.0]])
 
 
+def test_expanding_and_masking_keep_tails_and_quantiles():
+    d, exact = dist.Normal(np.arange(3.0), 2.0).expand((2, 3)).mask(False), stats.norm([0, 1, 2], 2)
+    found = jax.jit(lambda: (d.cdf(0.5), d.log_sf(0.5), d.icdf(0.3)))()
+    for ours, theirs in zip(found, (exact.cdf(0.5), exact.logsf(0.5), exact.ppf(0.3))):
+        np.testing.assert_allclose(ours, [theirs, theirs], rtol=1e-13, strict=True)
+    with pytest.raises(ModelError, match="Only scalar distributions have a CDF"):
+        d.to_event(1).cdf(0.5)
+
+
 def test_distributions_are_pytrees():
     batch = jax.vmap(lambda rate: dist.Exponential(rate))(jnp.array([1.0, 2.0]))
     assert batch.batch_shape == (2,)

@@ -28,7 +28,10 @@ SIGNIFICANCE = 1e-6
 STANDARD_ERRORS = stats.norm.isf(SIGNIFICANCE / 2)
 
 
-@pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(x, id=x.name, marks=pytest.mark.xdist_group(x.name)) for x in CASES],
+)
 def case(request):
     return request.param
 
@@ -49,7 +52,9 @@ def test_every_family_has_a_case():
     missing = {
         name for name, family in inspect.getmembers(dist, is_family) if family not in covered
     }
-    assert missing == {"ImproperUniform"}  # It has no draws, tails or moments.
+    # One has no draws, tails or moments, and the others only rearrange a family's.
+    wrappers = {"ExpandedDistribution", "Independent", "MaskedDistribution"}
+    assert missing == {"ImproperUniform", *wrappers}
     assert len({case.name for case in CASES}) == len(CASES)
 
 

@@ -9,9 +9,8 @@ from quincunx.errors import ModelError
 from quincunx.model.handlers import trace
 from quincunx.model.site import Site
 from quincunx.probability.arrays import Numeric, Shape
-from quincunx.probability.constraints import is_unconstrained
 from quincunx.probability.distribution import Distribution
-from quincunx.probability.transforms import Transform
+from quincunx.probability.transforms import IdentityTransform, IndependentTransform, Transform
 from quincunx.probability.validation import errors_at
 
 
@@ -51,7 +50,7 @@ class LatentTrace(trace):
             latent = Latent(site, distribution, distribution._bijection)
             value = self.pieces[site.name] = self._choose(latent)
         site = replace(site, distribution=distribution._as_latent(value))
-        if is_unconstrained(distribution.support):
+        if _is_identity(latent.transform):
             return replace(site, value=value)
         value, self.log_jacobians[site.name] = latent.transform.forward(value)
         if np.shape(value) != distribution.shape():
@@ -74,3 +73,9 @@ class LatentTrace(trace):
                 f"{site.place} is a discrete latent variable ({distribution.family}), which has "
                 "no gradient to follow. Observe it with obs=, or sum it out in a factor."
             )
+
+
+def _is_identity(transform: Transform) -> bool:
+    while isinstance(transform, IndependentTransform):
+        transform = transform.base_transform
+    return isinstance(transform, IdentityTransform)

@@ -27,7 +27,8 @@ from quincunx.probability.arrays import (
 )
 from quincunx.probability.constraints import Constraint
 from quincunx.probability.quantiles import search_quantile
-from quincunx.probability.transforms import Transform, biject_to
+from quincunx.probability.transforms import Transform
+from quincunx.probability.transforms.bijections import sampling_transform
 from quincunx.probability.validation import deferring_checks, errors_at, require
 from quincunx.records import record, static
 
@@ -236,7 +237,7 @@ class Distribution(ABC):
     @property
     def _bijection(self) -> Transform:
         """From the space in which a latent site is sampled."""
-        return biject_to(self.support)
+        return sampling_transform(self.support)
 
     def _log_density_from_unconstrained(self, x: Array) -> Numeric | None:
         """`_log_density(_bijection(x))`, for a family in which rounding that value would matter."""

@@ -42,7 +42,7 @@ def stirling_error(x: Array) -> Array:
     small = jnp.where(is_small, x, 1)
     rescaling = small * log1p_ratio(jnp.full_like(x, SHIFT), small) + 0.5 * jnp.log(small)
     below = log_scaled_gamma(small) + rescaling - LOG_SQRT_TWO_PI
-    above = _stirling_series(reciprocal(jnp.where(is_large, x, SHIFT)))
+    above = stirling_series(reciprocal(jnp.where(is_large, x, SHIFT)))
     outside = jnp.where(x == 0, jnp.inf, jnp.nan)
     return jnp.where(is_small, below, jnp.where(is_large, above, outside))
 
@@ -83,7 +83,7 @@ def log_scaled_gamma(x: Array) -> Array:
     # The product of (x + k) w over k < SHIFT, with k and SHIFT - k taken together.
     q, w2 = x * w, w * w
     product = q * (q + 4 * w) * (q + 7 * w2) * (q + 12 * w2) * (q + 15 * w2)
-    return _stirling_series(w) - jnp.log(product * jnp.sqrt(x + SHIFT)) + (LOG_SQRT_TWO_PI - SHIFT)
+    return stirling_series(w) - jnp.log(product * jnp.sqrt(x + SHIFT)) + (LOG_SQRT_TWO_PI - SHIFT)
 
 
 def lgamma1p(a: Array) -> Array:
@@ -116,5 +116,5 @@ def _log_rising_from_large(x: Array, n: Array) -> Array:
     return (x - 0.5) * log1p_ratio(n, x) + n * (jnp.log(x + n) - 1) - errors
 
 
-def _stirling_series(inverse: Array) -> Array:
+def stirling_series(inverse: Array) -> Array:
     return inverse * polynomial(inverse * inverse, _STIRLING)

@@ -18,7 +18,6 @@ from quincunx.probability.arrays import (
     namespace,
     split_shape,
 )
-from quincunx.probability.combinators.counts import search_count
 from quincunx.probability.combinators.supports import (
     Clipped,
     Union,
@@ -28,7 +27,8 @@ from quincunx.probability.combinators.supports import (
 )
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.quantiles import search_quantile
-from quincunx.probability.transforms import Transform, biject_to
+from quincunx.probability.transforms import Transform
+from quincunx.probability.transforms.bijections import sampling_transform
 from quincunx.records import record
 
 Tails = tuple[Array, Array]
@@ -55,9 +55,8 @@ class Combinator(Distribution):
         return self._moments_within(-math.inf, math.inf)
 
     def _quantile(self, log_cdf: Array, log_sf: Array) -> Numeric:
-        if self.support.is_discrete:
-            return search_count(self, log_cdf, log_sf)
-        return pinned_to_atoms(self.support, search_quantile(self, log_cdf, log_sf))
+        quantile = search_quantile(self, log_cdf, log_sf)
+        return quantile if self.support.is_discrete else pinned_to_atoms(self.support, quantile)
 
     @property
     def _bijection(self) -> Transform:
@@ -72,7 +71,7 @@ class Combinator(Distribution):
         part = constraints.without_independence(support)
         if isinstance(part, Clipped | Union):
             support = constraints.independent(hull(part), support.event_dim)
-        return biject_to(support)
+        return sampling_transform(support)
 
     def _can_score(self, value: Numeric) -> Numeric:
         """Which values to pass to `_log_density`. The others are impossible."""

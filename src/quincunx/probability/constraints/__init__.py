@@ -8,6 +8,7 @@ from quincunx.probability.constraints.base import (
     widen,
     without_independence,
 )
+from quincunx.probability.constraints.counts import integer, multinomial
 from quincunx.probability.constraints.matrices import (
     CorrCholesky,
     CorrMatrix,
@@ -91,6 +92,7 @@ __all__ = [
     "greater_than",
     "greater_than_eq",
     "independent",
+    "integer",
     "integer_greater_than",
     "integer_interval",
     "interior",
@@ -100,6 +102,7 @@ __all__ = [
     "less_than",
     "less_than_eq",
     "lower_cholesky",
+    "multinomial",
     "nonnegative",
     "nonnegative_integer",
     "nonzero",

@@ -29,7 +29,7 @@ class Real(Constraint):
 
 @record
 class TransformedReal(Real):
-    """The real line as a transform's output: equal to `real`, but not where a sampler moves."""
+    """The real line as a transform's output: equal to `real`, but infinities are kept out."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Real) and not other.allows_infinity
@@ -112,6 +112,11 @@ class Interval(Constraint):
 
     def feasible_like(self, value: Numeric) -> Numeric:
         return 0.5 * (detached(self.lower_bound) + detached(self.upper_bound))
+
+
+@record
+class Circular(Interval):
+    """An interval whose ends meet."""
 
 
 @record
@@ -216,7 +221,7 @@ def bounds(constraint: Constraint) -> tuple[Numeric, Numeric]:
 
 
 def is_unconstrained(constraint: Constraint) -> bool:
-    """Whether any value can be scored unchecked, and is sampled as it is."""
+    """Whether any value can be scored unchecked."""
     return type(without_independence(constraint)) is Real
 
 
@@ -245,7 +250,7 @@ positive = GreaterThan(0.0)
 softplus_positive = SoftplusPositive(0.0)
 nonnegative = GreaterThan(0.0, closed=True)
 unit_interval = Interval(0.0, 1.0)
-circular = Interval(-math.pi, math.pi)
+circular = Circular(-math.pi, math.pi)
 boolean = IntegerInterval(0.0, 1.0)
 nonnegative_integer = IntegerInterval(0.0)
 positive_integer = IntegerInterval(1.0)

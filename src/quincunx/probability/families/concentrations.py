@@ -15,7 +15,7 @@ from quincunx.probability.distribution import Distribution
 from quincunx.probability.families.stretches import SMALL
 from quincunx.probability.validation import errors_at
 from quincunx.special.elementary import LOG_SQRT_TWO_PI, log1pmx_near_zero, reciprocal
-from quincunx.special.log_gamma import _stirling_series
+from quincunx.special.log_gamma import stirling_series
 
 # The textbook densities have terms of size a log(a) that cancel. From here on that loses digits,
 _LARGE = 32.0
@@ -101,5 +101,5 @@ def careful_log_density(a: Array, rate: Array, x: Array, log_x: Array, gap: Arra
     inverse = reciprocal(jnp.where(is_large, a, _LARGE))
     is_near = is_large & (abs(gap * inverse) < 0.3)  # Further out, little is left to cancel.
     fall = a * log1pmx_near_zero(jnp.where(is_near, gap, 0.0) * inverse)
-    peak = -0.5 * jnp.log(inverse) - LOG_SQRT_TWO_PI - _stirling_series(inverse)
+    peak = -0.5 * jnp.log(inverse) - LOG_SQRT_TWO_PI - stirling_series(inverse)
     return jnp.where(is_near, fall + peak - log_x, plain_log_density(a, rate, x, log_x))

@@ -7,6 +7,7 @@ from quincunx.errors import ModelError
 from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.constraints import Constraint, is_constant
+from quincunx.probability.constraints.scalars import Circular
 from quincunx.probability.transforms.base import (
     ComposeTransform,
     IdentityTransform,
@@ -21,6 +22,7 @@ from quincunx.probability.transforms.matrices import (
     GramTransform,
     LowerCholeskyTransform,
 )
+from quincunx.probability.transforms.ring import RingTransform
 from quincunx.probability.transforms.scalars import (
     AffineTransform,
     ExpTransform,
@@ -34,6 +36,13 @@ from quincunx.probability.transforms.vectors import (
     ZeroSumTransform,
 )
 from quincunx.records import record
+
+
+def sampling_transform(support: Constraint) -> Transform:
+    """From where a latent site is sampled: `biject_to`, unless that would cut a circle."""
+    if isinstance(constraints.without_independence(support), Circular):
+        return IndependentTransform(RingTransform(), support.event_dim)
+    return biject_to(support)
 
 
 def biject_to(constraint: Constraint) -> Transform:

@@ -15,7 +15,7 @@ from quincunx.probability.constraints import (
     real,
     simplex,
 )
-from quincunx.probability.count_constraints import integer, log_weights
+from quincunx.probability.constraints.counts import integer, log_weights
 from quincunx.probability.distribution import parameter
 from quincunx.probability.families.discrete.base import Discrete
 from quincunx.probability.families.discrete.categories import Categories, entry, index_moments

@@ -13,7 +13,7 @@ from quincunx.probability.constraints import (
     positive,
     simplex,
 )
-from quincunx.probability.count_constraints import CountVector, log_weights
+from quincunx.probability.constraints.counts import CountVector, log_weights
 from quincunx.probability.distribution import parameter
 from quincunx.probability.draws import log_gamma_draws
 from quincunx.probability.families.discrete.base import Discrete

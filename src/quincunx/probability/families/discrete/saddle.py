@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from quincunx.special.elementary import LOG_SQRT_TWO_PI
 from quincunx.special.elementwise import elementwise, polynomial
-from quincunx.special.log_gamma import SHIFT, _stirling_series
+from quincunx.special.log_gamma import SHIFT, stirling_series
 
 _NEAR = 0.1
 _LOG1P_FROM_SQUARE = tuple((-1) ** (k + 1) / k for k in range(2, 17))
@@ -28,7 +28,7 @@ def log_factorial(count: Array) -> Array:
 def log_peak(count: Array) -> Array:
     """The log probability of a whole `count` under a Poisson with that mean. It has no gradient."""
     positive = lax.stop_gradient(jnp.where(count == 0.0, 1.0, count))
-    peak = -(_stirling_series(1.0 / positive) + 0.5 * jnp.log(positive) + LOG_SQRT_TWO_PI)
+    peak = -(stirling_series(1.0 / positive) + 0.5 * jnp.log(positive) + LOG_SQRT_TWO_PI)
     for k in range(SHIFT):  # Too small for the series. A choice is far less code than lgamma.
         peak = jnp.where(count == k, math.log(k**k / math.factorial(k)) - k, peak)
     return peak

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from quincunx.probability.arrays import Numeric, append_axes, as_float, is_traced, namespace
-from quincunx.probability.constraints import Constraint, IntegerInterval, nonnegative_integer
+from quincunx.probability.constraints.base import Constraint
+from quincunx.probability.constraints.scalars import IntegerInterval, nonnegative_integer
 from quincunx.records import record
 
 
