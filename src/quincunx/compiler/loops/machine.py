@@ -67,4 +67,5 @@ class Function:
 
 @cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler()
+    # The older linker may put constants over 2 GB from the code that addresses them, and abort.
+    return llvm.create_lljit_compiler(use_jit_link=True)
