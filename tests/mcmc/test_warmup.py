@@ -96,7 +96,8 @@ def test_acceptance_meets_its_target(target):
 
 def test_the_default_target_rises_for_a_rough_posterior():
     def rough():
-        qx.sample("x", dist.Gamma(0.1, 1.0).expand((6,)))
+        x = qx.sample("x", dist.ImproperUniform(dist.constraints.real, (6,)))
+        qx.factor("log of a Gamma", 0.1 * x - jnp.exp(x))  # A long slope that ends at a wall.
 
     cautious, fixed = (qx.mcmc(rough, seed=0, target_accept=t).stats for t in (None, 0.75))
     assert cautious["step_size"].mean() < fixed["step_size"].mean()

@@ -383,13 +383,17 @@ class Distribution(ABC):
 
     def _gated(self, mask: Numeric) -> Self:
         """A copy whose parameters get no gradient from masked entries, not even 0 * NaN."""
+
+        def gated(value: Array, event_dim: int) -> Array:
+            return jnp.where(append_axes(mask, event_dim), value, jax.lax.stop_gradient(value))
+
         changes = {
-            name: jnp.where(
-                append_axes(mask, constraint.event_dim), value, jax.lax.stop_gradient(value)
-            )
+            name: gated(value, constraint.event_dim)
             for name, value, constraint in self._parameters()
             if is_traced(value)
         }
+        if (x := self._unconstrained) is not None:
+            changes["_unconstrained"] = gated(x, self._bijection.domain.event_dim)
         return self._with_parts(lambda part: part._gated(self._for_parts(mask)))._with(**changes)
 
     def _with(self, **changes: object) -> Self:

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.rejection import Noise, until_accepted
-from quincunx.special.incomplete_gamma import _tail_at_log
+from quincunx.special.incomplete_gamma import tail_at_log
 
 _TINY = 0.05  # Below this, a direct draw of the logarithm is rejected less often than a body.
 
@@ -165,6 +165,6 @@ def log_draw_slope(a: Array, y: Array) -> Array:
     by_series = (1.0 + gap * (gap * (1 / 12) - 0.5) + 1 / 6 / jnp.where(is_huge, a, 1.0)) / a
 
     a, y = jnp.where(is_huge, 1.0, a), jnp.where(is_huge, 0.0, y)
-    tail, change = jax.jvp(lambda a: _tail_at_log(~is_huge, a, y), (a,), (jnp.ones_like(a),))
+    tail, change = jax.jvp(lambda a: tail_at_log(~is_huge, a, y), (a,), (jnp.ones_like(a),))
     by_cdf = jnp.where(tail.is_lower, -1.0, 1.0) * change.log_mass * jnp.exp(-tail.log_hazard)
     return jnp.where(is_huge, by_series, by_cdf)

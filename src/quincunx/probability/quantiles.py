@@ -29,7 +29,7 @@ def search_quantile(distribution: "Distribution", log_cdf: Array, log_sf: Array)
         goal -= _STEP_TOLERANCE * np.finfo(like.dtype).eps * jnp.abs(goal)
         least, most = (jnp.full_like(like, bound) for bound in bounds(fixed.support))
         return _gallop(lambda count: _height(fixed, count, uses_lower) < goal, least, most)
-    root = _bisect(lambda value: _height(fixed, value, uses_lower) >= goal, like)
+    root = bisect(lambda value: _height(fixed, value, uses_lower) >= goal, like)
     return _following(root, distribution, target, uses_lower)
 
 
@@ -59,7 +59,7 @@ def _gallop(is_too_low: Callable[[Array], Array], least: Array, most: Array) -> 
     return lax.while_loop(lambda state: next_probe(*state)[1].any(), narrow, start)[1]
 
 
-def _bisect(has_reached: Callable[[Array], Array], like: Array) -> Array:
+def bisect(has_reached: Callable[[Array], Array], like: Array) -> Array:
     """Halves the list of all floats, so any scale takes one step for each bit."""
     integer = np.dtype(f"i{like.dtype.itemsize}")
     top = np.array(np.inf, like.dtype).view(integer)

@@ -140,7 +140,7 @@ def _tail_at_x(is_inside: Array, a: Array, x: Array) -> Tail:
 _GAMMA = Family(_locate, _tail_at_x, movement=lambda point, tangents: tangents[0])
 
 
-def _tail_at_log(is_active: Array, a: Array, t: Array) -> Tail:
+def tail_at_log(is_active: Array, a: Array, t: Array) -> Tail:
     return _tail(is_active, a, jnp.exp(t), t)
 
 
@@ -155,4 +155,4 @@ def _guess(a: Array, log_lower: Array, log_upper: Array) -> Array:
     return jnp.where(uses_lower, jnp.maximum(power, bound), jnp.where(power < -2, power, bound))
 
 
-_EQUATION = Equation(_tail_at_log, _guess)
+_EQUATION = Equation(tail_at_log, _guess)

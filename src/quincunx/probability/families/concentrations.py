@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from quincunx import checks
-from quincunx.probability.arrays import Numeric, Shape, append_axes, is_traced
+from quincunx.probability.arrays import Numeric, Shape, is_traced
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.families.stretches import SMALL
 from quincunx.probability.validation import errors_at
@@ -75,15 +75,6 @@ class ConcentrationFamily(Distribution):
         is_site = self._unconstrained is not None or not is_traced(value)
         noted = self._with(_is_being_fitted=is_site and not checks.raising.value)
         return super(ConcentrationFamily, noted)._score(value)
-
-    def _gated(self, mask: Numeric) -> Self:
-        """The unconstrained value needs a gate too, since the density is computed from it."""
-        gated, x = super()._gated(mask), self._unconstrained
-        if x is None:
-            return gated
-        return gated._as_latent(
-            jnp.where(append_axes(mask, self.event_dim), x, lax.stop_gradient(x))
-        )
 
     def _with_arrays(self) -> Self:
         return super()._with_arrays()._with(_noted_range=self._range)

@@ -20,11 +20,10 @@ from quincunx.probability.families.stretches import (
     PositiveCoordinates,
     Ramp,
     Stretch,
-    clamped_exp,
     tail_ramp,
     wall_ramp,
 )
-from quincunx.probability.families.terms import float_type
+from quincunx.probability.families.terms import float_type, positive_exp
 from quincunx.records import record
 from quincunx.special import gamma_log_quantile, log1mexp, log_gamma_tails
 
@@ -93,7 +92,7 @@ class _Gamma(_FromGamma):
 
     def _log_density_from_unconstrained(self, x: Array) -> Numeric:
         log_value, _ = self._bijection.log_and_slope(x)
-        return self._gamma_log_density(clamped_exp(log_value), log_value)
+        return self._gamma_log_density(positive_exp(log_value), log_value)
 
     def _log_tails(self, value: Array) -> tuple[Numeric, Numeric]:
         return self._gamma_tails(self.rate * value, jnp.log(self.rate) + jnp.log(value))

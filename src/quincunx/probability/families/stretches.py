@@ -18,7 +18,8 @@ from jax import Array, lax
 from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.constraints import Constraint
-from quincunx.probability.quantiles import _bisect
+from quincunx.probability.families.terms import positive_exp
+from quincunx.probability.quantiles import bisect
 from quincunx.probability.transforms import SimplexTransform, Transform
 from quincunx.records import record, static
 
@@ -116,7 +117,7 @@ class PositiveCoordinates(Transform):
 
     def forward(self, x: Numeric) -> Pair:
         log_y, log_slope = self.log_and_slope(x)
-        return clamped_exp(log_y), log_y + log_slope
+        return positive_exp(log_y), log_y + log_slope
 
     def inverse(self, y: Numeric) -> Pair:
         x = self.sign * self.stretch.inverse(self.sign * jnp.log(y))
@@ -198,12 +199,6 @@ def _log_total(given: tuple[SimplexCoordinates, Array], shift: Array) -> Pair:
     return log_total, jax.nn.logsumexp(weighted, axis=-1, keepdims=True) - log_total
 
 
-def clamped_exp(x: Array) -> Array:
-    """Positive and finite. A clip would do, but its gradient divides twice for each element."""
-    limits = np.finfo(x.dtype)
-    return jnp.exp(lax.clamp(np.log(limits.tiny) + 1e-5, x, np.log(limits.max) - 1e-5))
-
-
 def inside_unit_interval(x: Array) -> Array:
     limits = np.finfo(x.dtype)
     return lax.clamp(limits.tiny, x, 1 - limits.epsneg)
@@ -250,7 +245,7 @@ def _unchanged(x: Array, event_dim: int) -> Pair:
 def _solve(function: Callable[..., Pair], parameters: object, target: Array) -> Array:
     """Where the increasing `function(parameters, x)` is `target`. It also gives its log slope."""
     fixed, goal = lax.stop_gradient((parameters, target))
-    root = _bisect(lambda x: function(fixed, x)[0] >= goal, goal)
+    root = bisect(lambda x: function(fixed, x)[0] >= goal, goal)
     # A step of Newton's method from the root supplies the derivatives.
     value, log_slope = function(parameters, root)
     return jnp.where(jnp.isfinite(target), root + (target - value) * jnp.exp(-log_slope), target)

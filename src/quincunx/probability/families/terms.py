@@ -82,9 +82,9 @@ def scaled(scale: Array, quantile: Array) -> Array:
 
 
 def positive_exp(x: Array) -> Array:
-    """exp(x) for a draw, which stops short of zero and of infinity."""
+    """exp(x), short of zero and of infinity. The gradient of a clip would divide twice."""
     limits = np.finfo(x.dtype)
-    return jnp.exp(jnp.clip(x, math.log(limits.tiny) + 1e-5, math.log(limits.max) - 1e-5))
+    return jnp.exp(lax.clamp(np.log(limits.tiny) + 1e-5, x, np.log(limits.max) - 1e-5))
 
 
 def strictly_between(draws: Array, low: Numeric, high: Numeric) -> Array:
