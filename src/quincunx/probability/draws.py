@@ -70,10 +70,13 @@ def _body_and_exponent(key: Array, moving: Array, shape: Shape) -> tuple[Array, 
     body = until_accepted(_propose_body, body_key, shape, centre, spread, where=has_body)
 
     right_scale = 1.0 / (1.0 - a)
-    right_chance = jnp.where(a < _TINY, a / (a + math.e * (1.0 - a)), 0.0)
+    right_chance = a / (a + math.e * (1.0 - a))
     left_scale = jnp.minimum(1.0 / a, np.finfo(a.dtype).max / 64)
     sides = left_scale, right_scale, right_chance
-    exponent = until_accepted(_propose_exponent, exponent_key, shape, *sides, where=a <= 1.0)
+    direct = until_accepted(_propose_exponent, exponent_key, shape, *sides, where=a < _TINY)
+    is_shrunk = (a >= _TINY) & (a <= 1.0)
+    shrinkage = until_accepted(_exponential, exponent_key, shape, -left_scale, where=is_shrunk)
+    exponent = jnp.where(is_shrunk, shrinkage, direct)
 
     body = jnp.where(has_body, body, jnp.where(a == 1.0, -exponent, 1.0))
     return body, _following(moving, body, jnp.where(a < 1.0, exponent, 0.0))
@@ -93,18 +96,19 @@ def _propose_body(noise: Noise, centre: Array, spread: Array) -> tuple[Array, Ar
     return draw, jnp.log(noise.coarse_uniform(np.float32)) < weight * rest
 
 
+def _exponential(noise: Noise, scale: Array) -> tuple[Array, Array]:
+    return scale * noise.exponential(scale.dtype), jnp.asarray(True)
+
+
 def _propose_exponent(
     noise: Noise, left_scale: Array, right_scale: Array, right_chance: Array
 ) -> tuple[Array, Array]:
-    """exp(a y - exp(y)) is below exp(a y) on the left of zero, and exp(a y - 1 - y) on the right.
-
-    With no chance of the right, this is an exponential draw that is always accepted.
-    """
+    """exp(a y - exp(y)) is below exp(a y) left of zero, and exp(a y - 1 - y) right of it."""
     dtype = left_scale.dtype
     is_right = noise.coarse_uniform(dtype) < right_chance
     y = noise.exponential(dtype) * jnp.where(is_right, right_scale, -left_scale)
     log_chance = jnp.where(is_right, 1.0 + y, 0.0) - jnp.exp(y)
-    return y, (right_chance == 0.0) | (jnp.log(noise.coarse_uniform(dtype)) <= log_chance)
+    return y, jnp.log(noise.coarse_uniform(dtype)) <= log_chance
 
 
 @jax.custom_jvp

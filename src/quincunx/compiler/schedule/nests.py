@@ -14,6 +14,7 @@ LOOPING = ELEMENTWISE | {Op.REDUCE, Op.WRITE}
 _NARROW_ROW = 16
 _WIDEST_ROW = 256  # Beyond this the accumulators leave the first-level cache.
 _CACHED_SIZE = 4096
+_FEW_CARRIES = 4  # More than this, of four registers each, would not stay in registers.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +58,9 @@ class Pass:
         widest = max(x.dtype.itemsize for node in self.nodes for x in (node, *streamed(node)))
         by_lane = any(_is_indexed_along(n.lane_axis, x) for n in self.nests for x in n.nodes)
         has_long_chain = any(x.op is Op.MAP and x.detail in ELEMENTARY for x in self.nodes)
-        waits_for_slowest = any(x.op is Op.ITERATE for x in self.nodes)
-        registers = 1 if by_lane else 4 if has_long_chain and not waits_for_slowest else 2
+        carries = [len(x.detail[0].results) for x in self.nodes if x.op is Op.ITERATE]
+        has_room = max(carries, default=0) <= _FEW_CARRIES
+        registers = 1 if by_lane else 4 if has_long_chain and has_room else 2
         return min(self.nests[0].extent, registers * vector_bytes // max(widest, 4))
 
 
