@@ -42,7 +42,7 @@ class Constraint(ABC):
 
     def guard(self, value: Numeric) -> Numeric:
         """Replace events that are not members by NaN, so that no density is computed from them."""
-        return jnp.where(append_axes(self.check(value), self.event_dim), value, jnp.nan)
+        return _nan_unless(append_axes(self.check(value), self.event_dim), value)
 
     def __call__(self, value: Numeric) -> Numeric:
         return self.check(as_float(value, "The value"))
@@ -136,3 +136,15 @@ def _is_same(first: Numeric, second: Numeric) -> bool:
     if isinstance(first, Constraint):
         return bool(first == second)
     return first is second or (not is_traced(first, second) and np.array_equal(first, second))
+
+
+@jax.custom_jvp
+def _nan_unless(is_member: Numeric, value: Numeric) -> Numeric:
+    return jnp.where(is_member, value, jnp.nan)
+
+
+@_nan_unless.defjvp
+def _nan_unless_jvp(primals: tuple[Numeric, ...], tangents: tuple[Numeric, ...]) -> Numeric:
+    """Masking the derivative too would cost as much again, for a point that is rejected anyway."""
+    guarded = _nan_unless(*primals)
+    return guarded, jnp.broadcast_to(tangents[1], guarded.shape)

@@ -25,7 +25,7 @@ from quincunx.special.elementary import one_minus_exp, reciprocal
 @record
 class Cauchy(Distribution):
     loc: Numeric = parameter(real, default=0.0)
-    scale: Numeric = parameter(positive, default=1.0)
+    scale: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = real
 
     def _log_density(self, value: Array) -> Numeric:
@@ -53,7 +53,7 @@ class Cauchy(Distribution):
 class HalfCauchy(Distribution):
     """The absolute value of `Cauchy(0, scale)`."""
 
-    scale: Numeric = parameter(positive, default=1.0)
+    scale: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = nonnegative
 
     def _log_density(self, value: Array) -> Numeric:

@@ -116,7 +116,7 @@ class Gamma(_Gamma):
     """The mean is `concentration / rate`."""
 
     concentration: Numeric = parameter(positive)
-    rate: Numeric = parameter(positive, default=1.0)
+    rate: Numeric = parameter(positive, default=1.0, is_logged=True)
 
 
 @record
@@ -139,7 +139,7 @@ class InverseGamma(_FromGamma):
     """The reciprocal of `Gamma(concentration, rate)`, so `rate` acts as a scale."""
 
     concentration: Numeric = parameter(positive)
-    rate: Numeric = parameter(positive, default=1.0)
+    rate: Numeric = parameter(positive, default=1.0, is_logged=True)
 
     def _log_density(self, value: Array) -> Numeric:
         log_value = jnp.log(value)

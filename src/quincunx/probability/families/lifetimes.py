@@ -34,7 +34,7 @@ from quincunx.special import log_gamma_ratio
 
 @record
 class Exponential(Distribution):
-    rate: Numeric = parameter(positive, default=1.0)
+    rate: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = nonnegative
 
     def _log_density(self, value: Array) -> Numeric:

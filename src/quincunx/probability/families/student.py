@@ -36,7 +36,7 @@ _FAR = 1e9
 class StudentT(Distribution):
     df: Numeric = parameter(positive)
     loc: Numeric = parameter(real, default=0.0)
-    scale: Numeric = parameter(positive, default=1.0)
+    scale: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = real
 
     def _log_density(self, value: Array) -> Numeric:
@@ -64,7 +64,7 @@ class HalfStudentT(Distribution):
     """The absolute value of `StudentT(df, 0, scale)`."""
 
     df: Numeric = parameter(positive)
-    scale: Numeric = parameter(positive, default=1.0)
+    scale: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = nonnegative
 
     def _log_density(self, value: Array) -> Numeric:

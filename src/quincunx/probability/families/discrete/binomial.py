@@ -24,7 +24,7 @@ from quincunx.records import record
 class Bernoulli(Trials):
     """Takes either `probs`, the probability of a one, or `logits`, its log odds."""
 
-    probs: Numeric = parameter(unit_interval, default=None)
+    probs: Numeric = parameter(unit_interval, default=None, is_logged=True)
     logits: Numeric = parameter(extended_real, default=None)
     support = boolean
 
@@ -50,7 +50,7 @@ class Binomial(Trials):
     """The number of ones in `total_count` Bernoulli trials."""
 
     total_count: Numeric = parameter(nonnegative_integer, default=1)
-    probs: Numeric = parameter(unit_interval, default=None)
+    probs: Numeric = parameter(unit_interval, default=None, is_logged=True)
     logits: Numeric = parameter(extended_real, default=None)
 
     @property

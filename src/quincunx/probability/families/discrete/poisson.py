@@ -17,7 +17,7 @@ from quincunx.special import log_gamma_tails
 class Poisson(Discrete):
     """`is_sparse` is NumPyro's hint for speed, and changes nothing here."""
 
-    rate: Numeric = parameter(nonnegative)
+    rate: Numeric = parameter(nonnegative, is_logged=True)
     is_sparse: bool = static(default=False, kw_only=True)
     support = nonnegative_integer
 

@@ -69,7 +69,7 @@ def refined(textbook: Array, accurate: Array) -> Array:
 
 @jax.custom_jvp
 def _with_value(textbook: Array, accurate: Array) -> Array:
-    return accurate
+    return jnp.where(jnp.isnan(textbook), textbook, accurate)  # An invalid parameter must show.
 
 
 @_with_value.defjvp
