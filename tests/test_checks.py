@@ -141,6 +141,10 @@ def test_work_on_constants_alone_is_checked():
 def test_a_branch_that_is_not_taken_is_not_checked():
     guarded = native(lambda x: lax.cond((x > 0).all(), score, lambda x: 0.0, x))
     assert guarded(BAD) == 0.0
+    on_data = native(lambda x: lax.cond(x > 0, lambda: x * score(jnp.asarray(BAD) * 1), lambda: x))
+    assert on_data(-1.0) == -1.0
+    with pytest.raises(qx.ValidationError, match=r"scale\[3\] is -0.2"):
+        on_data(1.0)
 
 
 def test_the_default_is_minus_infinity_outside_the_support_and_checks_can_be_dropped():

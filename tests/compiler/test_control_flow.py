@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from jax import lax
 
+from quincunx.compiler.jit import jit
 from tests.compiler.agreement import (
     EQUAL,
     SUMMED,
     assert_agrees,
     assert_all_agree,
+    assert_same,
     normal,
     numbered,
     whole,
@@ -237,3 +239,19 @@ def test_updates_leave_arguments_temporaries_and_constants_intact(name, side):
 
     assert_agrees(on_each, numbered(side, side), whole(side, side), np.int64(1), tolerance=EQUAL)
     np.testing.assert_array_equal(data, -numbered(side, side))
+
+
+def test_an_endless_loop_does_not_leave_a_body_that_never_runs():
+    def odd_part(n):  # Endless at zero.
+        return lax.while_loop(lambda n: n % 2 == 0, lambda n: n // 2, n)
+
+    def function(n):
+        data = jnp.asarray(np.array([0, 12]))
+        return [
+            lax.cond(data[0] > 0, lambda: odd_part(data[0]), lambda: odd_part(data[1])),
+            lax.cond(n > 0, lambda: jax.vmap(odd_part)(data), lambda: data),
+            lax.while_loop(lambda total: total < n, lambda total: total + odd_part(n), n),
+            lax.scan(lambda total, _: (total + odd_part(n), None), n, length=0)[0],
+        ]
+
+    assert_same(jit(function, backend="native")(np.int64(0)), [*map(np.int64, (3, [0, 12], 0, 0))])

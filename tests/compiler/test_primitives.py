@@ -280,7 +280,7 @@ def test_sorting_spans_the_range_of_every_type(size):
     floats = generator.permutation([*specials, *normal(size // 2) * 10 ** normal(size // 2)])
     bits = generator.integers(2**64, size=size, dtype=np.uint64)
     keys = [floats, floats.astype(np.float32), bits, *map(bits.astype, ["i8", "i4", "i1", "u2"])]
-    assert_agrees(lambda keys: [jnp.argsort(key) for key in keys], keys)
+    assert_agrees(lambda keys: [(jnp.argsort(x), lax.top_k(x, size)[1]) for x in keys], keys)
 
 
 def test_arrays_of_no_elements():

@@ -24,7 +24,8 @@ from tests.compiler.agreement import (
 WITHOUT_A_LOOP = {
     "decay": lambda a, b, x: ((0.9 * a + x[0] ** 2, b), jnp.sqrt(a * a + 1)),
     "about a mean": lambda a, b, x: ((b + 0.7 * (a - b) + x[0], b), a),
-    "varying factor": lambda a, b, x: ((jnp.sin(x[0]) * a - x[1], -b / 3), a * b),
+    "varying factor": lambda a, b, x: ((jnp.sin(x[0]) * a - x[1], -b * 0.3), a * b),
+    "against a mean": lambda a, b, x: ((-(0.7 * (x[0] - a)) + b + x[1], (b + x[2]) * x[1]), a * b),
     "growing at times": lambda a, b, x: ((x[1] - x[0] * a, b), a),
     "delay": lambda a, b, x: ((x[0], a), a * b + x[2]),
     "chain": lambda a, b, x: ((0.5 * a + x[0], 0.3 * b + jnp.tanh(a)), x * b),
@@ -109,6 +110,23 @@ def test_extreme_factors_give_what_one_step_at_a_time_gives(dtype):
     for start, factor, term in cases:
         args = dtype(start), dtype(factor), np.full(40, term, dtype)
         assert_agrees(function, *args, tolerance=EQUAL)
+
+
+@pytest.mark.parametrize(
+    ("update", "start", "inputs"),
+    [
+        (lambda c, x: 0.1 + x * (c - 0.1), 0.1, [1.6] * 100),
+        (lambda c, x: (c + 1) / x, -0.5, [0.0, 1, 1, 1, 1]),
+        (lambda c, x: (c - 1) * x, 2.0, [np.inf, 1, 1, 1, 1]),
+        (lambda c, x: c * x * x, 2.0**-1000, [2.0**600, 1, 1, 1]),
+        (lambda c, x: (c + x) - x, 0.3, [2.0**52] * 20),
+    ],
+)
+def test_brackets_are_kept_where_they_matter(update, start, inputs):
+    def function(c, xs):
+        return lax.scan(lambda c, x: (update(c, x), c), c, xs)
+
+    assert_agrees(function, np.float64(start), np.array(inputs), tolerance=EQUAL)
 
 
 def test_a_running_sum_of_positive_terms_never_falls():

@@ -20,7 +20,8 @@ def thread_pool(tasks: int) -> ThreadPoolExecutor:
     all_placed = Barrier(count, timeout=0.1)
 
     def take_a_share() -> None:
-        os.sched_setaffinity(0, shares.pop())  # Zero stands for the calling thread.
+        with suppress(OSError):  # A sandbox may refuse, which only costs time.
+            os.sched_setaffinity(0, shares.pop())  # Zero stands for the calling thread.
         with suppress(BrokenBarrierError):
             all_placed.wait()  # Work begun now would hold up a thread that has yet to move.
 

@@ -30,13 +30,14 @@ class Op(Enum):
 
     CONSTANT = auto()  # None; the bytes of a scalar.
     PARAMETER = auto()  # None; (level, position).
+    ANCHOR = auto()  # None; (level,). True, but what uses it cannot leave that level.
     EMPTY = auto()  # None. Memory that is yet to be written, or an array of no elements.
     IOTA = auto()  # None. 0, 1, 2, ... along its one axis.
     VIEW = auto()  # Source; an `Along` for each of the source's axes.
     RESHAPE = auto()  # Source.
     MAP = auto()  # Operands of the node's shape; the name of an elementwise function.
     REDUCE = auto()  # Operand; (the name of the combining function, the axes).
-    RECURRENCE = auto()  # x[0], then vectors a and b. x[t + 1] = a[t] x[t] + b[t].
+    RECURRENCE = auto()  # x[0], then vectors s, a and b. x[t + 1] = a[t] (x[t] + s[t]) + b[t].
     GATHER = auto()  # Source, indices of the node's shape; `Address`.
     WRITE = auto()  # Base, then values, mask and indices of one shape; (`Address`, combiner).
     ITERATE = auto()  # Carries, then other operands, all of its shape; one `Region` on scalars.
@@ -113,7 +114,8 @@ _interned: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 def node(op: Op, args: Sequence[Node], dtype: DType, shape: Shape, detail: Any = None) -> Node:
     key = (op, tuple(args), dtype, shape, detail)
     if (known := _interned.get(key)) is None:
-        level = detail[0] if op is Op.PARAMETER else max((x.level for x in args), default=DATA)
+        is_placed = op in (Op.PARAMETER, Op.ANCHOR)
+        level = detail[0] if is_placed else max((x.level for x in args), default=DATA)
         known = _interned[key] = Node(*key, level)
     return known
 

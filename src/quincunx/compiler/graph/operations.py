@@ -79,10 +79,10 @@ def reduce(combiner: str, operand: Node, axes: Sequence[int]) -> Node:
     return broadcast(core, shape, [kept.index(axis) for axis in visited if axis in kept])
 
 
-def recurrence(start: Node, factors: Node, terms: Node) -> Node:
-    """The vector x with x[0] = start and x[t + 1] = factors[t] * x[t] + terms[t]."""
+def recurrence(start: Node, shifts: Node, factors: Node, terms: Node) -> Node:
+    """The vector x with x[0] = start and x[t + 1] = factors[t] * (x[t] + shifts[t]) + terms[t]."""
     starts = broadcast(start, terms.shape)
-    return node(Op.RECURRENCE, (starts, factors, terms), terms.dtype, terms.shape)
+    return node(Op.RECURRENCE, (starts, shifts, factors, terms), terms.dtype, terms.shape)
 
 
 def gather(source: Node, shape: Shape, along: Sequence[Along], indices: dict[int, Node]) -> Node:

@@ -4,6 +4,7 @@ A step on a few numbers leaves a vector register nearly empty. So only the carri
 in earnest, the core, stay in a loop. The rest runs before or after it with vectors along time.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,6 +41,7 @@ Step = Callable[[list[Node], list[Node]], list[Node]]
 _SHORTEST = 4
 _LONGEST_WITHOUT_ARRAYS = 2**16  # Such a loop needs no memory until it is split.
 _WIDEST_NODE = 16  # A step on more elements than this has vectors of its own.
+_FORM = re.compile("((add |sub )?mul )?(sub |(add )*)")  # What an affine update does to its carry.
 
 
 def scan(
@@ -93,8 +95,9 @@ class _Loop:
 
 
 class _Affine(NamedTuple):
-    """An update as `factor * carry + term`, where None stands for no such operation."""
+    """An update as `factor * (carry + shift) + term`, where None stands for no such operation."""
 
+    shift: Node | None
     factor: Node | None
     term: Node | None
 
@@ -166,18 +169,17 @@ class _Fission:
         return carry.ndim == 0 and (affine.factor is not None or carry.dtype.kind != "f")
 
     def _affine(self, carry: Node) -> _Affine | None:
-        """None unless the carry occurs once in its update, under only sums and products."""
+        """None unless the update has that form, up to signs and the order of its last sums."""
         path, x = [], self._updates[carry]
         while x is not carry:
             sides = [side for side, arg in enumerate(x.args) if carry in self._read_by(arg)]
             if x.op is not Op.MAP or len(sides) != 1 or x.dtype.kind == "b":
                 return None
-            is_scaling = x.detail == "div" and sides == [0] and x.dtype.kind == "f"
-            if x.detail not in ("add", "sub", "mul", "neg") and not is_scaling:
-                return None
             path.append((x, sides[0]))
             x = x.args[sides[0]]
-        return fold(_through, reversed(path), _Affine(None, None))
+        path.reverse()
+        names = "".join(f"{x.detail} " for x, _ in path if x.detail != "neg")
+        return fold(_through, path, _Affine(None, None, None)) if _FORM.fullmatch(names) else None
 
     # Carries
 
@@ -199,7 +201,8 @@ class _Fission:
             if affine.factor is None and not self._is_watched(carry):
                 return apply("add", start, reduce("add", terms, [start.ndim]))
             factors = self._over_time(affine.factor or constant(1, carry.dtype))
-            self._over_time.give(carry, recurrence(start, factors, terms))
+            shifts = self._over_time(affine.shift or nothing)
+            self._over_time.give(carry, recurrence(start, shifts, factors, terms))
         return pick(self._over_time(update), start.ndim, length - 1)
 
     def _run_in_order(self, core: list[Node], other_updates: Sequence[Node]) -> dict[Node, Node]:
@@ -243,16 +246,17 @@ class _Fission:
 
 def _through(affine: _Affine, link: tuple[Node, int]) -> _Affine:
     """The form of a node, given that of its operand on one side."""
-    (x, side), (factor, term) = link, affine
+    (x, side), (shift, factor, term) = link, affine
     one, other = constant(1, x.dtype, x.shape), x.args[side - 1]
     if x.detail == "neg" or (x.detail == "sub" and side == 1):
         factor, term = apply("neg", factor or one), term and apply("neg", term)
-    if x.detail in ("mul", "div"):
-        return _Affine(apply(x.detail, factor or one, other), term and apply(x.detail, term, other))
+    if x.detail == "mul":  # The only product, so the factor so far is a sign.
+        sign = factor or one
+        return _Affine(term and apply("mul", term, sign), apply("mul", sign, other), None)
     if x.detail != "neg":
         other = apply("neg", other) if x.detail == "sub" and side == 0 else other
         term = apply("add", term, other) if term else other
-    return _Affine(factor, term)
+    return _Affine(shift, factor, term)
 
 
 def _is_narrow(x: Node) -> bool:

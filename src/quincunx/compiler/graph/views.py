@@ -25,6 +25,10 @@ def parameter(level: int, position: int, dtype: DType, shape: Shape) -> Node:
     return node(Op.PARAMETER, (), dtype, shape, (level, position))
 
 
+def anchor(level: int) -> Node:
+    return node(Op.ANCHOR, (), np.dtype(bool), (), (level,))
+
+
 def iota(dtype: DTypeLike, shape: Shape, axis: int) -> Node:
     if shape[axis] <= 1:
         return constant(0, dtype, shape)

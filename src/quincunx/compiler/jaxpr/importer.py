@@ -12,6 +12,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from quincunx.compiler.graph import control, scans, views
 from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Node
+from quincunx.compiler.graph.operations import apply
 from quincunx.compiler.jaxpr.callbacks import Investigator, investigation
 from quincunx.compiler.jaxpr.decompositions import DECOMPOSITIONS
 from quincunx.compiler.jaxpr.linear_algebra import LINEAR_ALGEBRA, is_big_product
@@ -72,6 +73,9 @@ class _Importer:
         self.investigators: list[Investigator] = []
         self._known: dict[Any, tuple[Any, Node]] = {}
         self._level = ARGUMENTS
+        # Other work may run when it is not needed, but a while loop might not end and a check might
+        # fail. Those depend on this, which holds them in the innermost body that might not run.
+        self._anchor = views.constant(True, bool)
 
     def evaluate(self, jaxpr: Any, consts: Sequence[Any], args: Sequence[Node]) -> list[Node]:
         values = {var: self._datum(x, var.aval) for var, x in zip(jaxpr.constvars, consts)}
@@ -113,13 +117,16 @@ class _Importer:
                 return self._scan(args, params)
             case "while":
                 return self._while(args, params)
+            case "cond" if args[0].value is not None:
+                return self._call(params["branches"][args[0].value], args[1:])
             case "cond":
-                branches = [partial(self._nested, branch) for branch in params["branches"]]
+                branches = [partial(self._optional, branch) for branch in params["branches"]]
                 return control.switch(self._level + 1, args[0], branches, args[1:])
             case "check":
                 self.investigators.append(investigator := Investigator(params["report"], args))
                 link = self._datum(investigator.link, investigator.link)
-                return [investigation(self._level + 1, link, args)]
+                suspects = apply("and", args[0], self._anchor)
+                return [investigation(self._level + 1, link, [suspects, *args[1:]])]
             case "custom_linear_solve":
                 lengths = params["const_lengths"]
                 start = lengths.matvec + lengths.vecmat
@@ -144,11 +151,18 @@ class _Importer:
         self._level -= 1
         return results
 
+    def _optional(self, jaxpr: Any, args: Sequence[Node]) -> list[Node]:
+        outer, self._anchor = self._anchor, views.anchor(self._level + 1)
+        results = self._nested(jaxpr, args)
+        self._anchor = outer
+        return results
+
     def _scan(self, args: list[Node], params: dict[str, Any]) -> list[Node]:
         consts, carries, inputs = scan_operands(params, args)
 
         def step(carried: list[Node], rows: list[Node]) -> list[Node]:
-            return self._nested(params["jaxpr"], consts + carried + rows)
+            run = self._nested if params["length"] else self._optional
+            return run(params["jaxpr"], consts + carried + rows)
 
         level = self._level + 1
         return scans.scan(level, step, carries, inputs, params["length"], params["reverse"])
@@ -157,10 +171,11 @@ class _Importer:
         first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
 
         def test(carried: list[Node]) -> Node:
-            return self._nested(params["cond_jaxpr"], args[:first] + carried)[0]
+            (goes_on,) = self._nested(params["cond_jaxpr"], args[:first] + carried)
+            return apply("and", goes_on, self._anchor)
 
         def body(carried: list[Node]) -> list[Node]:
-            return self._nested(params["body_jaxpr"], args[first:last] + carried)
+            return self._optional(params["body_jaxpr"], args[first:last] + carried)
 
         return control.while_loop(self._level + 1, test, body, args[last:])
 

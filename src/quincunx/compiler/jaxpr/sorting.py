@@ -23,18 +23,24 @@ def sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> Sequence[
 
 
 def top_k(x: Array, *, k: int, axis: int, **_: Any) -> tuple[Array, Array]:
-    order = lax.slice_in_dim(jnp.argsort(~_sortable(x), axis, stable=True), 0, k, axis=axis)
+    order = lax.slice_in_dim(jnp.argsort(~_in_total_order(x), axis, stable=True), 0, k, axis=axis)
     return jnp.take_along_axis(x, order, axis, mode="clip"), order.astype(np.int32)
 
 
 def _sortable(x: Array) -> Array:
     """Unsigned integers in the order that JAX sorts by: the zeros are equal, and NaN is last."""
+    if x.dtype.kind == "f":
+        x = jnp.where(x == 0, 0, jnp.where(jnp.isnan(x), np.nan, x))
+    return _in_total_order(x)
+
+
+def _in_total_order(x: Array) -> Array:
+    """Unsigned integers that order as -NaN < -inf < -0 < +0 < inf < NaN."""
     unsigned = np.dtype(f"u{x.dtype.itemsize}")
     sign = unsigned.type(1 << (8 * unsigned.itemsize - 1))
     if x.dtype.kind != "f":
         return x.astype(unsigned) ^ sign if x.dtype.kind == "i" else x.astype(unsigned)
-    canonical = jnp.where(x == 0, 0, jnp.where(jnp.isnan(x), np.nan, x))
-    bits = lax.bitcast_convert_type(canonical, unsigned)
+    bits = lax.bitcast_convert_type(x, unsigned)
     return jnp.where(bits >= sign, ~bits, bits ^ sign)
 
 

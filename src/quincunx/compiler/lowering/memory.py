@@ -115,6 +115,8 @@ class Frame:
         builder = self.memory.builder
         if root.op is Op.CONSTANT:
             return builder.constant(root.value, root.dtype)
+        if root.op is Op.ANCHOR:
+            return builder.constant(True, root.dtype)
         if self.is_datum(root):
             return builder.load(self.pointer(root), root.dtype, as_of=self.memory.entry)
         where = self._where[root]

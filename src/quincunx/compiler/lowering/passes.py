@@ -13,7 +13,7 @@ from quincunx.compiler.lowering.arithmetic import FUNCTIONS, compute
 from quincunx.compiler.lowering.iteration import run_iteration
 from quincunx.compiler.lowering.memory import Frame
 from quincunx.compiler.lowering.places import Blocking, Place, Position
-from quincunx.compiler.lowering.recurrences import continue_recurrence
+from quincunx.compiler.lowering.recurrences import Steps, continue_recurrence
 from quincunx.compiler.schedule.nests import (
     Nest,
     Pass,
@@ -124,11 +124,11 @@ class PassLowering:
         if x.op is Op.MAP:
             return compute(x.detail, operands, x.dtype)
         if x.op is Op.RECURRENCE:
-            _, factors, terms = (operand.spread(lanes) for operand in operands)
-            return continue_recurrence(self._states[x], self._width, factors, terms)
+            steps = Steps(*(operand.spread(lanes) for operand in operands[1:]))
+            return continue_recurrence(self._states[x], self._width, steps)
         if x.op is Op.IOTA:
-            steps = pack([self._builder.constant(lane, INDEX) for lane in range(lanes)])
-            return (steps + position[0]).astype(x.dtype)
+            offsets = pack([self._builder.constant(lane, INDEX) for lane in range(lanes)])
+            return (offsets + position[0]).astype(x.dtype)
         source = x.args[0]
         place = self._addressed(x.detail, source, self._frame.pointer(source.root), nest)
         place, shift = place.at(position), _shift(x.detail, source, operands)

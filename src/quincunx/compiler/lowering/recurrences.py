@@ -1,4 +1,6 @@
-"""Many steps of x <- a x + b at once, by composing neighbouring steps (Kogge and Stone, 1973)."""
+"""Many steps of a linear recurrence at once, by composing neighbours (Kogge and Stone, 1973)."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,16 +8,26 @@ from quincunx.compiler.loops.ir import Value, pack, rarely, shuffle
 from quincunx.compiler.lowering.arithmetic import FUNCTIONS
 
 
-def continue_recurrence(state: Value, width: int, factors: Value, terms: Value) -> Value:
+class Steps(NamedTuple):
+    """In each lane, x becomes `factors * (x + shifts) + terms`."""
+
+    shifts: Value
+    factors: Value
+    terms: Value
+
+
+def continue_recurrence(state: Value, width: int, steps: Steps) -> Value:
     """x before each lane's step. `state` points to `width` copies of x, and is moved on."""
+    shifts, factors, terms = steps
     builder, lanes = state.builder, terms.lanes
     start = builder.load(state, terms.dtype, lanes)
-    after = _composed(start, factors, terms)
-    if terms.dtype.kind == "f" and lanes > 1:
+    has_shifts = shifts.op != "constant" or shifts.detail != 0
+    after = _composed(start, factors, _step(shifts, factors, terms) if has_shifts else terms)
+    if terms.dtype.kind == "f":
         # Products of the factors must neither underflow nor magnify rounding errors.
         least, size = float(np.finfo(terms.dtype).tiny) ** (1 / lanes), abs(factors)
         is_mild = (size <= 1) & ((size >= least) | size.equals(0))
-        after = rarely((~is_mild).any(), lambda: _one_by_one(start.lane(0), factors, terms), after)
+        after = rarely((~is_mild).any(), lambda: _one_by_one(start.lane(0), steps), after)
     builder.store(state, after.lane(lanes - 1).spread(width))
     return _shifted(after, 1, start)
 
@@ -29,8 +41,9 @@ def _composed(start: Value, factors: Value, terms: Value) -> Value:
     return _step(start, factors, terms)
 
 
-def _one_by_one(x: Value, factors: Value, terms: Value) -> Value:
-    return pack([x := _step(x, factors.lane(at), terms.lane(at)) for at in range(terms.lanes)])
+def _one_by_one(x: Value, steps: Steps) -> Value:
+    lanes = ([operand.lane(at) for operand in steps] for at in range(steps.terms.lanes))
+    return pack([x := _step(x + shift, factor, term) for shift, factor, term in lanes])
 
 
 def _step(x: Value, factor: Value, term: Value) -> Value:

@@ -18,7 +18,7 @@ from quincunx.compiler.schedule.nests import (
 )
 from quincunx.compiler.schedule.stages import cuts
 
-_NO_WORK = frozenset({Op.CONSTANT, Op.PARAMETER, Op.EMPTY, Op.VIEW, Op.RESULT})
+_NO_WORK = frozenset({Op.CONSTANT, Op.PARAMETER, Op.ANCHOR, Op.EMPTY, Op.VIEW, Op.RESULT})
 
 
 def schedule(results: Sequence[Node], level: int, lanes: int) -> list[Pass | Node]:
