@@ -189,6 +189,49 @@ def test_code_that_raises_elsewhere_is_rejected_in_a_fit():
     assert np.isnan(jax.jit(density.value_and_grad)(np.array([-9.0]))[0])
 
 
+def halves(*components):
+    return dist.MixtureGeneral(dist.Categorical(np.array([0.5, 0.5])), components)
+
+
+def scaled_exponential(r):
+    scale = dist.transforms.AffineTransform(0.0, jnp.maximum(r, 0.0))
+    return dist.TransformedDistribution(dist.Exponential(), scale)
+
+
+UNSELECTED = {
+    "outside a component": lambda r: halves(dist.Normal(), dist.Gamma(1.0, r)).log_prob(-1.0),
+    "a component's bound": lambda r: halves(dist.Normal(), dist.Uniform(0.0, r)).log_prob(0.3),
+    "a transform": lambda r: halves(dist.Normal(), scaled_exponential(r)).log_prob(0.3),
+    "at an atom": lambda r: halves(dist.Delta(0.0), dist.Normal(0.0, r)).log_prob(0.0),
+    "by hand": lambda r: jnp.logaddexp(0.0, dist.Gamma(1.0, r).log_prob(-1.0)),
+    "at the end of a tail": lambda r: dist.Exponential(r).log_sf(0.0),
+    "all censored": lambda r: dist.Censored(dist.Exponential(r), high=0.0).log_prob(0.0),
+    "the mean": lambda r: dist.Normal(0.0, r).mean,
+}
+
+
+@pytest.mark.parametrize("name", UNSELECTED)
+def test_a_check_fails_even_if_the_result_has_no_use_for_the_parameter(name):
+    density = qx.log_density(
+        lambda: qx.factor("f", UNSELECTED[name](qx.sample("r", dist.Normal())))
+    )
+    assert np.isfinite(density.value_and_grad([0.5])[0])
+    assert np.isnan(density.value_and_grad([-0.5])[0])
+    with pytest.raises(qx.ValidationError):
+        native(UNSELECTED[name])(-0.5)
+
+
+def test_an_invalid_component_is_rejected_at_a_site_unless_it_is_masked():
+    def model(mask):
+        rates = jnp.stack([1.0, qx.sample("r", dist.Normal())])
+        mixed = halves(dist.Normal(), dist.Gamma(1.0, rates))
+        qx.sample("y", mixed.mask(mask), obs=np.array([-1.0, -0.3]))
+
+    whole, part = (qx.log_density(model, {"mask": [True, keeps]}) for keeps in (True, False))
+    assert np.isnan(whole.value_and_grad([-0.5])[0])
+    assert part.value_and_grad([-0.5])[1] == 0.5
+
+
 def test_a_wall_of_minus_infinity_is_named():
     def model():
         qx.factor("wall", jnp.where(qx.sample("x", dist.Normal()) < 0, -np.inf, 0.0))

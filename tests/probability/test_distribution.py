@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import quincunx as qx
+from quincunx import checks, handlers
 from quincunx import distributions as dist
-from quincunx import handlers
 from quincunx.errors import ModelError, ValidationError
 
 
@@ -19,7 +20,9 @@ def test_expand_and_to_event_move_axes_and_sum_over_events():
 
 def test_work_on_a_scalar_parameter_stays_scalar_and_valid_data_are_not_checked_again():
     def score(scale):
-        return dist.HalfNormal(scale).expand((100,)).log_prob(np.ones(100))
+        with checks.raising(False), handlers.trace() as sites:  # As in a fit.
+            qx.sample("y", dist.HalfNormal(scale).expand((100,)), obs=np.ones(100))
+            return sites["y"].log_prob()
 
     per_row = [e.primitive.name for e in jax.make_jaxpr(score)(1.0).eqns if e.outvars[0].aval.shape]
     assert per_row == ["mul", "square", "mul", "add"]

@@ -106,3 +106,16 @@ def test_each_batch_entry_has_its_own_matrix():
 def test_mistakes(mistake, message):
     with pytest.raises(ModelError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("given", range(3))
+def test_every_form_of_a_matrix_can_be_read(given):
+    matrix = np.array([[2.0, 0.6], [0.6, 1.0]])
+    forms = matrix, np.linalg.inv(matrix), np.linalg.cholesky(matrix)
+    for family, first, names in (
+        (dist.MultivariateNormal, 0.0, ("covariance_matrix", "precision_matrix", "scale_tril")),
+        (dist.Wishart, 3.0, ("scale_matrix", "rate_matrix", "scale_tril")),
+    ):
+        d = family(first, **{names[given]: forms[given]})
+        assert len(jax.tree.leaves(d)) == 2
+        np.testing.assert_allclose([getattr(d, name) for name in names], forms, atol=1e-15)

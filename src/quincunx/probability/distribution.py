@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, final
+from typing import TYPE_CHECKING, Any, ClassVar, Self, final
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ from quincunx.probability.constraints import Constraint
 from quincunx.probability.quantiles import search_quantile
 from quincunx.probability.transforms import Transform
 from quincunx.probability.transforms.bijections import sampling_transform
-from quincunx.probability.validation import deferring_checks, errors_at, require
+from quincunx.probability.validation import deferring_checks, errors_at, faults_in, require
 from quincunx.records import record, static
 
 _CONSTRAINT = "quincunx.constraint"
@@ -66,6 +66,7 @@ class Distribution(ABC):
 
     # Not fields: a copy that JAX rebuilds from leaves loses them.
     _is_validated = False
+    _faults: ClassVar[tuple[Array, ...]] = ()  # Where its checks on traced parameters failed.
     _unconstrained = None  # Of a latent site: what `_bijection` turned into its value.
 
     if TYPE_CHECKING:  # At run time a property would stop subclasses from making this a field.
@@ -102,12 +103,12 @@ class Distribution(ABC):
 
     @property
     def mean(self) -> Array:
-        return jnp.broadcast_to(self.validated()._mean_and_variance()[0], self.shape())
+        return self._checked_moments()[0]
 
     @property
     def variance(self) -> Array:
         """Of each element."""
-        return jnp.broadcast_to(self.validated()._mean_and_variance()[1], self.shape())
+        return self._checked_moments()[1]
 
     def shape(self, sample_shape: Sequence[int] = ()) -> Shape:
         return (*sample_shape, *self.batch_shape, *self.event_shape)
@@ -116,10 +117,10 @@ class Distribution(ABC):
     def log_prob(self, value: Numeric) -> Array:
         """The log density or log mass of each event, which is -inf outside the support."""
         with errors_at():
-            value, valid = self._as_events(value), self.validated(for_density=True)
+            value, valid = self._as_events(value), self.validated()
             if self.validate_args:
                 value = valid.observable(value)
-        return jnp.asarray(valid._score(value))
+        return valid._spoilt(valid._score(value))
 
     @final
     def cdf(self, value: Numeric) -> Array:
@@ -147,7 +148,7 @@ class Distribution(ABC):
             inner = jnp.where(inner > 0.5, inner - np.finfo(inner.dtype).epsneg, inner)
         low, high = constraints.bounds(valid.support)
         quantile = valid._invert(jnp.log(inner), jnp.log1p(-inner))
-        return jnp.where(q == 0.0, low, jnp.where(q == 1.0, high, quantile))
+        return valid._spoilt(jnp.where(q == 0.0, low, jnp.where(q == 1.0, high, quantile)))
 
     @final
     def sample(self, key: Array, sample_shape: Sequence[int] | int = ()) -> Array:
@@ -188,18 +189,24 @@ class Distribution(ABC):
         return wrappers.MaskedDistribution(self, mask, validate_args=self.validate_args)
 
     def validated(self, where: Numeric = True, *, for_density: bool = False) -> Self:
-        """A copy whose parameters have been through `require`, in the batch entries `where`."""
+        """A copy whose parameters have been through `require`, in the batch entries `where`.
+
+        `for_density` promises that its log density is added to the model's as it is, so that -inf
+        rejects a point as surely as NaN.
+        """
         if self.validate_args is False or self._is_validated:
             return self
         inner, scores_parts = self._for_parts(where), for_density and self._always_scores_parts
         valid = self._with_parts(lambda part: part.validated(inner, for_density=scores_parts))
-        is_sampling = for_density and not checks.raising.value
+        is_plain_site = for_density and not (checks.raising.value or self._parts)
+        faults: list[Array] = []
         for name, constraint, is_logged in self._requirements():
             value, subject = vars(valid)[name], f"{self.family}'s {name}"
-            if not (is_sampling and is_logged and is_traced(value)):
-                value = require(constraint, value, subject=subject, name=name, where=where)
-                valid = valid._with(**{name: value})
-        return valid._with(_is_validated=True)
+            if not (is_plain_site and is_logged and is_traced(value)):
+                checked = require(constraint, value, subject=subject, name=name, where=where)
+                valid = valid._with(**{name: checked})
+                faults += [] if is_plain_site else faults_in(checked, value, constraint, where)
+        return valid._with(_is_validated=True, _faults=tuple(faults))
 
     def observable(self, value: Numeric, *, name: str = "value", where: Numeric = True) -> Numeric:
         """`value`, once it is known to lie in the support in the batch entries `where`."""
@@ -295,7 +302,32 @@ class Distribution(ABC):
 
     def _checked_tails(self, value: Numeric) -> tuple[Array, Array]:
         with errors_at():
-            return self.validated()._tails(self._as_scalars(value))
+            valid = self.validated()
+            lower, upper = valid._tails(self._as_scalars(value))
+        return valid._spoilt(lower), valid._spoilt(upper)
+
+    def _checked_moments(self) -> list[Array]:
+        with errors_at():
+            valid = self.validated()
+        return [
+            valid._spoilt(jnp.broadcast_to(x, self.shape())) for x in valid._mean_and_variance()
+        ]
+
+    def _spoilt(self, value: Numeric) -> Array:
+        """NaN if a check has failed. A NaN parameter is not enough: a `where` may not select it."""
+        result = jnp.asarray(value)
+        for fault in self._all_faults():
+            fits = common_shape(np.shape(fault), result.shape) == result.shape
+            result += jnp.where(fault if fits else jnp.any(fault), np.nan, -0.0)
+        return result
+
+    def _all_faults(self) -> list[Array]:
+        return [*self._faults, *(fault for part in self._parts for fault in part._all_faults())]
+
+    @property
+    def _parts(self) -> list["Distribution"]:
+        fields = (x if isinstance(x, tuple) else (x,) for x in vars(self).values())
+        return [x for field in fields for x in field if isinstance(x, Distribution)]
 
     def _as_scalars(self, value: Numeric) -> Numeric:
         if self.event_shape:

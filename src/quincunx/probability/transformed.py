@@ -34,7 +34,7 @@ from quincunx.probability.transforms import (
 )
 from quincunx.probability.transforms.base import ParameterChange, with_spare_axes
 from quincunx.probability.transforms.images import choose, enclosing_interval, is_same_kind
-from quincunx.probability.validation import require
+from quincunx.probability.validation import faults_in, require
 from quincunx.probability.wrappers import ExpandedDistribution, Independent
 from quincunx.records import record
 
@@ -96,13 +96,16 @@ class TransformedDistribution(Distribution):
             return self
 
         def check(owner: str, name: str, value: Numeric, constraint: Constraint) -> Numeric:
-            return require(constraint, value, subject=f"{owner}'s {name}", name=name, where=where)
+            new = require(constraint, value, subject=f"{owner}'s {name}", name=name, where=where)
+            faults.extend(faults_in(new, value, constraint, where))
+            return new
 
+        faults: list[Array] = []
         valid = super().validated(where, for_density=for_density)._with_step_parameters(check)
         steps: list[Transform] = []
         for step, source in valid._steps_and_sources():
             steps += [*_require_within_domain(step, source, where), step]
-        return valid._with(transforms=tuple(steps))
+        return valid._with(transforms=tuple(steps), _faults=tuple(faults))
 
     def _log_density(self, value: Array) -> Numeric:
         log_dets = []

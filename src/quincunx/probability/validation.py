@@ -66,6 +66,15 @@ def require(
     return jnp.where(failed, np.nan if is_float else False, value)
 
 
+def faults_in(
+    checked: Numeric, value: Numeric, constraint: Constraint, where: Numeric
+) -> list[Numeric]:
+    """Which events failed, if `require` had to leave the check of `value` to run time."""
+    if checked is value:
+        return []
+    return [jnp.any(jnp.isnan(checked), tuple(range(-constraint.event_dim, 0))) & where]
+
+
 def _report(part: Constraint, value: Numeric, violations: Numeric, subject: str, name: str) -> None:
     if not violations.any():
         return

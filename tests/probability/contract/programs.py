@@ -75,7 +75,10 @@ class Programs:
         def tail(d, value):
             return jnp.where(is_lower, *d._checked_tails(value))  # `log_cdf` or `log_sf`.
 
-        results = {"log_prob": self._with_gradient(lambda d, x: d.log_prob(x), parameters, value)}
+        def score(d, value):
+            return d.validated(for_density=True).log_prob(value)  # With a site's fewer checks.
+
+        results = {"log_prob": self._with_gradient(score, parameters, value)}
         if self.is_scalar:
             results["tail"] = self._with_gradient(tail, parameters, value)
         if self.case.exact.moments:

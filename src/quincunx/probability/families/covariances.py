@@ -21,6 +21,7 @@ from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.constraints import Constraint, lower_cholesky, positive, positive_definite
 from quincunx.probability.distribution import Distribution, parameter
 from quincunx.probability.draws import log_gamma_draws
+from quincunx.probability.families.alternatives import WithScaleMatrix
 from quincunx.probability.families.shapes import positive_size, square_size
 from quincunx.probability.families.terms import LOG_SQRT_TWO_PI, LOG_TWO, float_type, positive_exp
 from quincunx.probability.transforms.matrices import (
@@ -32,16 +33,12 @@ from quincunx.probability.transforms.matrices import (
 )
 from quincunx.probability.triangular import (
     Factor,
-    Scale,
     diagonal,
     fill_below_diagonal,
-    gram,
     with_diagonal,
 )
 from quincunx.records import record, static
 from quincunx.special import log1pmx, log_gamma_ratio, stirling_error
-
-_WISHART_MATRICES = ("scale_matrix", "rate_matrix", "scale_tril")
 
 
 class _Factored(Distribution):
@@ -153,16 +150,17 @@ class LKJCholesky(_LKJ):
 
 
 @record
-class _Wishart(_Factored):
+class _Wishart(_Factored, WithScaleMatrix):
     concentration: Numeric = parameter(positive)
     scale_matrix: Numeric = parameter(positive_definite, default=None)
     rate_matrix: Numeric = parameter(positive_definite, default=None)
     scale_tril: Numeric = parameter(lower_cholesky, default=None)
+    _alternatives = ("scale_matrix", "rate_matrix", "scale_tril")
     _to_factor = LowerCholeskyTransform()
 
     def _prepare(self) -> None:
         super()._prepare()
-        square_size(self, *_WISHART_MATRICES)
+        square_size(self, *self._alternatives)
 
     @property
     def event_shape(self) -> Shape:
@@ -190,11 +188,7 @@ class _Wishart(_Factored):
 
     @property
     def _size(self) -> int:
-        return square_size(self, *_WISHART_MATRICES)
-
-    @property
-    def _scale(self) -> Scale:
-        return Scale.from_one_of(self.scale_matrix, self.rate_matrix, self.scale_tril)
+        return square_size(self, *self._alternatives)
 
     @property
     def _shapes(self) -> Array:
@@ -212,7 +206,7 @@ class Wishart(_Wishart):
 
     def _moments(self) -> tuple[Numeric, Numeric]:
         df = self.concentration[..., None, None]
-        matrix = gram(self._scale.matrix) if self.scale_matrix is None else self.scale_matrix
+        matrix = self.scale_matrix
         products = diagonal(matrix)[..., :, None] * diagonal(matrix)[..., None, :]
         return df * matrix, df * (jnp.square(matrix) + products)
 

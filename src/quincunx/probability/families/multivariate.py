@@ -28,6 +28,7 @@ from quincunx.probability.constraints import (
 )
 from quincunx.probability.distribution import Distribution, parameter
 from quincunx.probability.draws import log_gamma_draws
+from quincunx.probability.families.alternatives import WithScaleMatrix
 from quincunx.probability.families.shapes import positive_size, square_size
 from quincunx.probability.families.terms import LOG_SQRT_TWO_PI, float_type, standardise
 from quincunx.probability.transforms import ZeroSumTransform
@@ -75,7 +76,7 @@ class _Located(_OnRealArrays):
 
 
 @record
-class MultivariateNormal(_Located):
+class MultivariateNormal(_Located, WithScaleMatrix):
     """Takes one of the covariance, its inverse, or its lower Cholesky factor."""
 
     loc: Numeric = parameter(real_vector, default=0.0)
@@ -83,10 +84,11 @@ class MultivariateNormal(_Located):
     precision_matrix: Numeric = parameter(positive_definite, default=None)
     scale_tril: Numeric = parameter(lower_cholesky, default=None)
     support = real_vector
+    _alternatives = ("covariance_matrix", "precision_matrix", "scale_tril")
 
     @property
     def event_shape(self) -> Shape:
-        return (square_size(self, "covariance_matrix", "precision_matrix", "scale_tril"),)
+        return (square_size(self, *self._alternatives),)
 
     def _log_density(self, value: Array) -> Numeric:
         scale = self._scale
@@ -98,10 +100,6 @@ class MultivariateNormal(_Located):
 
     def _moments(self) -> tuple[Numeric, Numeric]:
         return self.loc, self._scale.variances
-
-    @property
-    def _scale(self) -> Scale:
-        return Scale.from_one_of(self.covariance_matrix, self.precision_matrix, self.scale_tril)
 
 
 @record

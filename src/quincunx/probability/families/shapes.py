@@ -11,8 +11,8 @@ from quincunx.probability.distribution import Distribution
 
 def square_size(family: Distribution, *names: str) -> int:
     """The side of the matrices in whichever of these parameters was given."""
-    name = next(name for name in names if getattr(family, name) is not None)
-    shape = np.shape(getattr(family, name))
+    name = next(name for name in names if vars(family)[name] is not None)
+    shape = np.shape(vars(family)[name])
     if shape[-2] != shape[-1]:
         raise ModelError(f"{family.family}'s {name} must be square, but has shape {shape}.")
     return int(shape[-1])

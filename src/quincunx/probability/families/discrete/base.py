@@ -9,6 +9,7 @@ from jax import Array
 
 from quincunx.probability.arrays import Numeric, is_traced
 from quincunx.probability.distribution import Distribution
+from quincunx.probability.families.alternatives import WithAlternatives
 from quincunx.records import record
 
 # By the size of a float. Terms like k log(k) cancel in a textbook formula, and up to these counts
@@ -19,7 +20,7 @@ _STEP_TOLERANCE = 8
 
 
 @record
-class Discrete(Distribution):
+class Discrete(WithAlternatives):
     """The hooks work in the widest float, since float32 rounds counts above 2^24.
 
     Results then return to the type of the continuous parameters.
@@ -29,12 +30,10 @@ class Discrete(Distribution):
     # cheaper, and takes the logarithm of a shared parameter only once.
     _has_small_counts = False
 
-    def __getattribute__(self, name: str) -> Any:
-        """Of `probs` and `logits`, the one that was not given is computed when it is read."""
-        value = super().__getattribute__(name)
-        if value is None and name in ("probs", "logits"):
-            return self._converted().astype(self._result_type())
-        return value
+    _alternatives = ("probs", "logits")
+
+    def _derived(self, name: str) -> Array:
+        return self._converted().astype(self._result_type())
 
     def _converted(self) -> Array:
         raise NotImplementedError
