@@ -18,6 +18,7 @@ def fit(engine, posterior, folder, output, *settings):
     sample = _adapter(engine).compile_model(posterior, load(posterior, folder))
     sample(settings[0], seed=0)  # Absorbs whatever an engine leaves to its first call.
     first_draws_at = time.time()
+    time.sleep(0.5)  # A BLAS that has just been loaded keeps every core busy for a moment.
     fits = {setting: [sample(setting, seed) for seed in SEEDS] for setting in settings}
     with open(output, "wb") as file:
         pickle.dump((first_draws_at, fits), file)

@@ -88,7 +88,7 @@ def radon(county, X, log_radon):
     beta = pm.Normal("beta", 0, 10, shape=X.shape[1])
     sigma_alpha = pm.HalfNormal("sigma_alpha", 1)
     sigma_y = pm.HalfNormal("sigma_y", 1)
-    z = pm.Normal("z", 0, 1, shape=county.max() + 1)
+    z = pm.Normal("z", 0, 1, shape=int(county.max()) + 1)
     alpha = pm.Deterministic("alpha", mu_alpha + sigma_alpha * z)
     pm.Normal("log_radon", alpha[county] + pt.dot(X, beta), sigma_y, observed=log_radon)
 

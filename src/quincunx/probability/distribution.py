@@ -117,7 +117,9 @@ class Distribution(ABC):
     def log_prob(self, value: Numeric) -> Array:
         """The log density or log mass of each event, which is -inf outside the support."""
         with errors_at():
-            value, valid = self._as_events(value), self.validated()
+            # On the real line no value is left unscored, so a NaN parameter always shows.
+            is_always_scored = constraints.is_unconstrained(self.support)
+            value, valid = self._as_events(value), self.validated(for_density=is_always_scored)
             if self.validate_args:
                 value = valid.observable(value)
         return valid._spoilt(valid._score(value))
@@ -191,8 +193,8 @@ class Distribution(ABC):
     def validated(self, where: Numeric = True, *, for_density: bool = False) -> Self:
         """A copy whose parameters have been through `require`, in the batch entries `where`.
 
-        `for_density` promises that its log density is added to the model's as it is, so that -inf
-        rejects a point as surely as NaN.
+        `for_density` promises that only its log density is wanted, and that a fit would notice an
+        invalid parameter there without further help.
         """
         if self.validate_args is False or self._is_validated:
             return self
