@@ -158,7 +158,6 @@ def has_no_gradient():
         (excludes_its_data, None, r"No starting point .* site 'y' .* is 3"),
         (has_no_gradient, None, r"No starting point .* 'cusp' .* gradient with respect to x"),
         (lambda: qx.sample("y", dist.Normal(), obs=1.0), None, "no latent site"),
-        (lambda: qx.sample("n", dist.Poisson(1.0)), None, "site 'n' .* discrete latent"),
     ],
 )
 def test_mistakes_in_a_model(model, data, message):

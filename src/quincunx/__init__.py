@@ -8,6 +8,7 @@ from quincunx.api import mcmc
 from quincunx.compiler.jit import jit
 from quincunx.density.log_density import LogDensity, log_density
 from quincunx.errors import ModelError, QuincunxError, ValidationError
+from quincunx.model.loops import cond, map, scan, while_loop
 from quincunx.model.statements import deterministic, factor, plate, sample
 from quincunx.records import record
 from quincunx.results.posterior import Posterior
@@ -20,15 +21,19 @@ __all__ = [
     "QuincunxError",
     "ValidationError",
     "check_gradients",
+    "cond",
     "deterministic",
     "distributions",
     "factor",
     "handlers",
     "jit",
     "log_density",
+    "map",
     "mcmc",
     "plate",
     "record",
     "sample",
+    "scan",
     "special",
+    "while_loop",
 ]

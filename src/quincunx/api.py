@@ -75,7 +75,7 @@ def mcmc(
 
     def collect(chain: int, first: int, positions: Vector) -> None:
         rest = {name: values[chain, first:] for name, values in sites.items()}
-        compiled.constrain_into(rest, positions)
+        compiled.constrain_into(rest, positions, int(streams[chain]) + first)
 
     run = Run(_sampler(compiled), starts, streams, options, collect)
     run.finish(progress)

@@ -1,5 +1,9 @@
 """Everything raised for a user's mistake."""
 
+import os
+import sys
+from types import FrameType
+
 
 class QuincunxError(Exception):
     """The base of every error that Quincunx raises on purpose."""
@@ -11,3 +15,15 @@ class ModelError(QuincunxError):
 
 class ValidationError(QuincunxError, ValueError):
     """A parameter or an observation is outside the values that its distribution allows."""
+
+
+def user_location() -> str:
+    """The file and line of the innermost call from outside this package."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        # By module and not by path, because a dataclass's generated __init__ has no file.
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("quincunx", "contextlib", "jax"):
+            return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+        frame = frame.f_back
+    return "unknown line"

@@ -180,7 +180,6 @@ def branching():
         (schools, [1.0, 2.0], "must be a dictionary"),
         (None, None, "without calling it"),
         (repeated, None, r"site 'x' \(test_flat.py:\d+\) repeats a name"),
-        (lambda: qx.sample("k", dist.Poisson(1)), None, "site 'k' .* discrete latent"),
         (lambda: qx.sample("y", dist.Normal(), obs=1), None, "no latent site .* 'y'"),
         (in_a_scan, None, "site 'x' .* inside a JAX transformation"),
         (branching, None, r"test_flat.py:\d+ needs a concrete value"),

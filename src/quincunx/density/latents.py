@@ -2,29 +2,75 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from quincunx.errors import ModelError
 from quincunx.model.handlers import trace
 from quincunx.model.site import Site
-from quincunx.probability.arrays import Numeric, Shape
+from quincunx.model.steps import at_step
+from quincunx.probability import constraints
+from quincunx.probability.arrays import Numeric, Shape, is_traced
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.transforms import IdentityTransform, IndependentTransform, Transform
 from quincunx.probability.validation import errors_at
+from quincunx.special.elementary import LOG_SQRT_TWO_PI
+
+# The notes that a latent site carries out of its loops.
+PIECE, LOG_JACOBIAN, IS_USED = "piece", "log_jacobian", "is_used"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What the density takes for a latent site: unconstrained numbers, or the whole ones it is."""
+
+    name: str
+    shape: Shape  # With the steps of any loops first.
+    is_discrete: bool
+    # The least and greatest values of any element of a discrete one. Either may be infinite.
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+    @property
+    def dtype(self) -> Any:
+        return np.int64 if self.is_discrete else np.float64
+
+    def idle_log_density(self, value: Array) -> Numeric:
+        """A proper density for elements whose branch is not taken, so they integrate to 1."""
+        if not self.is_discrete:
+            return -0.5 * value**2 - LOG_SQRT_TWO_PI
+        low, high = self.bounds
+        if np.isfinite(high - low):
+            return jnp.where((low <= value) & (value <= high), -np.log(high - low + 1.0), -np.inf)
+        return -np.log(2.0) * jnp.abs(value) - np.log(3.0)
 
 
 @dataclass(frozen=True)
 class Latent:
-    """A site that is waiting for its piece of the flat vector."""
+    """A site that is waiting for its piece. In a loop it stands for one step."""
 
     site: Site
     distribution: Distribution
     transform: Transform  # From the piece to the site's value.
 
     @property
-    def piece_shape(self) -> Shape:
+    def step_shape(self) -> Shape:
         return self.transform.inverse_shape(self.distribution.shape())
+
+    @property
+    def piece(self) -> Piece:
+        name, shape = self.site.name, self.site.steps + self.step_shape
+        if not self.distribution.support.is_discrete:
+            return Piece(name, shape, is_discrete=False)
+        return Piece(name, shape, True, _widest_bounds(self.distribution.support))
+
+    def from_whole(self, find: Callable[[Piece], Numeric]) -> Numeric:
+        """This step's part of the piece that `find`, called outside all loops, returns."""
+        piece = self.piece
+        return at_step(self.site, partial(find, piece), self.step_shape, piece.dtype)
 
 
 class LatentTrace(trace):
@@ -36,31 +82,39 @@ class LatentTrace(trace):
     def __init__(self, choose: Callable[[Latent], Numeric], forgotten: tuple[str, ...]) -> None:
         super().__init__()
         self._choose, self._forgotten = choose, forgotten
-        self.pieces: dict[str, Numeric] = {}
-        self.log_jacobians: dict[str, Numeric] = {}
 
     def process(self, site: Site) -> Site:
         site = super().process(site)
         distribution = site.distribution
+        if site.is_given is not None:
+            raise ModelError(
+                f"{site.place} has values for only the first of its {site.steps[0]} steps. Fit "
+                "the steps that were observed, and give the longer loop to predict."
+            )
         if distribution is None or site.value is not None:
             return site
-        self._check_is_meant_to_be_latent(site, distribution)
+        self._check_is_meant_to_be_latent(site)
         with errors_at(site.place):
             distribution = distribution.validated(for_density=True)
-            latent = Latent(site, distribution, distribution._bijection)
-            value = self.pieces[site.name] = self._choose(latent)
-        site = replace(site, distribution=distribution._as_latent(value))
-        if _is_identity(latent.transform):
-            return replace(site, value=value)
-        value, self.log_jacobians[site.name] = latent.transform.forward(value)
+            is_discrete = distribution.support.is_discrete
+            transform = IdentityTransform() if is_discrete else distribution._bijection
+            value = self._choose(Latent(site, distribution, transform))
+        notes = {**site.notes, PIECE: value}
+        if any(level.kind == "cond" for level in site.levels):
+            notes[IS_USED] = jnp.ones(np.shape(value), bool)
+        if not _is_identity(transform):
+            value, notes[LOG_JACOBIAN] = transform.forward(value)
+
         if np.shape(value) != distribution.shape():
             raise ModelError(
                 f"{site.place} has shape {distribution.shape()}, but its bounds have shape "
                 f"{np.shape(value)}. Give the distribution the shape of its bounds."
             )
-        return replace(site, value=value)
+        if not is_discrete:
+            distribution = distribution._as_latent(notes[PIECE])
+        return replace(site, distribution=distribution, value=value, notes=notes)
 
-    def _check_is_meant_to_be_latent(self, site: Site, distribution: Distribution) -> None:
+    def _check_is_meant_to_be_latent(self, site: Site) -> None:
         if site.lacks_observation and self._forgotten:
             names = [site.name] if site.name in self._forgotten else self._forgotten
             raise ModelError(
@@ -68,11 +122,17 @@ class LatentTrace(trace):
                 f"{' or '.join(map(repr, names))} is missing from the data and defaults to None. "
                 f"Supply it, or pass {{{names[0]!r}: None}} to sample the site as an unknown."
             )
-        if distribution.support.is_discrete:
-            raise ModelError(
-                f"{site.place} is a discrete latent variable ({distribution.family}), which has "
-                "no gradient to follow. Observe it with obs=, or sum it out in a factor."
-            )
+
+
+def _widest_bounds(support: constraints.Constraint) -> tuple[float, float]:
+    elementwise = constraints.without_independence(support)
+    if elementwise.event_dim:
+        return -np.inf, np.inf
+    low, high = constraints.bounds(elementwise)
+    return (
+        -np.inf if is_traced(low) else float(np.min(low, initial=np.inf)),
+        np.inf if is_traced(high) else float(np.max(high, initial=-np.inf)),
+    )
 
 
 def _is_identity(transform: Transform) -> bool:

@@ -55,12 +55,12 @@ class LogDensity:
             return self.flat.value_and_grad(x)
         return self._default.value_and_grad(self._checked(x))
 
-    def constrain(self, x: Any) -> dict[str, Any]:
-        """The values of the latent and deterministic sites at `x`."""
+    def constrain(self, x: Any, *, seed: int = 0) -> dict[str, Any]:
+        """The latent and deterministic sites at `x`. `seed` draws those that are summed out."""
         if isinstance(x, jax.core.Tracer):
-            return self.flat.constrain(x)
+            return self.flat.constrain(x, seed)
         sites = self._default.empty_sites(1)
-        self._default.constrain_into(sites, self._checked(x)[None])
+        self._default.constrain_into(sites, self._checked(x)[None], seed)
         return {name: values[0] for name, values in sites.items()}
 
     def unconstrain(self, values: Mapping[str, Any]) -> Any:
@@ -116,15 +116,17 @@ class CompiledDensity(ABC):
     def __init__(self, flat: FlatModel) -> None:
         self.dim = flat.dim
         self._point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
-        constrain = jax.jit(lambda x: list(flat.constrain(x).values()))
+        constrain = jax.jit(lambda x, seed: list(flat.constrain(x, seed).values()))
+        seed = jax.ShapeDtypeStruct((), np.uint64)
         with jax.enable_x64(True):
-            self._types = dict(zip(flat.site_names, constrain.eval_shape(self._point)))
+            self._types = dict(zip(flat.site_names, constrain.eval_shape(self._point, seed)))
         elements = flat.dim + sum(math.prod(site.shape) for site in self._types.values())
         self._batch_size = min(max(_ELEMENTS_PER_BATCH // elements, 1), 1024)
 
-        def constrain_batch(points: Array, count: Array) -> list[Array]:
+        def constrain_batch(points: Array, count: Array, first_seed: Array) -> list[Array]:
             def fill(index: Array, sites: list[Array]) -> list[Array]:
-                values = constrain(lax.dynamic_index_in_dim(points, index, keepdims=False))
+                point = lax.dynamic_index_in_dim(points, index, keepdims=False)
+                values = constrain(point, first_seed + index.astype(np.uint64))
                 return [
                     lax.dynamic_update_index_in_dim(*pair, index, 0) for pair in zip(sites, values)
                 ]
@@ -136,7 +138,7 @@ class CompiledDensity(ABC):
         count = jax.ShapeDtypeStruct((), np.int64)
         with jax.enable_x64(True):
             self.gradient = self._compile(flat.value_and_grad, self._point)
-            self._constrain_batch = self._compile(constrain_batch, batch, count)
+            self._constrain_batch = self._compile(constrain_batch, batch, count, seed)
 
     @abstractmethod
     def _compile(self, function: Callable[..., Any], *examples: Any) -> Any:
@@ -149,13 +151,17 @@ class CompiledDensity(ABC):
     def empty_sites(self, *shape: int) -> Sites:
         return {name: np.empty(shape + t.shape, t.dtype) for name, t in self._types.items()}
 
-    def constrain_into(self, sites: Sites, points: Vector) -> None:
-        """Write the sites' values at each point to the leading rows of `sites`."""
+    def constrain_into(self, sites: Sites, points: Vector, first_seed: int) -> None:
+        """Write the sites' values at each point to the leading rows of `sites`.
+
+        The points have consecutive seeds, so a draw does not depend on how they are batched.
+        """
         batch = np.zeros((self._batch_size, self.dim))
         for first in range(0, len(points), len(batch)):
             count = min(len(batch), len(points) - first)
             batch[:count] = points[first : first + count]
-            results = self._constrain_batch(batch, np.array(count, np.int64))
+            seed = np.array((first_seed + first) % 2**64, np.uint64)
+            results = self._constrain_batch(batch, np.array(count, np.int64), seed)
             for destination, values in zip(sites.values(), results):
                 destination[first : first + count] = values[:count]
 

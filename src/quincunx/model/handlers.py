@@ -12,6 +12,7 @@ from jax import Array
 from quincunx.errors import ModelError
 from quincunx.model.site import Site
 from quincunx.model.stack import Handler, Model
+from quincunx.model.steps import share_of, with_value
 from quincunx.probability.arrays import Numeric, as_float, as_numeric
 from quincunx.probability.constraints import positive
 from quincunx.probability.validation import errors_at, require
@@ -19,6 +20,8 @@ from quincunx.probability.validation import errors_at, require
 
 class trace(Handler):
     """Records the sites by name, in the order they run. As a context it yields that dictionary."""
+
+    keeps_sites = scores_sites = True
 
     def __enter__(self) -> dict[str, Site]:
         super().__enter__()
@@ -60,13 +63,13 @@ class seed(Handler):
             return site
         # Sites with values count too, so that fixing one leaves the others' noise as it was.
         self._sites_seen += 1
-        if site.value is not None:
+        if site.value is not None and site.is_given is None:
             return site
         self._refuse_transformed(site)
         root: Any = self.rng_seed
         if np.ndim(root) == 0 and jnp.issubdtype(getattr(root, "dtype", int), jnp.integer):
             root = jax.random.key(root)
-        return replace(site, key=jax.random.fold_in(root, self._sites_seen))
+        return replace(site, key=site.key_at_step(jax.random.fold_in(root, self._sites_seen)))
 
 
 class _Lookup(Handler):
@@ -87,6 +90,11 @@ class _Lookup(Handler):
     def _value_for(self, site: Site) -> Numeric:
         return self.data.get(site.name) if self._find is None else self._find(site)
 
+    def _given(self, site: Site, value: Numeric) -> Site:
+        if site.steps:
+            self._refuse_transformed(site)
+        return with_value(site, value)
+
 
 class condition(_Lookup):
     """Turns sample sites into observations of the given values."""
@@ -101,7 +109,7 @@ class condition(_Lookup):
 
     def process(self, site: Site) -> Site:
         value = self._value_for(site) if site.kind == "sample" else None
-        return site if value is None else replace(site, value=value, is_observed=True)
+        return site if value is None else replace(self._given(site, value), is_observed=True)
 
 
 class substitute(_Lookup):
@@ -117,7 +125,7 @@ class substitute(_Lookup):
 
     def process(self, site: Site) -> Site:
         value = None if site.kind == "factor" else self._value_for(site)
-        return site if value is None else replace(site, value=value)
+        return site if value is None else self._given(site, value)
 
 
 class do(Handler):
@@ -137,7 +145,8 @@ class do(Handler):
         if value is None or site.kind == "factor":
             return site
         with errors_at(site.place):
-            return replace(site, intervention=as_numeric(value, "An intervention"))
+            value = as_numeric(value, "An intervention")
+        return replace(site, intervention=share_of(site, value, site.rank, "The intervention"))
 
 
 class block(Handler):
@@ -176,8 +185,9 @@ class mask(Handler):
     def process(self, site: Site) -> Site:
         if site.distribution is None:
             return site
+        included = share_of(site, self.mask, site.batch_rank, "The mask")
         with errors_at(site.place):
-            return replace(site, distribution=site.distribution.mask(self.mask))
+            return replace(site, distribution=site.distribution.mask(included))
 
 
 class scale(Handler):
@@ -192,7 +202,8 @@ class scale(Handler):
     def process(self, site: Site) -> Site:
         if site.distribution is None:
             return site
-        return replace(site, scale=self.scale if site.scale is None else self.scale * site.scale)
+        scale = share_of(site, self.scale, site.batch_rank, "The scale")
+        return replace(site, scale=scale if site.scale is None else scale * site.scale)
 
 
 class scope(Handler):

@@ -1,13 +1,14 @@
 """The record of one statement in one run of a model."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import jax
 import numpy as np
 from jax import Array
 
-from quincunx.probability.arrays import Numeric
+from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.distribution import Distribution
 
 _NUMPYRO_KEYS = {"type": "kind", "fn": "distribution"}
@@ -21,6 +22,18 @@ class Plate:
     size: int
     dim: int
     labels: tuple[Hashable, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """A loop or branch that a site is in."""
+
+    kind: Literal["scan", "cond", "while_loop"]
+    length: int = 1
+    reverse: bool = False
+    index: Array | None = None  # Of a loop's step.
+    outside: object = None  # JAX's trace states around the body and in it.
+    inside: object = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +51,30 @@ class Site:
     intervention: Numeric = None  # What the statement returns in place of the value.
     scale: Numeric = None
     key: Array | None = None
+    levels: tuple[Level, ...] = ()  # Between the statement and the handler, outermost first.
+    is_given: Numeric = None  # If the given values stop early: whether they reach this step.
+    notes: Mapping[str, Numeric] = field(default_factory=dict)  # Stacked along with the value.
+
+    @property
+    def steps(self) -> Shape:
+        """The axes that its loops will put before its value's."""
+        return tuple(level.length for level in self.levels if level.kind == "scan")
+
+    @property
+    def rank(self) -> int:
+        """The number of axes of one step's value."""
+        declared = 0 if self.distribution is None else len(self.distribution.shape())
+        return max(declared, np.ndim(self.value))
+
+    @property
+    def batch_rank(self) -> int:
+        return self.rank - (0 if self.distribution is None else self.distribution.event_dim)
+
+    def key_at_step(self, key: Array) -> Array:
+        """A different key for each step of its loops."""
+        for level in self.levels:
+            key = key if level.index is None else jax.random.fold_in(key, level.index)
+        return key
 
     @property
     def place(self) -> str:

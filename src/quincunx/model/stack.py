@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Self
 
+import jax.numpy as jnp
 from jax.extend.core import get_opaque_trace_state
 
 from quincunx.errors import ModelError
@@ -31,6 +32,9 @@ class Handler:
     shown to the same handlers' `finish`.
     """
 
+    keeps_sites = False  # Whether `finish` needs the sites of loops,
+    scores_sites = False  # and their log densities.
+
     def __init__(self, fn: Model | None = None) -> None:
         if fn is not None and not callable(fn):
             raise ModelError(
@@ -51,8 +55,12 @@ class Handler:
     def finish(self, site: Site) -> None:
         """See the completed site."""
 
+    def detains(self, site: Site, outer: list["Handler"]) -> bool:
+        """Whether to take over showing the completed site to the `outer` handlers."""
+        return False
+
     def __enter__(self) -> Any:
-        self._trace_state = _jax_trace()
+        self._trace_state = jax_trace()
         _set_handlers((*_handlers.get(), self))
         return self
 
@@ -75,11 +83,12 @@ class Handler:
 
     def _refuse_transformed(self, site: Site) -> None:
         """For handlers that keep values or hand out keys: either is wrong across a JAX trace."""
-        if _jax_trace() != self._trace_state:
+        expected = [self._trace_state, *(level.inside for level in site.levels)]
+        if expected != [*(level.outside for level in site.levels), jax_trace()]:
             raise ModelError(
                 f"{site.place} is inside a JAX transformation such as jit, vmap, lax.scan or "
-                "lax.cond, where statements cannot be followed. Move it outside, using a plate for "
-                "its repeats, and pass its value in."
+                "lax.cond, where statements cannot be followed. Use qx.scan, qx.cond or "
+                "qx.while_loop in place of JAX's, and a plate or qx.map in place of vmap."
             )
 
 
@@ -104,9 +113,20 @@ def run_site(site: Site) -> Numeric:
         if handler.hides(site):
             break
     site = _completed(site)
-    for handler in reversed(reached):
-        handler.finish(site)
+    finish_site(site, reached)
     return site.value if site.intervention is None else site.intervention
+
+
+def finish_site(site: Site, handlers: list[Handler]) -> None:
+    """Show a completed site to handlers, of which the innermost is first."""
+    for position, handler in enumerate(handlers):
+        if handler.detains(site, handlers[position + 1 :]):
+            return
+        handler.finish(site)
+
+
+def has_handlers() -> bool:
+    return bool(_handlers.get())
 
 
 def _completed(site: Site) -> Site:
@@ -115,14 +135,16 @@ def _completed(site: Site) -> Site:
     if distribution is None:
         return site
     with errors_at(site.place):
-        distribution = distribution.validated(for_density=site.value is not None)
-        if (value := site.value) is None:
+        value, needs_draw = site.value, site.value is None or site.is_given is not None
+        distribution = distribution.validated(for_density=not needs_draw)
+        if needs_draw:
             if site.key is None:
                 raise ModelError(
                     "It has no value and no source of randomness. Fit the model with mcmc, or run "
                     "it under handlers.seed."
                 )
-            value = distribution.sample(site.key)
+            drawn = distribution.sample(site.key)
+            value = drawn if value is None else jnp.where(site.is_given, value, drawn)
         site = replace(site, distribution=distribution, value=as_numeric(value, "Its value"))
     check_value_shape(site, distribution)
     if not site.is_observed:
@@ -131,7 +153,7 @@ def _completed(site: Site) -> Site:
         return replace(site, value=distribution.observable(site.value, name=site.name))
 
 
-def _jax_trace() -> object:
+def jax_trace() -> object:
     """A value that differs inside each JAX transformation."""
     return get_opaque_trace_state()
 

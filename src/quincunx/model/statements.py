@@ -10,14 +10,14 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from quincunx.errors import ModelError
+from quincunx.errors import ModelError, user_location
 from quincunx.model.shapes import expand_to_plates
 from quincunx.model.site import Plate, Site
 from quincunx.model.stack import active_plates, run_site
 from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, Shape, as_numeric, is_traced
 from quincunx.probability.distribution import Distribution
-from quincunx.probability.validation import errors_at, require, user_location
+from quincunx.probability.validation import errors_at, require
 from quincunx.records import record
 
 _Value = TypeVar("_Value")

@@ -1,18 +1,15 @@
 """Checks of values against constraints, and the wording of their errors."""
 
-import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from quincunx import checks
-from quincunx.errors import ModelError, ValidationError
+from quincunx.errors import ModelError, ValidationError, user_location
 from quincunx.probability.arrays import (
     Numeric,
     Shape,
@@ -115,18 +112,6 @@ def show(value: Numeric) -> str:
     if array.ndim == 0:
         return str(array).removesuffix(".0")
     return " ".join(np.array2string(array, separator=", ", threshold=12, edgeitems=2).split())
-
-
-def user_location() -> str:
-    """The file and line of the innermost call from outside this package."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        # By module and not by path, because a dataclass's generated __init__ has no file.
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("quincunx", "contextlib", "jax"):
-            return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
-        frame = frame.f_back
-    return "unknown line"
 
 
 @contextmanager

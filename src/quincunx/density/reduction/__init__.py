@@ -1,0 +1,1 @@
+"""Doing once the work of a log density that depends only on the data."""

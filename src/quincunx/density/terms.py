@@ -1,0 +1,100 @@
+"""One abstract run of a model, kept as a function from its pieces to its terms and values."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from quincunx.density.data import quoted
+from quincunx.density.indices import check_indices
+from quincunx.density.latents import IS_USED, LOG_JACOBIAN, PIECE, Latent, Piece
+from quincunx.errors import ModelError
+from quincunx.model.site import Plate, Site
+from quincunx.probability.arrays import Numeric, as_numeric
+from quincunx.probability.validation import errors_at
+from quincunx.recording import Recording, new_input
+
+Inputs = Mapping[str, Array]  # The pieces' values, by name.
+Run = Callable[[Callable[[Latent], Numeric]], dict[str, Site]]
+
+
+class Results(NamedTuple):
+    terms: dict[str, list[Any]]  # By site, the arrays whose every element adds to the log density.
+    values: dict[str, Any]  # Of the latent and deterministic sites.
+
+
+class Terms:
+    """`run(choose)` runs the model and returns its sites. The recording's inputs are `pieces`."""
+
+    places: dict[str, str]  # Of the sites that add to the log density, in the order they run.
+    labels: dict[str, tuple[Plate | None, ...]]  # Of those with values: the plate of each axis.
+
+    def __init__(self, run: Run) -> None:
+        self.pieces: dict[str, Piece] = {}
+        self._inputs: dict[str, Array] = {}
+        self.recording = Recording(lambda: self._results(run(self._placeholder)))
+        self.results: Results = self.recording.results
+        check_indices(self.recording.jaxpr, self.recording.constants)
+        self._inputs.clear()
+
+    def replay(self, inputs: Inputs, only: Any) -> Any:
+        """The values of `only`, a pytree of some of the `results`."""
+        return self.recording.replay([inputs[name] for name in self.pieces], only=only)
+
+    def total(self, inputs: Inputs, names: Any = None) -> Array:
+        """The sum of the terms of these sites, by default of them all."""
+        wanted = [self.results.terms[name] for name in (self.places if names is None else names)]
+        first, *rest = (total(term) for terms in self.replay(inputs, wanted) for term in terms)
+        return sum(rest, start=first)
+
+    def _placeholder(self, latent: Latent) -> Numeric:
+        return latent.from_whole(self._input)
+
+    def _input(self, piece: Piece) -> Array:
+        """Two branches that have a site of the same name share its piece."""
+        if (known := self.pieces.get(piece.name)) is None:
+            self._inputs[piece.name] = new_input(piece.name, piece.shape, piece.dtype)
+        elif (known.shape, known.dtype) != (piece.shape, piece.dtype):
+            raise ModelError(
+                f"Two sites are named {piece.name!r}, and they differ in shape or in being "
+                "discrete. Give them different names."
+            )
+        low, high = zip(piece.bounds, (known or piece).bounds)
+        self.pieces[piece.name] = Piece(
+            piece.name, piece.shape, piece.is_discrete, (min(low), max(high))
+        )
+        return self._inputs[piece.name]
+
+    def _results(self, sites: dict[str, Site]) -> Results:
+        if not any(np.prod(piece.shape) for piece in self.pieces.values()):
+            found = f"its sites are {quoted(sites)}" if sites else "it has no sites"
+            raise ModelError(
+                f"The model has no latent site to infer: {found}. Declare an unknown with "
+                "sample(name, distribution), without obs."
+            )
+        terms, values = {}, {}
+        for name, site in sites.items():
+            if PIECE in site.notes or site.kind == "deterministic":
+                with errors_at(site.place):
+                    values[name] = jnp.asarray(as_numeric(site.value, "Its value"))
+            if site.distribution is not None:
+                terms[name] = [jnp.asarray(term, np.float64) for term in self._terms_of(site)]
+        self.places = {name: sites[name].place for name in terms}
+        self.labels = {name: sites[name].axes for name in values}
+        return Results(terms, values)
+
+    def _terms_of(self, site: Site) -> list[Numeric]:
+        terms = [site.log_prob()]
+        if LOG_JACOBIAN in site.notes:
+            terms.append(site.notes[LOG_JACOBIAN])
+        if IS_USED in site.notes:
+            idle = self.pieces[site.name].idle_log_density(self._inputs[site.name])
+            terms.append(jnp.where(site.notes[IS_USED], 0.0, idle))
+        return terms
+
+
+def total(term: Numeric) -> Array:
+    term = jnp.asarray(term, np.float64)
+    return jnp.sum(term) if term.ndim else jnp.asarray(term)

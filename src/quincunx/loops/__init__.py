@@ -1,0 +1,1 @@
+"""Control flow that finds its own types. It knows no statistics."""

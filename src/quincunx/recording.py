@@ -1,0 +1,59 @@
+"""Tracing a function once, when some of its inputs are discovered only as it runs.
+
+JAX wants the inputs' shapes before it traces, but a model reveals each site's shape only on
+reaching it. So such an input starts as a placeholder equation and becomes an argument afterwards.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+from jax import Array
+from jax.extend.core import Primitive, Var
+
+_placeholder: Any = Primitive("placeholder")
+_placeholder.def_abstract_eval(lambda *, source, shape, dtype: jax.core.ShapedArray(shape, dtype))
+
+
+def new_input(source: Hashable, shape: tuple[int, ...], dtype: Any) -> Array:
+    """Inside a `Recording`, add an input. `source` tells its owner what to supply there."""
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    placeholder: Array = _placeholder.bind(source=source, shape=shape, dtype=dtype)
+    return placeholder
+
+
+class Recording:
+    """The JAX operations of one call of `function`, on arguments typed like `examples`.
+
+    The jaxpr takes the discovered inputs, in the order of `sources`, and then the arguments.
+    """
+
+    def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
+        traced, shapes = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
+        equations = traced.jaxpr.eqns
+        placeholders = [eqn for eqn in equations if eqn.primitive is _placeholder]
+        self.sources: list[Any] = [eqn.params["source"] for eqn in placeholders]
+        self.constants = traced.consts
+        self.jaxpr = traced.jaxpr.replace(
+            invars=[*(eqn.outvars[0] for eqn in placeholders), *traced.jaxpr.invars],
+            eqns=[eqn for eqn in equations if eqn.primitive is not _placeholder],
+        )
+        self._structure = jax.tree.structure(shapes)
+        self.types = self._structure.unflatten(traced.out_avals)
+        self.results = self._structure.unflatten(self.jaxpr.outvars)
+
+    def replay(self, inputs: Sequence[Array], *args: Any, only: Any = None) -> Any:
+        """Repeat the call. With a pytree of some `results`, do `only` the work behind those."""
+        results, structure = jax.tree.flatten(self.results if only is None else only)
+        jaxpr = self.jaxpr.replace(outvars=results, eqns=self.equations_behind(results))
+        values = jax.core.eval_jaxpr(jaxpr, self.constants, *inputs, *jax.tree.leaves(args))
+        return structure.unflatten(values)
+
+    def equations_behind(self, results: Sequence[Any]) -> list[Any]:
+        needed = {result for result in results if isinstance(result, Var)}
+        kept = []
+        for equation in reversed(self.jaxpr.eqns):
+            if equation.effects or not needed.isdisjoint(equation.outvars):
+                kept.append(equation)
+                needed.update(atom for atom in equation.invars if isinstance(atom, Var))
+        return kept[::-1]
