@@ -49,6 +49,7 @@ from quincunx.probability.families.discrete.negative_binomial import (
     NegativeBinomial2,
 )
 from quincunx.probability.families.discrete.poisson import Poisson
+from quincunx.probability.families.discrete.restaurant import ChineseRestaurantProcess
 from quincunx.probability.families.gamma import Chi2, Gamma, InverseGamma
 from quincunx.probability.families.kumaraswamy import Kumaraswamy
 from quincunx.probability.families.laplace import AsymmetricLaplace, Gumbel, Laplace, Logistic
@@ -86,6 +87,7 @@ __all__ = [
     "Cauchy",
     "Censored",
     "Chi2",
+    "ChineseRestaurantProcess",
     "Delta",
     "Dirichlet",
     "DirichletMultinomial",

@@ -20,6 +20,7 @@ from quincunx.probability.constraints.matrices import (
     positive_definite,
     real_matrix,
 )
+from quincunx.probability.constraints.partitions import Seating, seating
 from quincunx.probability.constraints.scalars import (
     ExtendedInterval,
     GreaterThan,
@@ -78,6 +79,7 @@ __all__ = [
     "OrderedVector",
     "PositiveDefinite",
     "Real",
+    "Seating",
     "Simplex",
     "SoftplusPositive",
     "TransformedReal",
@@ -115,6 +117,7 @@ __all__ = [
     "real",
     "real_matrix",
     "real_vector",
+    "seating",
     "simplex",
     "softplus_positive",
     "unit_interval",
