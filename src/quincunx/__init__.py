@@ -8,10 +8,12 @@ from quincunx.api import mcmc
 from quincunx.compiler.jit import jit
 from quincunx.density.log_density import LogDensity, log_density
 from quincunx.errors import ModelError, QuincunxError, ValidationError
+from quincunx.loops.prefix import prefix
 from quincunx.model.loops import cond, map, scan, while_loop
 from quincunx.model.statements import deterministic, factor, plate, sample
 from quincunx.records import record
 from quincunx.results.posterior import Posterior
+from quincunx.results.prediction import predict
 from quincunx.special.gradient_check import check_gradients
 
 __all__ = [
@@ -31,6 +33,8 @@ __all__ = [
     "map",
     "mcmc",
     "plate",
+    "prefix",
+    "predict",
     "record",
     "sample",
     "scan",
