@@ -94,7 +94,7 @@ class LatentTrace(trace):
         if distribution is None or site.value is not None:
             return site
         self._check_is_meant_to_be_latent(site)
-        with errors_at(site.place):
+        with errors_at(site.place, site.indices):
             distribution = distribution.validated(for_density=True)
             is_discrete = distribution.support.is_discrete
             transform = IdentityTransform() if is_discrete else distribution._bijection

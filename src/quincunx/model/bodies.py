@@ -24,7 +24,8 @@ from quincunx.records import record, static
 Key = tuple[str, int]  # A site's name, and how many earlier sites in the body have that name.
 Outputs = dict[Key, dict[str, Numeric]]
 
-_VALUE, _LOG_PROB = "site.value", "site.log_prob"
+NAN_IF_ABSENT = "value."  # Starts the names of notes that are values of a site.
+_VALUE, _LOG_PROB = f"{NAN_IF_ABSENT}own", "log_prob"
 
 
 class _Held(NamedTuple):
@@ -87,7 +88,7 @@ def with_absent_sites(outputs: Outputs, other: Outputs) -> Outputs:
     for key, arrays in other.items():
         for name in arrays.keys() - complete[key].keys():
             like = arrays[name]
-            is_value = name == _VALUE or name.startswith("value.")
+            is_value = name.startswith(NAN_IF_ABSENT)
             complete[key][name] = (
                 jnp.full(like.shape, np.nan) if is_value else jnp.zeros(like.shape, like.dtype)
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Literal
 
 import jax
@@ -61,6 +62,11 @@ class Site:
         return tuple(level.length for level in self.levels if level.kind == "scan")
 
     @property
+    def indices(self) -> tuple[Array, ...]:
+        """Which step each of its loops is at."""
+        return tuple(level.index for level in self.levels if level.index is not None)
+
+    @property
     def rank(self) -> int:
         """The number of axes of one step's value."""
         declared = 0 if self.distribution is None else len(self.distribution.shape())
@@ -72,9 +78,7 @@ class Site:
 
     def key_at_step(self, key: Array) -> Array:
         """A different key for each step of its loops."""
-        for level in self.levels:
-            key = key if level.index is None else jax.random.fold_in(key, level.index)
-        return key
+        return reduce(jax.random.fold_in, self.indices, key)
 
     @property
     def place(self) -> str:

@@ -134,7 +134,7 @@ def _completed(site: Site) -> Site:
     distribution = site.distribution
     if distribution is None:
         return site
-    with errors_at(site.place):
+    with errors_at(site.place, site.indices):
         value, needs_draw = site.value, site.value is None or site.is_given is not None
         distribution = distribution.validated(for_density=not needs_draw)
         if needs_draw:
@@ -149,7 +149,7 @@ def _completed(site: Site) -> Site:
     check_value_shape(site, distribution)
     if not site.is_observed:
         return site
-    with errors_at(site.place):
+    with errors_at(site.place, site.indices):
         return replace(site, value=distribution.observable(site.value, name=site.name))
 
 

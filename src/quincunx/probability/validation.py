@@ -24,6 +24,7 @@ from quincunx.probability.constraints import Constraint, without_independence
 # checked at that statement instead, where the site's name and mask are known.
 deferring_checks: ContextVar[bool] = ContextVar("deferring_checks", default=False)
 _place: ContextVar[str | None] = ContextVar("place", default=None)
+_steps: ContextVar[tuple[Numeric, ...]] = ContextVar("steps", default=())
 
 
 def require(
@@ -50,13 +51,14 @@ def require(
     if not checks.raising.value:
         return constraint.guard(value)
 
-    evidence, structure = jax.tree.flatten((part, value, violations))
+    evidence, structure = jax.tree.flatten((part, value, violations, _steps.get()))
     place = _place.get() or user_location()
 
     def report(*arrays: Numeric) -> None:
+        part, value, violations, steps = jax.tree.unflatten(structure, arrays)
+        when = f"At step {', '.join(map(str, steps))}: " if steps else ""
         with errors_at(place):
-            part, value, violations = jax.tree.unflatten(structure, arrays)
-            _report(part, value, violations, subject, name)
+            _report(part, value, violations, when + subject, name)
 
     failed = checks.check(violations.any(), report, *evidence)
     is_float = jnp.issubdtype(jnp.result_type(value), jnp.floating)
@@ -115,9 +117,12 @@ def show(value: Numeric) -> str:
 
 
 @contextmanager
-def errors_at(place: str | None = None) -> Iterator[None]:
-    """Start the message of any error raised inside with `place`, or else with the user's line."""
-    token = _place.set(_place.get() or place)
+def errors_at(place: str | None = None, steps: tuple[Numeric, ...] = ()) -> Iterator[None]:
+    """Start the message of any error raised inside with `place`, or else with the user's line.
+
+    Checks that are left to run time also name the `steps` of the loops around the place.
+    """
+    tokens = _place.set(_place.get() or place), _steps.set(_steps.get() or steps)
     try:
         yield
     except (ModelError, ValidationError) as error:
@@ -126,4 +131,5 @@ def errors_at(place: str | None = None) -> Iterator[None]:
         error.args = (f"{place or user_location()}: {message}",)
         raise
     finally:
-        _place.reset(token)
+        _place.reset(tokens[0])
+        _steps.reset(tokens[1])

@@ -83,7 +83,7 @@ class Posterior:
     def problems(self) -> list[str]:
         """Every reason found to distrust the draws, in plain words. Empty if there is none."""
         of_sampler = sampler_problems(self.stats, self.rejections)
-        return [*of_sampler, *convergence_problems(self._overview, *self._size)]
+        return [*of_sampler, *convergence_problems(self._overview, *self.size)]
 
     def __str__(self) -> str:
         summary = self._overview
@@ -111,13 +111,14 @@ class Posterior:
         return summary
 
     @property
-    def _size(self) -> tuple[int, int]:
+    def size(self) -> tuple[int, int]:
+        """The numbers of chains, and of draws in each."""
         chains, draws = next((values.shape[:2] for values in self.draws.values()), (0, 0))
         return chains, draws
 
     @property
     def _heading(self) -> str:
-        chains, draws = self._size
+        chains, draws = self.size
         size = f"{_count(chains, 'chain')} of {_count(draws, 'draw')}"
         return f"{size} on the {self.backend} back end"
 

@@ -18,7 +18,8 @@ def convergence_problems(summary: Summary, chains: int, draws: int) -> Iterator[
     if draws and not_finite.any():
         yield (
             f"Some draws are NaN or infinite for {_share(not_finite)}, first "
-            f"{summary.rows[np.argmax(not_finite)]}. Check how the model computes it."
+            f"{summary.rows[np.argmax(not_finite)]}. That is as it should be for a site in a "
+            "branch that is not always taken. Otherwise, check how the model computes it."
         )
     if draws < FEWEST_DRAWS:
         yield (
