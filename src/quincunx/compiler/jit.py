@@ -13,6 +13,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from quincunx.checks import original_errors
 from quincunx.compiler.jaxpr.importer import trace
+from quincunx.compiler.jaxpr.solvers import guard_solvers
 from quincunx.compiler.jaxpr.types import UnsupportedError, as_stored, from_stored, is_numeric
 from quincunx.compiler.loops.machine import Target, host
 from quincunx.compiler.native import compile_jaxpr
@@ -73,7 +74,7 @@ def jit(
 
 
 def _compile(traced: Any, backend: Backend, target: Target) -> _OnLeaves:
-    closed, results = traced.jaxpr, traced.out_tree
+    closed, results = guard_solvers(traced.jaxpr, raises=True), traced.out_tree
 
     def on_xla() -> _OnLeaves:
         run = jax.jit(jaxpr_as_fun(closed))

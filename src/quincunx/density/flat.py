@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,9 +12,11 @@ from jax import Array
 from numpy.typing import NDArray
 
 from quincunx import checks
+from quincunx.compiler.jit import jit
 from quincunx.density.data import check_names, quoted, to_numpy
 from quincunx.density.enumeration.marginal import Marginal
 from quincunx.density.failure import explain_density, explain_gradient, explaining_tracer_errors
+from quincunx.density.gradients import value_and_gradient
 from quincunx.density.latents import PIECE, Latent, LatentTrace, Piece
 from quincunx.density.reduction.reduce import reduced
 from quincunx.density.terms import Inputs, Terms, total
@@ -69,7 +72,7 @@ class FlatModel:
                 return self._log_density(*{**inputs, **continuous}.values())
 
             # Differentiating through slices of x would pad each gradient to full length and add.
-            value, gradients = jax.value_and_grad(log_density)(self._continuous(inputs))
+            value, gradients = value_and_gradient(log_density, self._continuous(inputs))
             return value, self.join({**jax.tree.map(jnp.zeros_like, inputs), **gradients})
 
     def constrain(self, x: Numeric, seed: Numeric = 0) -> dict[str, Array]:
@@ -120,15 +123,22 @@ class FlatModel:
 
     def explain_failure(self, x: NDArray[np.float64]) -> str:
         """Name the first site whose log density or gradient is not finite at `x`, and say why."""
+        try:
+            return self._first_failure(x)
+        except ValidationError as error:  # The recorded terms have no checks but a solver's.
+            return str(error)
+
+    def _first_failure(self, x: NDArray[np.float64]) -> str:
+        on_xla = partial(jit, backend="xla")
         with jax.enable_x64(True):
-            inputs, places = jax.jit(self._every_input)(x), self.terms.places
-            terms = jax.jit(lambda at: [self.terms.total(at, [name]) for name in places])(inputs)
+            inputs, places = on_xla(self._every_input)(x), self.terms.places
+            terms = on_xla(lambda at: [self.terms.total(at, [name]) for name in places])(inputs)
             for (name, place), term in zip(places.items(), terms):
                 if not np.isfinite(term):
                     return explain_density(place, float(term), self._site_or_error(name, inputs))
             for name, place in places.items():
-                slope = jax.grad(lambda at, name=name: self.terms.total({**inputs, **at}, [name]))
-                gradients = jax.jit(slope)(self._continuous(inputs))
+                own = partial(lambda name, at: self.terms.total({**inputs, **at}, [name]), name)
+                _, gradients = on_xla(partial(value_and_gradient, own))(self._continuous(inputs))
                 if not all(np.isfinite(gradient).all() for gradient in gradients.values()):
                     return explain_gradient(place, gradients)
         return "Every site has a finite log density and gradient at this point."

@@ -14,9 +14,12 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
+from quincunx.compiler.jaxpr.importer import trace
+from quincunx.compiler.jaxpr.solvers import guard_solvers
 from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.compiler.jit import Backend, check_backend
-from quincunx.compiler.native import Executable, compile_function
+from quincunx.compiler.loops.machine import host
+from quincunx.compiler.native import Executable, compile_jaxpr
 from quincunx.density.flat import FlatModel
 from quincunx.errors import ModelError
 from quincunx.model.stack import Model
@@ -170,7 +173,7 @@ class NativeDensity(CompiledDensity):
     backend = "native"
 
     def _compile(self, function: Callable[..., Any], *examples: Any) -> Executable:
-        return compile_function(function, *examples)
+        return compile_jaxpr(guard_solvers(trace(function, *examples).jaxpr, raises=False), host())
 
 
 class XlaDensity(CompiledDensity):
@@ -184,7 +187,7 @@ class XlaFunction:
     """A function whose closed-over `data` are arguments of `pure`, not constants in its code."""
 
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
-        traced = jax.make_jaxpr(function)(*examples)
+        traced = guard_solvers(jax.make_jaxpr(function)(*examples), raises=False)
         self.data = jax.device_put(list(traced.consts))
         self.pure = jax.jit(lambda data, *args: jax.core.eval_jaxpr(traced.jaxpr, data, *args))
 

@@ -15,6 +15,7 @@ from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Node
 from quincunx.compiler.graph.operations import apply
 from quincunx.compiler.jaxpr.callbacks import Investigator, investigation
 from quincunx.compiler.jaxpr.decompositions import DECOMPOSITIONS
+from quincunx.compiler.jaxpr.libraries import eager_rule
 from quincunx.compiler.jaxpr.linear_algebra import LINEAR_ALGEBRA, is_big_product
 from quincunx.compiler.jaxpr.primitives import RULES
 from quincunx.compiler.jaxpr.types import Type, UnsupportedError, as_stored, stored_dtype
@@ -85,7 +86,7 @@ class _Importer:
             return self._datum(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
 
         # First, or an FFT would be blamed on the conversion to complex numbers that precedes it.
-        for name in (x.primitive.name for x in jaxpr.eqns if x.primitive.name not in _KNOWN):
+        for name in (x.primitive.name for x in jaxpr.eqns if not _is_readable(x)):
             raise UnsupportedError(primitive=name)
         for equation in jaxpr.eqns:
             try:
@@ -110,6 +111,8 @@ class _Importer:
 
     def _equation(self, equation: Any, args: list[Node]) -> list[Node]:
         name, params = equation.primitive.name, equation.params
+        if name not in _KNOWN:
+            return self._call(eager_rule(equation), args)
         if name in _CALLS:
             return self._call(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], args)
         match name:
@@ -178,6 +181,10 @@ class _Importer:
             return self._optional(params["body_jaxpr"], args[first:last] + carried)
 
         return control.while_loop(self._level + 1, test, body, args[last:])
+
+
+def _is_readable(equation: Any) -> bool:
+    return equation.primitive.name in _KNOWN or eager_rule(equation) is not None
 
 
 def _is_structural(scalar: np.ndarray) -> bool:

@@ -1,0 +1,136 @@
+"""Makes other libraries' solvers fail as a check does: with its error, or in a fit with NaN.
+
+Left alone, Diffrax raises from a callback, which would end a fit at its first wild proposal. JAX's
+`odeint` has no step limit, and when it gives up it extrapolates to a finite, wrong value.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+
+from quincunx.checks import check
+from quincunx.compiler.jaxpr.libraries import eager_rule
+from quincunx.errors import ValidationError
+
+_MOST_STEPS = 100_000  # Of `odeint` between two times, unless it is given `mxstep`.
+
+
+def guard_solvers(part: Any, *, raises: bool) -> Any:
+    """A jaxpr, or a parameter that may hold some, rewritten. What needs no change is not copied."""
+    if isinstance(part, Jaxpr):
+        equations = [_guarded(x, raises) for x in part.eqns]
+        return part if _are_same(equations, part.eqns) else part.replace(eqns=equations)
+    if isinstance(part, ClosedJaxpr):  # Only older versions of JAX tell the two apart.
+        jaxpr = guard_solvers(part.jaxpr, raises=raises)
+        return part if jaxpr is part.jaxpr else part.replace(jaxpr=jaxpr)
+    if type(part) is tuple:
+        members = tuple(guard_solvers(x, raises=raises) for x in part)
+        return part if _are_same(members, part) else members
+    return part
+
+
+def _guarded(equation: Any, raises: bool) -> Any:
+    params = {name: guard_solvers(x, raises=raises) for name, x in equation.params.items()}
+    if not _are_same(params.values(), equation.params.values()):
+        equation = equation.replace(params=params)
+    if _is_equinox_error(equation):
+        return _replaced(equation, partial(_equinox_error, equation, raises))
+    if _is_odeint_loop(equation):
+        return _replaced(equation, partial(_odeint_loop, equation, raises))
+    if (rule := eager_rule(equation)) and (new := guard_solvers(rule, raises=raises)) is not rule:
+        return _replaced(equation, jaxpr_as_fun(new))
+    return equation
+
+
+def _are_same(new: Any, old: Any) -> bool:
+    return all(x is y for x, y in zip(new, old))
+
+
+def _replaced(equation: Any, function: Callable[..., list[Array]]) -> Any:
+    # JAX would leave an operand that is returned as it is out of the call's results.
+    copying = jax.jit(lambda *operands: list(map(jnp.copy, function(*operands))))
+    (call,) = jax.make_jaxpr(copying)(*(x.aval for x in equation.invars)).eqns
+    return equation.replace(primitive=call.primitive, params=call.params)
+
+
+def _is_float(x: Any) -> bool:
+    return bool(jnp.issubdtype(x.dtype, jnp.floating))
+
+
+def _spoilt(failed: Array, values: list[Array]) -> list[Array]:
+    """Under `vmap`, the axes of `failed` lead those of the values."""
+    return [jnp.where(failed.T, np.nan, x.T).T if _is_float(x) else x for x in values]
+
+
+# Equinox's `error_if`, which Diffrax, Lineax and Optimistix use
+
+
+def _is_equinox_error(equation: Any) -> bool:
+    """The failing branch has two callbacks: one raises, and one is for devices that cannot."""
+    if equation.primitive.name != "pure_callback":
+        return False
+    called = equation.params["callback"].callback_func
+    return (
+        getattr(called, "__module__", None) == "equinox._errors"
+        and called.__name__ in ("raises", "tpu_msg")
+        and any(_is_float(x.aval) for x in equation.outvars)  # Or nothing could hold the NaN.
+    )
+
+
+def _equinox_error(callback: Any, raises: bool, *operands: Array) -> list[Array]:
+    called = callback.params["callback"].callback_func
+    if called.__name__ != "raises":
+        return list(operands[:-1])
+
+    def report(which: np.ndarray) -> None:
+        try:
+            called(which)
+        except RuntimeError as error:  # The rest of its text is about `jax.jit`.
+            raise ValidationError(str(error).partition("\n\n\n")[0]) from None
+
+    failed = jnp.asarray(True)
+    blanks = [jnp.zeros(x.aval.shape, x.aval.dtype) for x in callback.outvars]
+    return _spoilt(~check(failed, report, *operands) if raises else failed, blanks)
+
+
+# JAX's `odeint`
+
+
+def _is_odeint_loop(equation: Any) -> bool:
+    if equation.primitive.name != "while":
+        return False
+    source = equation.params["cond_jaxpr"].jaxpr.debug_info.func_src_info.replace("\\", "/")
+    return bool(source.startswith("cond_fun at ") and "jax/experimental/ode.py" in source)
+
+
+def _odeint_loop(loop: Any, raises: bool, *operands: Array) -> list[Array]:
+    """Runs a loop that goes on while `time < target & steps < mxstep & step_size > 0`."""
+    test = loop.params["cond_jaxpr"].jaxpr
+    equations = [x.replace(invars=list(map(_limited, x.invars))) for x in test.eqns]
+    limited = ClosedJaxpr(test.replace(eqns=equations), ())
+    state = loop.primitive.bind(*operands, **loop.params | {"cond_jaxpr": limited})
+
+    comparison = next(x for x in test.eqns if x.primitive.name == "lt")
+    is_early = jaxpr_as_fun(ClosedJaxpr(test.replace(outvars=comparison.outvars), ()))
+    (gave_up,) = is_early(*operands[: loop.params["cond_nconsts"]], *state)
+    # The time is spoilt too, so no later loop is entered.
+    return _spoilt(check(gave_up, _report_odeint) if raises else gave_up, state)
+
+
+def _limited(atom: Any) -> Any:
+    is_unlimited = isinstance(atom, Literal) and atom.val == np.inf
+    return Literal(np.array(_MOST_STEPS, atom.aval.dtype), atom.aval) if is_unlimited else atom
+
+
+def _report_odeint() -> None:
+    raise ValidationError(
+        "odeint gave up: its solution stopped being finite, or it needed more steps between two "
+        f"times than mxstep allows, which is {_MOST_STEPS:,} if not given. Raise mxstep, or use "
+        "one of Diffrax's implicit solvers if the system is stiff."
+    )
