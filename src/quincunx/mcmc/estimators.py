@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
+from quincunx import splitmix
 from quincunx.compiler.jaxpr.rows import row
-from quincunx.mcmc import random
 from quincunx.mcmc.control import when
 from quincunx.mcmc.history import History, Moments
 from quincunx.mcmc.metrics import Dense, Diagonal, LowRank, Metric
@@ -146,7 +146,7 @@ def fit_directions(draws: Array, gradients: Array) -> tuple[Array, Array]:
         return basis, jnp.stack([wide @ draws.T, narrow @ gradients.T])
 
     count, size = draws.shape
-    _, noise = random.normal(jnp.zeros((), np.uint64), jnp.asarray(_RANK * count), _RANK * count)
+    _, noise = splitmix.normal(jnp.zeros((), np.uint64), jnp.asarray(_RANK * count), _RANK * count)
     start = (jnp.zeros((_RANK, size)), noise.reshape(2, -1, count))
     basis, _ = lax.fori_loop(0, _POWER_ITERATIONS, sharpen, start)
     factor = fit_factor(draws @ basis.T, gradients @ basis.T, _RIDGE, _RANK)

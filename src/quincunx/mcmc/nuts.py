@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from quincunx import splitmix
 from quincunx.compiler.jaxpr.rows import row, with_row
-from quincunx.mcmc import random
 from quincunx.mcmc.control import when
 from quincunx.mcmc.metrics import Metric
 from quincunx.records import record
@@ -83,7 +83,7 @@ class Trajectory:
 def restart(trajectory: Trajectory, metric: Metric, dim: Array) -> Trajectory:
     """Begin a trajectory at the point that the last one chose, with fresh momentum."""
     point = trajectory.tree_choice
-    stream, momentum = random.normal(trajectory.stream, dim, len(point.position))
+    stream, momentum = splitmix.normal(trajectory.stream, dim, len(point.position))
     energy = 0.5 * jnp.sum(momentum**2) - point.log_density
     force = metric.whiten(point.gradient)
     return replace(
@@ -140,7 +140,7 @@ def _weigh(trajectory: Trajectory, point: Point) -> Trajectory:
     diverged = ~((error > -np.inf) & (error <= DIVERGENT_ENERGY_ERROR))
     weight = jnp.where(diverged, 0.0, jnp.exp(jnp.minimum(-error, _LARGEST_LOG_WEIGHT)))
     subtree_weight = trajectory.subtree_weight + weight
-    stream, chance = random.uniform(trajectory.stream)
+    stream, chance = splitmix.uniform(trajectory.stream)
     is_chosen = chance * subtree_weight < weight
     return replace(
         trajectory,
@@ -190,8 +190,8 @@ def _turns(earlier: Span, later: Span) -> Array:
 
 def _double(trajectory: Trajectory) -> Trajectory:
     """Take the subtree into the tree, favouring its choice, and pick the next direction."""
-    stream, chance = random.uniform(trajectory.stream)
-    stream, coin = random.uniform(stream)
+    stream, chance = splitmix.uniform(trajectory.stream)
+    stream, coin = splitmix.uniform(stream)
     moves = chance * trajectory.tree_weight < trajectory.subtree_weight
     doubled = replace(
         trajectory,

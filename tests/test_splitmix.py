@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import quincunx as qx
-from quincunx.mcmc import random
+from quincunx import splitmix
 
 pytestmark = pytest.mark.parametrize("backend", ["native", "xla"])
 LEAST_P = 1e-5  # The tail area beyond 4.5 standard errors, roughly.
@@ -12,13 +12,13 @@ LEAST_P = 1e-5  # The tail area beyond 4.5 standard errors, roughly.
 
 def uniforms(seed, count, backend):
     def draw(stream):
-        return jax.lax.scan(lambda stream, _: random.uniform(stream), stream, length=count)[1]
+        return jax.lax.scan(lambda stream, _: splitmix.uniform(stream), stream, length=count)[1]
 
     return qx.jit(draw, backend=backend)(np.uint64(seed))
 
 
 def normals(stream, count, size, backend):
-    draw = qx.jit(lambda stream, count: random.normal(stream, count, size), backend=backend)
+    draw = qx.jit(lambda stream, count: splitmix.normal(stream, count, size), backend=backend)
     return draw(np.uint64(stream), np.int64(count))
 
 

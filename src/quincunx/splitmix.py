@@ -4,6 +4,8 @@ A stream is one 64-bit counter, and each number is a hash of it. That takes two 
 where JAX's Threefry would cost as much as the gradient of a small model.
 """
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -16,6 +18,19 @@ def uniform(stream: Array) -> tuple[Array, Array]:
     """The advanced stream, and a number in [0, 1)."""
     stream = stream + _INCREMENT
     return stream, _fraction(stream)
+
+
+def uniforms(stream: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """The advanced stream, and an array of numbers in [0, 1)."""
+    count = math.prod(shape)
+    counters = stream + (jnp.arange(count, dtype=np.uint64) + 1) * _INCREMENT
+    return stream + np.uint64(count * int(_INCREMENT) % 2**64), _fraction(counters).reshape(shape)
+
+
+def fork(stream: Array, index: Array | int = 0) -> tuple[Array, Array]:
+    """The advanced stream, and an independent one that differs for each `index`."""
+    stream = stream + _INCREMENT
+    return stream, hashed(hashed(stream) + jnp.asarray(index, np.uint64))
 
 
 def normal(stream: Array, count: Array, size: int) -> tuple[Array, Array]:
