@@ -5,7 +5,7 @@ The indices are worked out with NumPy, since running a JAX operation would compi
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,35 +14,10 @@ from jax.extend.core import Literal
 from jax.extend.source_info_util import summarize
 
 from quincunx.compiler.jaxpr.importer import scan_operands
+from quincunx.dataflow import IN_NUMPY, in_numpy
 from quincunx.errors import ModelError
 
 _MOST_COLUMNS = 16
-
-
-def _broadcast(x: Any, *, shape: Sequence[int], broadcast_dimensions: Any, **_: Any) -> Any:
-    new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return np.broadcast_to(np.expand_dims(x, new_axes), shape)
-
-
-def _slice(x: Any, *, start_indices: Any, limit_indices: Any, strides: Any, **_: Any) -> Any:
-    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
-
-
-# What JAX does to an index before using it, and the arithmetic that users do.
-_IN_NUMPY: dict[str, Callable[..., Any]] = {
-    "add": lambda x, y, **_: np.add(x, y),
-    "sub": lambda x, y, **_: np.subtract(x, y),
-    "mul": lambda x, y, **_: np.multiply(x, y),
-    "lt": lambda x, y, **_: np.less(x, y),
-    "select_n": lambda which, *cases, **_: np.choose(which, cases),
-    "convert_element_type": lambda x, *, new_dtype, **_: x.astype(new_dtype),
-    "concatenate": lambda *parts, dimension, **_: np.concatenate(parts, dimension),
-    "reshape": lambda x, *, new_sizes, **_: x.reshape(new_sizes),
-    "squeeze": lambda x, *, dimensions, **_: x.squeeze(dimensions),
-    "stage": lambda x, **_: x,
-    "broadcast_in_dim": _broadcast,
-    "slice": _slice,
-}
 
 
 def check_indices(
@@ -64,9 +39,9 @@ def check_indices(
         name, inputs = equation.primitive.name, list(map(value, equation.invars))
         if all(x is None for x in inputs) and name not in ("jit", "scan"):
             continue
-        if name in _IN_NUMPY and _is_whole(result := equation.outvars[0]):
+        if name in IN_NUMPY and _is_whole(result := equation.outvars[0]):
             if all(x is not None for x in inputs):
-                known[result] = np.asarray(_IN_NUMPY[name](*inputs, **equation.params))
+                (known[result],) = in_numpy(equation, inputs)
         elif name == "jit":
             # The lines inside were recorded when JAX first traced it, perhaps for another caller.
             body = equation.params["jaxpr"]

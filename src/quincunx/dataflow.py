@@ -1,0 +1,241 @@
+"""A jaxpr as a graph of values, with `jit` calls inlined, for analyses to walk backwards.
+
+Values that depend only on the data can be computed. That never involves XLA, whose first
+compilation takes longer than most fits.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+from jax.extend.source_info_util import user_context
+from numpy.typing import NDArray
+
+from quincunx.compiler.elementary import ELEMENTARY
+from quincunx.compiler.native import compile_function
+
+# Primitives whose result at a position depends only on their operands there.
+ELEMENTWISE = frozenset(
+    {
+        *ELEMENTARY,
+        *("add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min"),
+        *("square", "one_minus_square", "integer_pow", "polynomial", "sqrt", "rsqrt", "polygamma"),
+        *("floor", "ceil", "round", "clamp", "select_n", "is_finite", "and", "or", "xor", "not"),
+        *("eq", "ne", "lt", "le", "gt", "ge", "convert_element_type", "stop_gradient"),
+        *("copy", "stage"),
+    }
+)
+
+_counter = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One use of an equation: a function that is called twice has two steps for each of its own."""
+
+    equation: Any
+    args: tuple["Value", ...]
+    order: int = field(default_factory=_counter.__next__)
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """A step's result or, without a `step`, an argument or a constant."""
+
+    aval: Any
+    step: Step | None = None
+    position: int = 0  # Among the step's results.
+    is_data: bool = False  # Whether it depends on no argument, so that it has an `array`.
+    constant: Any = None
+    _array: NDArray[Any] | None = None
+
+    @property
+    def name(self) -> str | None:
+        """Of the primitive that makes it."""
+        return None if self.step is None else self.step.equation.primitive.name
+
+    @property
+    def args(self) -> tuple["Value", ...]:
+        return () if self.step is None else self.step.args
+
+    @property
+    def params(self) -> Any:
+        return {} if self.step is None else self.step.equation.params
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.aval.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def array(self) -> NDArray[Any]:
+        """Raises `UnsupportedError` if neither NumPy nor the native compiler can compute it."""
+        if self._array is None:
+            self._array = _compute(self)
+        return self._array
+
+
+class Graph:
+    """`effects` are the steps that must run even if no result needs them."""
+
+    def __init__(self, jaxpr: Any, constants: Sequence[Any]) -> None:
+        self.arguments = [Value(var.aval) for var in jaxpr.invars]
+        self.effects: list[Step] = []
+        self.results = self._inline(jaxpr, constants, self.arguments)
+
+    def _inline(self, jaxpr: Any, constants: Sequence[Any], args: Sequence[Value]) -> list[Value]:
+        values = {var: _constant(x, var.aval) for var, x in zip(jaxpr.constvars, constants)}
+        values.update(zip(jaxpr.invars, args, strict=True))
+
+        def read(atom: Any) -> Value:
+            return _constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
+
+        for equation in jaxpr.eqns:
+            operands = tuple(map(read, equation.invars))
+            if equation.primitive.name == "jit":
+                body = equation.params["jaxpr"]
+                values.update(
+                    zip(equation.outvars, self._inline(body.jaxpr, body.consts, operands))
+                )
+                continue
+            step = Step(equation, operands)
+            if equation.effects:
+                self.effects.append(step)
+            is_data = not equation.effects and all(x.is_data for x in operands)
+            for position, var in enumerate(equation.outvars):
+                values[var] = Value(var.aval, step, position, is_data and _is_numeric(var.aval))
+        return list(map(read, jaxpr.outvars))
+
+
+def steps_behind(values: Iterable[Value], given: Container[Value] = ()) -> list[Step]:
+    """What must run, in order, to make these values from the `given` ones."""
+    steps, waiting = set(), list(values)
+    while waiting:
+        value = waiting.pop()
+        if value.step is not None and value.step not in steps and value not in given:
+            steps.add(value.step)
+            waiting += value.args
+    return sorted(steps, key=lambda step: step.order)
+
+
+def bind(equation: Any, args: Sequence[Any]) -> list[Any]:
+    """Apply the equation's primitive, as if from the line that first did."""
+    primitive = equation.primitive
+    with user_context(equation.source_info.traceback), equation.ctx.manager:
+        results = primitive.bind(*args, **primitive.get_bind_params(equation.params))
+    return list(results) if primitive.multiple_results else [results]
+
+
+class Replay:
+    """Makes values from the `given` ones, and runs no step twice."""
+
+    def __init__(
+        self, given: Mapping[Value, Any], apply: Callable[[Any, list[Any]], list[Any]] = bind
+    ) -> None:
+        self.given, self._apply = dict(given), apply
+        self._results: dict[Step, list[Any]] = {}
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self.given or value.step in self._results
+
+    def __call__(self, value: Value) -> Any:
+        for step in steps_behind([value], self):
+            self._results[step] = self._apply(step.equation, list(map(self._read, step.args)))
+        return self._read(value)
+
+    def _read(self, value: Value) -> Any:
+        if value in self.given:
+            return self.given[value]
+        return value.constant if value.step is None else self._results[value.step][value.position]
+
+
+def in_numpy(equation: Any, args: Sequence[Any]) -> list[NDArray[Any]]:
+    """For a primitive that is `IN_NUMPY`."""
+    with np.errstate(all="ignore"):
+        result = IN_NUMPY[equation.primitive.name](*map(np.asarray, args), **equation.params)
+        return [np.asarray(result).astype(equation.outvars[0].aval.dtype, copy=False)]
+
+
+def _constant(x: Any, aval: Any) -> Value:
+    return Value(aval, is_data=_is_numeric(aval) and not isinstance(x, jax.core.Tracer), constant=x)
+
+
+def _is_numeric(aval: Any) -> bool:
+    return isinstance(getattr(aval, "dtype", None), np.dtype)
+
+
+def _compute(value: Value) -> NDArray[Any]:
+    steps = steps_behind([value])
+    used = dict.fromkeys([value, *(x for step in steps for x in step.args)])
+    given = {x: np.asarray(x.constant, x.aval.dtype) for x in used if x.step is None}
+    if all(step.equation.primitive.name in IN_NUMPY for step in steps):
+        return np.asarray(Replay(given, in_numpy)(value))
+    arrays = {x: array for x, array in given.items() if array.ndim}
+    with jax.enable_x64(True):
+        function = compile_function(
+            lambda *xs: Replay(dict(zip(arrays, xs)))(value), *arrays.values()
+        )
+    return function(*arrays.values())[0]
+
+
+def _broadcast(x: Any, *, shape: Sequence[int], broadcast_dimensions: Any, **_: Any) -> Any:
+    new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    return np.broadcast_to(np.expand_dims(x, new_axes), shape)
+
+
+def _slice(x: Any, *, start_indices: Any, limit_indices: Any, strides: Any, **_: Any) -> Any:
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
+
+
+def _reshape(x: Any, *, new_sizes: Any, dimensions: Any, **_: Any) -> Any:
+    return (x if dimensions is None else x.transpose(dimensions)).reshape(new_sizes)
+
+
+def _ignoring_params(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **_: function(*args)
+
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "abs": np.abs,
+    "square": np.square,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "log1p": np.log1p,
+    "is_finite": np.isfinite,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "not": np.invert,
+}
+
+# What JAX does to an index before using it, and common arithmetic. The rest needs compiling.
+IN_NUMPY: dict[str, Callable[..., Any]] = {
+    **{name: _ignoring_params(ufunc) for name, ufunc in _UFUNCS.items()},
+    **dict.fromkeys(("convert_element_type", "stage", "stop_gradient"), lambda x, **_: x),
+    "select_n": lambda which, *cases, **_: np.choose(which, cases),
+    "concatenate": lambda *parts, dimension, **_: np.concatenate(parts, dimension),
+    "squeeze": lambda x, *, dimensions, **_: x.squeeze(dimensions),
+    "transpose": lambda x, *, permutation, **_: x.transpose(permutation),
+    "broadcast_in_dim": _broadcast,
+    "reshape": _reshape,
+    "slice": _slice,
+}
