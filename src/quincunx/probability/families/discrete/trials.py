@@ -56,7 +56,7 @@ class LogOdds(NamedTuple):
         return _log_sigmoids(self.logits)
 
     def log_outcome(self, outcome: Array) -> Array:
-        return _log_outcome(self.logits, outcome)
+        return log_outcome(self.logits, outcome)
 
     def log_sequence(self, successes: Numeric, failures: Numeric) -> Array:
         log_success, log_failure = self.log_sides()
@@ -148,16 +148,16 @@ def _log_sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pa
 
 
 @jax.custom_jvp
-def _log_outcome(logits: Array, outcome: Array) -> Array:
+def log_outcome(logits: Array, outcome: Array) -> Array:
     """`log_sigmoid` of the signed logits. It is faster for exp not to wait for that sign."""
     agreement = (2.0 * outcome - 1.0) * logits
     return jnp.minimum(agreement, 0.0) - jnp.log1p(jnp.exp(-jnp.abs(logits)))
 
 
-@_log_outcome.defjvp
+@log_outcome.defjvp
 def _log_outcome_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Pair:
     logits, outcome = primals
     odds = jnp.exp(-jnp.abs(logits))
     lesser = odds / (1.0 + odds)
     slope = jnp.where(logits >= 0.0, (outcome - 1.0) + lesser, outcome - lesser)
-    return _log_outcome(*primals), slope * tangents[0]
+    return log_outcome(*primals), slope * tangents[0]
