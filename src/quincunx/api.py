@@ -107,7 +107,7 @@ def _sampler(compiled: CompiledDensity) -> Sampler:
     if compiled not in _samplers:
         gradient = compiled.gradient
         if isinstance(gradient, XlaFunction):
-            _samplers[compiled] = XlaSampler(gradient.pure, gradient.data, compiled.dim)
+            _samplers[compiled] = XlaSampler(gradient, compiled.dim)
         else:
             _samplers[compiled] = NativeSampler(gradient)
     return _samplers[compiled]

@@ -1,5 +1,6 @@
 """One chain as a state machine, which can pause after any gradient and resume unchanged."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,16 +9,20 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
+from quincunx import splitmix
 from quincunx.compiler.jaxpr.rows import with_row
 from quincunx.mcmc import nuts
 from quincunx.mcmc.control import when
-from quincunx.mcmc.nuts import End, Point, Span, Trajectory, ValueAndGrad
+from quincunx.mcmc.held import Held, Jump
+from quincunx.mcmc.nuts import End, Point, Span, Trajectory
 from quincunx.mcmc.settings import Layout, Settings
 from quincunx.mcmc.warmup import Tuning, adapt, max_depth, new_tuning
 from quincunx.records import record
 
 # A position, its log density and its gradient.
 Start = tuple[NDArray[np.float64], float, NDArray[np.float64]]
+# The log density and its gradient, of a position and then of the held vector if there is one.
+Density = Callable[..., tuple[Array, Array]]
 
 # ArviZ's names, in the order of a block's columns.
 STATISTICS: dict[str, type] = {
@@ -41,19 +46,25 @@ class Chain:
     trajectory: Trajectory
     iterations: Array  # Finished so far, with warm-up.
     is_between_draws: Array
+    held: Held | None = None
+
+    @property
+    def held_vectors(self) -> list[Array]:
+        return [] if self.held is None else [self.held.vector]
 
 
 @record
 class Block:
     """What one call of `advance` has produced. Only the first `count` rows are filled."""
 
-    positions: Array
+    positions: Array  # Each followed by the held vector.
     statistics: Array
     count: Array
     rejected_positions: Array  # The first few.
     rejections: Array
     iterations: Array
     gradients: Array
+    work: Array  # The gradients, and the cost of the jumps.
 
 
 def new_chain(
@@ -61,6 +72,7 @@ def new_chain(
     stream: np.uint64,
     settings: Settings,
     layout: Layout,
+    held: Held | None = None,
 ) -> Chain:
     """A chain at a position, log density and gradient. It uses NumPy, which compiles nothing."""
     blank: Any = np.zeros((layout.levels, layout.size))
@@ -90,35 +102,55 @@ def new_chain(
         stopped=false,
         stream=stream,  # type: ignore[arg-type]
     )
-    return Chain(settings, new_tuning(gradient), trajectory, none, ~false)
+    return Chain(settings, new_tuning(gradient), trajectory, none, ~false, held)
 
 
 def advance(
-    chain: Chain, budget: Array, value_and_grad: ValueAndGrad, layout: Layout
+    chain: Chain, budget: Array, density: Density, layout: Layout, jump: Jump | None = None
 ) -> tuple[Chain, Block]:
-    """Run until the chain ends, a block is full, or `budget` gradients have been spent."""
+    """Run until the chain ends, a block is full, or the work of `budget` gradients is done."""
     settings = chain.settings
 
     def has_work(state: tuple[Chain, Block]) -> Array:
         chain, block = state
         has_draws_left = chain.iterations < settings.warmup + settings.draws
-        return has_draws_left & (block.count < layout.block) & (block.gradients < budget)
+        return has_draws_left & (block.count < layout.block) & (block.work < budget)
 
     def work(state: tuple[Chain, Block]) -> tuple[Chain, Block]:
+        if jump is not None:
+            state = when(state[0].is_between_draws, lambda at: _jump(*at, density, jump), state)
         chain, block = state
-        chain, spent = _integrate(chain, budget - block.gradients, value_and_grad)
-        block = replace(block, gradients=block.gradients + spent)
+        chain, spent = _integrate(chain, budget - block.work, density)
+        block = replace(block, gradients=block.gradients + spent, work=block.work + spent)
         return when(chain.is_between_draws, _finish_draw, (chain, block))
 
-    positions = jnp.zeros((layout.block, layout.size))
+    positions = jnp.zeros((layout.block, layout.size + layout.held))
     statistics = jnp.zeros((layout.block, len(STATISTICS)))
     none = jnp.zeros((), int)
-    rejected = jnp.zeros((REJECTIONS_KEPT, layout.size))
-    empty = Block(positions, statistics, none, rejected, none, iterations=none, gradients=none)
+    rejected = jnp.zeros((REJECTIONS_KEPT, layout.size + layout.held))
+    empty = Block(
+        positions, statistics, none, rejected, none, iterations=none, gradients=none, work=none
+    )
     return lax.while_loop(has_work, work, (chain, empty))
 
 
-def _integrate(chain: Chain, budget: Array, value_and_grad: ValueAndGrad) -> tuple[Chain, Array]:
+def _jump(chain: Chain, block: Block, density: Density, jump: Jump) -> tuple[Chain, Block]:
+    """Move the held variables, which changes the density that the next trajectory follows."""
+    held, last = chain.held, chain.trajectory
+    assert held is not None
+    stream, own_stream = splitmix.fork(last.stream)
+    lesson = jnp.where(chain.iterations < chain.settings.warmup, chain.iterations + 1, -1)
+    position, vector = jump(last.tree_choice.position, held.vector, own_stream, lesson)
+    log_density, gradient = density(position, vector)
+    point = Point(position, gradient, log_density, last.tree_choice.energy)
+    trajectory = replace(last, tree_choice=point, stream=stream)
+    return (
+        replace(chain, trajectory=trajectory, held=replace(held, vector=vector)),
+        replace(block, gradients=block.gradients + 1, work=block.work + 1 + held.cost),
+    )
+
+
+def _integrate(chain: Chain, budget: Array, density: Density) -> tuple[Chain, Array]:
     """Grow a trajectory as far as the budget allows. Return the gradients spent too."""
     metric, step_size = chain.tuning.estimator.metric, chain.tuning.step_size
     depth = max_depth(chain.iterations, chain.settings)
@@ -130,7 +162,7 @@ def _integrate(chain: Chain, budget: Array, value_and_grad: ValueAndGrad) -> tup
     limit = before.steps + budget
     after = lax.while_loop(
         lambda now: ~nuts.is_finished(now, depth) & (now.steps < limit),
-        lambda now: nuts.extend(now, value_and_grad, metric, step_size),
+        lambda now: nuts.extend(now, lambda x: density(x, *chain.held_vectors), metric, step_size),
         before,
     )
     is_finished = nuts.is_finished(after, depth)
@@ -143,9 +175,13 @@ def _finish_draw(state: tuple[Chain, Block]) -> tuple[Chain, Block]:
     done = chain.iterations + 1
     is_warming_up = done <= chain.settings.warmup
     block = when(~is_warming_up, lambda block: _with_draw(block, chain), block)
+    trajectory, point = chain.trajectory, chain.trajectory.tree_choice
+    if chain.held is not None:
+        point = replace(point, log_density=chain.held.damping * point.log_density)
+        trajectory = replace(trajectory, tree_choice=point)
     tuning = when(
-        is_warming_up,
-        lambda tuning: adapt(tuning, chain.trajectory, done, chain.settings),
+        is_warming_up & (chain.settings.dim > 0),
+        lambda tuning: adapt(tuning, trajectory, done, chain.settings),
         chain.tuning,
     )
     chain = replace(chain, tuning=tuning, iterations=done)
@@ -153,6 +189,9 @@ def _finish_draw(state: tuple[Chain, Block]) -> tuple[Chain, Block]:
 
 
 def _with_draw(block: Block, chain: Chain) -> Block:
+    def with_held(position: Array) -> Array:
+        return jnp.concatenate([position, *chain.held_vectors])
+
     trajectory, point = chain.trajectory, chain.trajectory.tree_choice
     values = {
         "diverging": trajectory.diverged,
@@ -167,13 +206,13 @@ def _with_draw(block: Block, chain: Chain) -> Block:
     }
     block = when(
         trajectory.rejected & (block.rejections < REJECTIONS_KEPT),
-        lambda block: _with_rejection(block, trajectory.front.position),
+        lambda block: _with_rejection(block, with_held(trajectory.front.position)),
         block,
     )
     statistics = jnp.stack([values[name].astype(float) for name in STATISTICS])
     return replace(
         block,
-        positions=with_row(block.positions, block.count, point.position),
+        positions=with_row(block.positions, block.count, with_held(point.position)),
         statistics=with_row(block.statistics, block.count, statistics),
         count=block.count + 1,
     )

@@ -3,18 +3,21 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from quincunx.mcmc.chain import REJECTIONS_KEPT, STATISTICS, Block, Start, new_chain
+from quincunx.mcmc.held import HeldStart, new_held
 from quincunx.mcmc.progress import progress_bar
 from quincunx.mcmc.samplers import Sampler
 from quincunx.mcmc.settings import Options, layout_for, settings_for
 from quincunx.mcmc.threads import thread_pool
 
 # Takes a chain's number, the index of a draw, and the positions of that draw and the next ones.
+# Each position is followed by the held variables.
 Collector = Callable[[int, int, NDArray[np.float64]], None]
 
 _SECONDS_PER_BURST = 0.1
@@ -32,14 +35,17 @@ class Run:
         streams: NDArray[np.uint64],
         options: Options,
         collect: Collector,
+        held: Sequence[HeldStart] = (),
     ) -> None:
         self._sampler, self._options, self._collect = sampler, options, collect
         self._dim = len(starts[0][0])
-        self._layout = layout_for(self._dim, options)
+        self._layout = layout_for(self._dim, options, len(held[0].vector) if held else 0)
+        self._variables = held[0].variables if held else 0
         settings = settings_for(self._dim, options)
+        padded = [new_held(start, self._dim, self._layout.held) for start in held]
         self._chains = [
-            new_chain(start, stream, settings, self._layout)
-            for start, stream in zip(starts, streams)
+            new_chain(start, stream, settings, self._layout, own)
+            for start, stream, own in zip_longest(starts, streams, padded)
         ]
         self._statistics = np.empty((options.chains, options.draws, len(STATISTICS)))
         self._rejected: list[list[NDArray[np.float64]]] = [[] for _ in range(options.chains)]
@@ -91,20 +97,24 @@ class Run:
             while self._iterations[number] < self._length and not self._is_cancelled:
                 began = time.perf_counter()
                 block = run(self._budget)
-                self._pace(int(block.gradients), time.perf_counter() - began)
+                self._pace(int(block.work), time.perf_counter() - began)
                 drawn += self._keep(block, number, drawn)
 
-    def _pace(self, gradients: int, seconds: float) -> None:
+    def _pace(self, work: int, seconds: float) -> None:
         growth = min(_SECONDS_PER_BURST / max(seconds, 1e-9), _FASTEST_BUDGET_GROWTH)
-        self._budget = max(int(gradients * growth), _FIRST_BUDGET // 4)
+        self._budget = max(int(work * growth), _FIRST_BUDGET // 4)
 
     def _keep(self, block: Block, number: int, first: int) -> int:
         count = int(block.count)
         if count:
             self._statistics[number, first : first + count] = block.statistics[:count]
-            self._collect(number, first, np.asarray(block.positions)[:count, : self._dim])
+            self._collect(number, first, self._unpadded(block.positions[:count]))
         wanted = min(int(block.rejections), REJECTIONS_KEPT - len(self._rejected[number]))
-        self._rejected[number].extend(np.asarray(block.rejected_positions)[:wanted, : self._dim])
+        self._rejected[number].extend(self._unpadded(block.rejected_positions[:wanted]))
         self._iterations[number] += int(block.iterations)
         self._gradients[number] += int(block.gradients)
         return count
+
+    def _unpadded(self, rows: Any) -> NDArray[np.float64]:
+        positions, held = np.asarray(rows)[:, : self._dim], rows[:, self._layout.size :]
+        return np.hstack([positions, held[:, : self._variables]]) if self._variables else positions

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,14 @@ from quincunx.compiler.native import Executable, cached, compile_function
 from quincunx.mcmc.chain import Block, Chain, advance
 from quincunx.mcmc.settings import Layout
 
-Runner = Callable[[int], Block]  # Advances one chain by up to so many gradients.
+Runner = Callable[[int], Block]  # Advances one chain by the work of so many gradients.
+
+
+class Pure(Protocol):
+    """A function whose data are not constants in its code: `pure(data, *arguments)`."""
+
+    data: Any
+    pure: Any
 
 
 class Sampler(ABC):
@@ -29,24 +36,25 @@ class Sampler(ABC):
 
 
 class NativeSampler(Sampler):
-    """Calls the density through a pointer, so that its own code serves every model."""
+    """Calls the density and any jump through pointers, so that its own code serves every model."""
 
-    def __init__(self, value_and_grad: Executable) -> None:
-        self._density = value_and_grad
+    def __init__(self, value_and_grad: Executable, jump: Executable | None = None) -> None:
+        self._callees = [value_and_grad] if jump is None else [value_and_grad, jump]
         self._programs: dict[Layout, Executable] = {}
 
     def prepare(self, example: Chain, layout: Layout) -> None:
         if layout not in self._programs:
-            name = f"nuts-{layout.size}-{layout.levels}"
+            name = f"nuts-{layout.size}-{layout.levels}-{layout.held}"
             self._programs[layout] = cached(name, lambda: _compile_natively(example, layout))
 
     @contextmanager
     def running(self, chain: Chain, layout: Layout) -> Iterator[Runner]:
         program, state = self._programs[layout], jax.tree.leaves(chain)
-        with self._density.linked() as link:
+        with ExitStack() as stack:
+            links = [stack.enter_context(callee.linked()) for callee in self._callees]
 
             def run(budget: int) -> Block:
-                results: list[Any] = program(link, np.array(budget, np.int64), *state)
+                results: list[Any] = program(np.array(budget, np.int64), *state, *links)
                 state[:] = results[: len(state)]
                 return Block(*results[len(state) :])
 
@@ -54,18 +62,26 @@ class NativeSampler(Sampler):
 
 
 class XlaSampler(Sampler):
-    """Compiles the density in. `value_and_grad(data, x)` gets its data as arguments."""
+    """Compiles in the density and any jump. Their vectors have the lengths `dim` and `held`."""
 
-    def __init__(self, value_and_grad: Callable[..., Any], data: Any, dim: int) -> None:
+    def __init__(
+        self, value_and_grad: Pure, dim: int, jump: Pure | None = None, held: int = 0
+    ) -> None:
         def program(data: Any, chain: Chain, budget: Array, layout: Layout) -> tuple[Chain, Block]:
-            def padded(position: Array) -> tuple[Array, Array]:
-                value, gradient = value_and_grad(data, position[:dim])
+            def density(position: Array, *vectors: Array) -> tuple[Array, Array]:
+                unpadded = (vector[:held] for vector in vectors)
+                value, gradient = value_and_grad.pure(data[0], position[:dim], *unpadded)
                 return value, jnp.pad(gradient, (0, layout.size - dim))
 
-            return advance(chain, budget, padded, layout)
+            def padded_jump(position: Array, vector: Array, *rest: Array) -> tuple[Array, Array]:
+                assert jump is not None
+                moved, jumped = jump.pure(data[1], position[:dim], vector[:held], *rest)
+                return position.at[:dim].set(moved), vector.at[:held].set(jumped)
+
+            return advance(chain, budget, density, layout, padded_jump if layout.held else None)
 
         self._program = jax.jit(program, static_argnames="layout")
-        self._data = data
+        self._data = value_and_grad.data, None if jump is None else jump.data
 
     def prepare(self, example: Chain, layout: Layout) -> None:
         with self.running(example, layout) as run:
@@ -87,14 +103,27 @@ class XlaSampler(Sampler):
 def _compile_natively(example: Chain, layout: Layout) -> Executable:
     leaves, structure = jax.tree.flatten(example)
 
-    def program(link: Array, budget: Array, *state: Array) -> list[Array]:
-        def linked(position: Array) -> tuple[Array, Array]:
-            outputs = map(foreign.Overwritten, (jnp.zeros(()), jnp.zeros_like(position)))
-            value, gradient = foreign.call(None, link, position, *outputs)
-            return value, gradient
+    def program(budget: Array, *arguments: Array) -> list[Array]:
+        state, links = arguments[: len(leaves)], arguments[len(leaves) :]
+
+        def density(position: Array, *held: Array) -> tuple[Array, Array]:
+            return _call(links[0], [position, *held], like=(jnp.zeros(()), position))
+
+        def jump(position: Array, vector: Array, *rest: Array) -> tuple[Array, Array]:
+            return _call(links[1], [position, vector, *rest], like=(position, vector))
 
         chain = jax.tree.unflatten(structure, state)
-        return jax.tree.leaves(advance(chain, budget, linked, layout))
+        return jax.tree.leaves(
+            advance(chain, budget, density, layout, jump if layout.held else None)
+        )
 
+    links = [np.zeros(2, np.uint64)] * (2 if layout.held else 1)
     with jax.enable_x64(True):
-        return compile_function(program, np.zeros(2, np.uint64), np.zeros((), np.int64), *leaves)
+        return compile_function(program, np.zeros((), np.int64), *leaves, *links)
+
+
+def _call(link: Array, inputs: list[Array], like: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The callee knows nothing of padding, so it leaves zeros there."""
+    outputs = (foreign.Overwritten(jnp.zeros_like(array)) for array in like)
+    first, second = foreign.call(None, link, *inputs, *outputs)
+    return first, second

@@ -57,11 +57,12 @@ class Layout:
 
     size: int  # Of a vector, with padding.
     levels: int  # Of the stack of subtrees.
+    held: int = 0  # Of the vector that trajectories hold still, with padding.
 
     @property
     def block(self) -> int:
         """The most draws that one call of compiled code returns."""
-        return min(max(2**17 // self.size, 16), 1024)
+        return min(max(2**17 // (self.size + self.held), 16), 1024)
 
 
 def settings_for(dim: int, options: Options) -> Settings:
@@ -71,11 +72,13 @@ def settings_for(dim: int, options: Options) -> Settings:
     return Settings(*(scalar(n, np.int64) for n in counts), *(scalar(float(t)) for t in targets))
 
 
-def layout_for(dim: int, options: Options) -> Layout:
+def layout_for(dim: int, options: Options, held: int = 0) -> Layout:
     """Sizes go 8, 16, 24, 32, 48, 64, 96, 128, 192, ..., so that models share machine code."""
     unit = max(8, 2 ** (dim - 1).bit_length() // 4)
     depth = max(options.max_tree_depth, DEFAULT_TREE_DEPTH)
-    return Layout(size=-(-dim // unit) * unit, levels=depth + 1)
+    # The held vector is only copied, so its sizes can be coarser: 256, 1,024, 4,096, ...
+    held_size = max(256, 4 ** -(-(held - 1).bit_length() // 2)) if held else 0
+    return Layout(size=-(-max(dim, 1) // unit) * unit, levels=depth + 1, held=held_size)
 
 
 def require_integer(name: str, value: Any, least: int, most: int | None = None) -> None:
