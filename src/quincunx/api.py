@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from quincunx.compiler.jit import Backend
+from quincunx.density.gibbs.sweep import Sweep
 from quincunx.density.log_density import (
     CompiledDensity,
     LogDensity,
@@ -15,9 +16,11 @@ from quincunx.density.log_density import (
     log_density,
 )
 from quincunx.density.rejections import explain_rejections
-from quincunx.density.starts import InitialValues, find_starts, given_starts
+from quincunx.density.starts import InitialValues, Start, find_starts, given_starts
 from quincunx.errors import QuincunxError
+from quincunx.mcmc.chain import Start as ChainStart
 from quincunx.mcmc.driver import Run
+from quincunx.mcmc.held import HeldStart
 from quincunx.mcmc.samplers import NativeSampler, Sampler, XlaSampler
 from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, DEFAULT_WARMUP, Options, require_integer
 from quincunx.model.stack import Model
@@ -41,6 +44,8 @@ def mcmc(
     initial_values: InitialValues | None = None,
 ) -> Posterior:
     """Draw from a model's posterior with the No-U-Turn sampler.
+
+    Discrete latent sites are summed out, or else updated between its trajectories.
 
     Args:
         model_or_density: A model, or a `LogDensity`, which saves tracing and compiling again.
@@ -71,21 +76,26 @@ def mcmc(
     else:
         starts, evaluations = given_starts(density.flat, compiled, chains, initial_values)
 
-    sites = compiled.empty_sites(chains, draws)
+    sites, sweep = compiled.empty_sites(chains, draws), compiled.sweep
+
+    def as_points(rows: Vector) -> Vector:
+        return rows if sweep is None else sweep.join(rows)
 
     def collect(chain: int, first: int, positions: Vector) -> None:
         rest = {name: values[chain, first:] for name, values in sites.items()}
-        compiled.constrain_into(rest, positions, int(streams[chain]) + first)
+        compiled.constrain_into(rest, as_points(positions), int(streams[chain]) + first)
 
-    run = Run(_sampler(compiled), starts, streams, options, collect)
+    moving, held = _split(starts, sweep)
+    run = Run(_sampler(compiled), moving, streams, options, collect, held)
     run.finish(progress)
+    rejected = list(map(as_points, run.rejected_positions))
     return Posterior(
         sites,
         run.statistics,
         backend=compiled.backend,
         labels=density.flat.labels,
         gradient_evaluations=evaluations + run.gradient_evaluations,
-        rejections=explain_rejections(density.flat, run.rejected_positions, compiled.backend),
+        rejections=explain_rejections(density.flat, rejected, compiled.backend),
         fallback_reason=density.fallback_reason if backend == "auto" else None,
     )
 
@@ -103,11 +113,25 @@ def _as_density(
     return model_or_density
 
 
+def _split(starts: list[Start], sweep: Sweep | None) -> tuple[list[ChainStart], list[HeldStart]]:
+    """The part of each start that NUTS moves, and any that it holds still."""
+    if sweep is None:
+        return [start[:3] for start in starts], []
+    moving, held = [], []
+    for start in starts:
+        position, vector = sweep.split(start.position, start.tuning)
+        moving.append((position, start.log_density, sweep.split(start.gradient)[0]))
+        held.append(HeldStart(vector, sweep.variables, sweep.cost))
+    return moving, held
+
+
 def _sampler(compiled: CompiledDensity) -> Sampler:
     if compiled not in _samplers:
-        gradient = compiled.gradient
+        sweep = compiled.sweep
+        gradient, jump = (sweep.value_and_grad, sweep.jump) if sweep else (compiled.gradient, None)
         if isinstance(gradient, XlaFunction):
-            _samplers[compiled] = XlaSampler(gradient, compiled.dim)
+            dim, held = (sweep.dim, sweep.held_size) if sweep else (compiled.dim, 0)
+            _samplers[compiled] = XlaSampler(gradient, dim, jump, held)
         else:
-            _samplers[compiled] = NativeSampler(gradient)
+            _samplers[compiled] = NativeSampler(gradient, jump)
     return _samplers[compiled]

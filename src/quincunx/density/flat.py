@@ -16,8 +16,9 @@ from quincunx.compiler.jit import jit
 from quincunx.density.data import check_names, quoted, to_numpy
 from quincunx.density.enumeration.marginal import Marginal
 from quincunx.density.failure import explain_density, explain_gradient, explaining_tracer_errors
+from quincunx.density.gibbs.tables import Tables, find_tables
 from quincunx.density.gradients import value_and_gradient
-from quincunx.density.latents import PIECE, Latent, LatentTrace, Piece
+from quincunx.density.latents import PIECE, Latent, LatentTrace, Piece, chooser
 from quincunx.density.reduction.reduce import reduced
 from quincunx.density.terms import Inputs, Terms, total
 from quincunx.errors import ModelError, ValidationError
@@ -42,6 +43,7 @@ class FlatModel:
     dim: int
     continuous_dim: int
     pieces: tuple[Piece, ...]  # Of the vector.
+    tables: dict[str, Tables]  # Of each latent seating.
     latent_names: tuple[str, ...]
     site_names: tuple[str, ...]  # Latent and deterministic: what `constrain` returns.
     labels: dict[str, tuple[Plate | None, ...]]  # For each of those, the plate of each axis.
@@ -55,6 +57,7 @@ class FlatModel:
             self.marginal = Marginal(self.terms)
             kept = [x for x in self.terms.pieces.values() if x.name not in self.marginal.summed_out]
             self.pieces = tuple(sorted(kept, key=lambda piece: piece.is_discrete))
+            self.tables = find_tables(self.terms)
             types = [jax.ShapeDtypeStruct(piece.shape, piece.dtype) for piece in self.pieces]
             self._log_density = reduced(self._unreduced_log_density, *types)
         self.dim = sum(math.prod(piece.shape) for piece in self.pieces)
@@ -63,16 +66,22 @@ class FlatModel:
         self.labels = self.terms.labels
         self.site_names = tuple(self.labels)
 
+    def log_density(self, inputs: Inputs) -> Array:
+        """Of the pieces by name. A seating with more tables than have parameters has none."""
+        value = self._log_density(*(inputs[piece.name] for piece in self.pieces))
+        for name, tables in self.tables.items():
+            value += jnp.where(inputs[name].max(initial=0) < tables.capacity, 0.0, -np.inf)
+        return value
+
     def value_and_grad(self, x: Numeric) -> tuple[Array, Array]:
         """The log density at `x`, with the Jacobian terms, and its gradient."""
         with jax.enable_x64(True):
             inputs = self.split(x)
-
-            def log_density(continuous: Inputs) -> Array:
-                return self._log_density(*{**inputs, **continuous}.values())
-
             # Differentiating through slices of x would pad each gradient to full length and add.
-            value, gradients = value_and_gradient(log_density, self._continuous(inputs))
+            value, gradients = value_and_gradient(
+                lambda continuous: self.log_density({**inputs, **continuous}),
+                self._continuous(inputs),
+            )
             return value, self.join({**jax.tree.map(jnp.zeros_like, inputs), **gradients})
 
     def constrain(self, x: Numeric, seed: Numeric = 0) -> dict[str, Array]:
@@ -118,11 +127,17 @@ class FlatModel:
 
     def checked_terms(self, x: Numeric) -> dict[str, Array]:
         """Each site's log density by its place, from a run in which failed checks raise."""
-        sites = self._run(_chooser(self._every_input(x)))
+        sites = self._run(chooser(self._every_input(x)))
         return {place: total(sites[name].log_prob()) for name, place in self.terms.places.items()}
 
     def explain_failure(self, x: NDArray[np.float64]) -> str:
         """Name the first site whose log density or gradient is not finite at `x`, and say why."""
+        for name, tables in self.tables.items():
+            with jax.enable_x64(True):
+                seats = np.asarray(self.split(x)[name])
+            if (used := int(np.max(seats, initial=0)) + 1) > tables.capacity:
+                place = self.terms.places[name]
+                return f"{place} uses {used} tables, but only {tables.capacity} have parameters."
         try:
             return self._first_failure(x)
         except ValidationError as error:  # The recorded terms have no checks but a solver's.
@@ -170,9 +185,9 @@ class FlatModel:
         return self.marginal.complete(self.split(x), jnp.asarray(seed, np.uint64))
 
     def _run(self, choose: Callable[[Latent], Numeric]) -> dict[str, Site]:
-        return self._run_under(LatentTrace(choose, self._forgotten))
+        return self.run_under(LatentTrace(choose, self._forgotten))
 
-    def _run_under(self, run: LatentTrace) -> dict[str, Site]:
+    def run_under(self, run: LatentTrace) -> dict[str, Site]:
         # Fresh copies, since a model may change its arguments in place.
         arguments = {name: to_numpy(value) for name, value in self._data.items()}
         with isolated(), explaining_tracer_errors(), run as sites:
@@ -192,15 +207,11 @@ class FlatModel:
 
     def _site_or_error(self, name: str, inputs: Inputs) -> Site | ValidationError:
         """Run eagerly, which makes every parameter concrete and so subject to the checks."""
-        run = LatentTrace(_chooser(inputs), self._forgotten)
+        run = LatentTrace(chooser(inputs), self._forgotten)
         try:
             with checks.original_errors():
-                self._run_under(run)
+                self.run_under(run)
         except ValidationError as error:
             if name not in run.sites:
                 return error
         return run.sites[name]
-
-
-def _chooser(inputs: Inputs) -> Callable[[Latent], Numeric]:
-    return lambda latent: latent.from_whole(lambda piece: inputs[piece.name])

@@ -1,6 +1,6 @@
 """Running a model with its latent sites set from unconstrained values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from quincunx.density.gibbs.structure import Structure, structure_of
 from quincunx.errors import ModelError
 from quincunx.model.handlers import trace
 from quincunx.model.site import Site
@@ -33,6 +34,7 @@ class Piece:
     is_discrete: bool
     # The least and greatest values of any element of a discrete one. Either may be infinite.
     bounds: tuple[float, float] = (-np.inf, np.inf)
+    structure: Structure | None = None  # Of a discrete one.
 
     @property
     def dtype(self) -> Any:
@@ -65,7 +67,8 @@ class Latent:
         name, shape = self.site.name, self.site.steps + self.step_shape
         if not self.distribution.support.is_discrete:
             return Piece(name, shape, is_discrete=False)
-        return Piece(name, shape, True, _widest_bounds(self.distribution.support))
+        bounds = _widest_bounds(self.distribution.support)
+        return Piece(name, shape, True, bounds, structure_of(self.site, self.distribution))
 
     def from_whole(self, find: Callable[[Piece], Numeric]) -> Numeric:
         """This step's part of the piece that `find`, called outside all loops, returns."""
@@ -122,6 +125,10 @@ class LatentTrace(trace):
                 f"{' or '.join(map(repr, names))} is missing from the data and defaults to None. "
                 f"Supply it, or pass {{{names[0]!r}: None}} to sample the site as an unknown."
             )
+
+
+def chooser(inputs: Mapping[str, Numeric]) -> Callable[[Latent], Numeric]:
+    return lambda latent: latent.from_whole(lambda piece: inputs[piece.name])
 
 
 def _widest_bounds(support: constraints.Constraint) -> tuple[float, float]:

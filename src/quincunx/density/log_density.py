@@ -21,6 +21,7 @@ from quincunx.compiler.jit import Backend, check_backend
 from quincunx.compiler.loops.machine import host
 from quincunx.compiler.native import Executable, compile_jaxpr
 from quincunx.density.flat import FlatModel
+from quincunx.density.gibbs.sweep import Sweep
 from quincunx.errors import ModelError
 from quincunx.model.stack import Model
 
@@ -72,8 +73,16 @@ class LogDensity:
         return x if isinstance(x, jax.core.Tracer) else np.array(x)
 
     def compiled(self, backend: Backend) -> CompiledDensity:
-        """The code for a back end. "auto" means the one chosen when this density was made."""
-        return self._default if backend == "auto" else self._compile(backend)
+        """All that a sampler needs. "auto" means the back end chosen when this density was made."""
+        compiled = self._default if backend == "auto" else self._compile(backend)
+        try:
+            _ = compiled.sweep
+        except UnsupportedError as error:  # A distribution's draws may not compile.
+            if backend == "native":
+                raise
+            self.fallback_reason, self._default = str(error), self._xla
+            return self._xla
+        return compiled
 
     def __repr__(self) -> str:
         names = ", ".join(self.flat.latent_names)
@@ -117,14 +126,14 @@ class CompiledDensity(ABC):
     backend: Backend
 
     def __init__(self, flat: FlatModel) -> None:
-        self.dim = flat.dim
+        self._flat, self.dim = flat, flat.dim
         self._point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
         constrain = jax.jit(lambda x, seed: list(flat.constrain(x, seed).values()))
         seed = jax.ShapeDtypeStruct((), np.uint64)
         with jax.enable_x64(True):
             self._types = dict(zip(flat.site_names, constrain.eval_shape(self._point, seed)))
         elements = flat.dim + sum(math.prod(site.shape) for site in self._types.values())
-        self._batch_size = min(max(_ELEMENTS_PER_BATCH // elements, 1), 1024)
+        self._batch_size = min(max(_ELEMENTS_PER_BATCH // max(elements, 1), 1), 1024)
 
         def constrain_batch(points: Array, count: Array, first_seed: Array) -> list[Array]:
             def fill(index: Array, sites: list[Array]) -> list[Array]:
@@ -146,6 +155,11 @@ class CompiledDensity(ABC):
     @abstractmethod
     def _compile(self, function: Callable[..., Any], *examples: Any) -> Any:
         """A callable from NumPy arrays to a list of them."""
+
+    @cached_property
+    def sweep(self) -> Sweep | None:
+        """The steps for any discrete sites that are not summed out."""
+        return Sweep(self._flat, self._compile) if self.dim > self._flat.continuous_dim else None
 
     def value_and_grad(self, x: Vector) -> tuple[float, Vector]:
         value, gradient = self.gradient(x)

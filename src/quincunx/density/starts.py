@@ -2,23 +2,31 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from quincunx.density.flat import FlatModel
+from quincunx.density.gibbs.guesses import guess
 from quincunx.density.log_density import CompiledDensity, Vector
 from quincunx.errors import ModelError, QuincunxError
 
-Start = tuple[Vector, float, Vector]  # A position, its log density and its gradient.
 InitialValues = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 _TRIES = 100
-_RADIUS = 2.0
+_SETTLING_ROUNDS = 4  # Of a few sweeps each: to become possible, and as many again to move on.
 
 _MOST_STEPS_OFF_A_CLIFF = 100
 _CLIFF = 1000.0  # The gain in log density from one step, per dimension.
+
+
+class Start(NamedTuple):
+    position: Vector
+    log_density: float
+    gradient: Vector
+    tuning: Vector | None = None  # Of the steps for discrete sites.
 
 
 def find_starts(
@@ -32,7 +40,8 @@ def find_starts(
 
     def candidates() -> Iterator[Vector]:
         for _ in range(_TRIES):
-            yield generator.uniform(-_RADIUS, _RADIUS, flat.dim)
+            guesses = (guess(x, generator, flat.tables.get(x.name)).ravel() for x in flat.pieces)
+            yield np.concatenate([np.zeros(0), *guesses])
         for _ in range(_TRIES):
             with jax.enable_x64(True):
                 position = np.array(prior_point()(generator.integers(2**63)))
@@ -40,11 +49,12 @@ def find_starts(
 
     starts, evaluations = [], 0
     for _ in range(chains):
-        for position in candidates():
+        for candidate in candidates():
             evaluations += 1
+            position, tuning = _settled(density, candidate, generator)
             if start := _finite_start(density, position):
                 start, spent = _leave_cliff(density, start)
-                starts.append(start)
+                starts.append(start._replace(tuning=tuning))
                 evaluations += spent
                 break
         else:
@@ -82,6 +92,19 @@ def given_starts(
     return starts * (chains // len(starts)), len(starts)
 
 
+def _settled(
+    density: CompiledDensity, position: Vector, generator: np.random.Generator
+) -> tuple[Vector, Vector | None]:
+    """The point once its discrete values suit the data and the rest, and the tuning that took."""
+    if density.sweep is None:
+        return position, None
+    points = density.sweep.settled(position, generator)
+    for position, _ in islice(points, _SETTLING_ROUNDS):
+        if _finite_start(density, position):
+            return next(islice(points, _SETTLING_ROUNDS - 1, None))
+    return position, None
+
+
 def _leave_cliff(density: CompiledDensity, start: Start) -> tuple[Start, int]:
     """Climb while the slope is extreme. Return the best point, and the gradients spent.
 
@@ -89,16 +112,16 @@ def _leave_cliff(density: CompiledDensity, start: Start) -> tuple[Start, int]:
     Rprop (Riedmiller and Braun, 1993) uses only the gradient's signs, so no scale upsets it. It
     stops well short of the mode, which keeps the chains apart and out of the necks of funnels.
     """
-    best, (position, _, gradient) = start, start
+    best, position, gradient = start, start.position, start.gradient
     steps = np.full(len(position), 0.5)
     for spent in range(_MOST_STEPS_OFF_A_CLIFF):
         if np.abs(gradient) @ steps < _CLIFF * (len(position) + 10):
             return best, spent
         direction = np.sign(gradient)
         if moved := _finite_start(density, position + steps * direction):
-            position, value, gradient = moved
+            position, gradient = moved.position, moved.gradient
             steps *= np.where(np.sign(gradient) == direction, 1.2, 0.5)
-            best = moved if value > best[1] else best
+            best = moved if moved.log_density > best.log_density else best
         else:
             steps *= 0.5
     return best, _MOST_STEPS_OFF_A_CLIFF
@@ -107,4 +130,4 @@ def _leave_cliff(density: CompiledDensity, start: Start) -> tuple[Start, int]:
 def _finite_start(density: CompiledDensity, position: Vector) -> Start | None:
     value, gradient = density.value_and_grad(position)
     is_finite = np.isfinite(value) and np.isfinite(gradient).all() and np.isfinite(position).all()
-    return (position, value, gradient) if is_finite else None
+    return Start(position, value, gradient) if is_finite else None

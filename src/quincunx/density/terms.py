@@ -62,8 +62,9 @@ class Terms:
                 "discrete. Give them different names."
             )
         low, high = zip(piece.bounds, (known or piece).bounds)
+        structure = max(filter(None, [piece.structure, (known or piece).structure]), default=None)
         self.pieces[piece.name] = Piece(
-            piece.name, piece.shape, piece.is_discrete, (min(low), max(high))
+            piece.name, piece.shape, piece.is_discrete, (min(low), max(high)), structure
         )
         return self._inputs[piece.name]
 
