@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from types import FrameType
 
 
@@ -27,3 +28,12 @@ def user_location() -> str:
             return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
         frame = frame.f_back
     return "unknown line"
+
+
+def raising_location(error: BaseException) -> str:
+    """The innermost file and line of the user's that the error has passed through."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("quincunx", "contextlib", "jax", "numpy", "pandas"):
+            return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+    return user_location()

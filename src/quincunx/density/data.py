@@ -3,12 +3,15 @@
 import difflib
 import inspect
 from collections.abc import Iterable, Mapping
+from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from quincunx.errors import ModelError
 from quincunx.model.stack import Model
+from quincunx.records import layout_of
 
 
 def check_names(model: Model, data: Mapping[str, Any]) -> tuple[str, ...]:
@@ -53,6 +56,8 @@ def to_numpy(value: Any) -> Any:
         return {name: to_numpy(item) for name, item in value.items()}
     if type(value) is tuple:
         return tuple(to_numpy(item) for item in value)
+    if isinstance(value, list) and (items := _items(value)) is not None:
+        return items
     is_table = hasattr(value, "columns")
     if is_table or not (isinstance(value, list) or hasattr(value, "__array__")):
         return value
@@ -67,6 +72,18 @@ def to_numpy(value: Any) -> Any:
     if array.dtype.kind == "f":
         array = array.astype(np.float64, copy=False)
     return array[()] if isinstance(value, np.generic) else array
+
+
+def _items(values: list[Any]) -> list[Any] | None:
+    """A copy of a list of records, named tuples or flat dictionaries, with no call for each."""
+    kinds = set(map(type, values))
+    if kinds and all(layout_of(x) or hasattr(x, "_fields") for x in kinds):
+        return list(values)
+    if kinds == {dict}:
+        fields = chain.from_iterable(map(dict.values, values))
+        if set(map(type, fields)) <= {float, int, bool, str, NoneType, np.float64, np.int64}:
+            return list(map(dict.copy, values))
+    return None
 
 
 def suggestion(name: object, candidates: Iterable[str]) -> str:

@@ -9,7 +9,8 @@ from jax import Array
 
 from quincunx.errors import ModelError, user_location
 from quincunx.loops import control
-from quincunx.loops.sequences import as_stacks
+from quincunx.loops.advice import explaining_body_errors
+from quincunx.loops.sequences import as_stacks, has_empty_list
 from quincunx.loops.while_loop import counted_while_loop
 from quincunx.model.bodies import Body, mismatched_site, with_absent_sites
 from quincunx.model.site import Level
@@ -29,9 +30,9 @@ def scan(
     `init` is broadcast and promoted to the type that `f` gives the carry. `xs` is a list, or a
     pytree of arrays to take rows from. Sites in `f` are stacked along a new first axis.
     """
-    if not has_handlers():
-        return control.scan(f, init, xs, length, reverse)
     xs, length = as_stacks(xs, length)
+    if not has_handlers() or has_empty_list(xs):
+        return control.scan(f, init, xs, length, reverse)
     body = Body(Level("scan", length, reverse))
     count = partial(jnp.arange, length)
 
@@ -61,7 +62,7 @@ def cond(
         return control.cond(pred, true_fun, false_fun, *operands)
 
     def run(body: Body, branch: Callable[..., Any], *operands: Any) -> tuple[Any, Any]:
-        with body.during():
+        with explaining_body_errors(), body.during():
             return branch(*operands), body.outputs
 
     bodies = Body(Level("cond")), Body(Level("cond"))

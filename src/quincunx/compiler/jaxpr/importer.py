@@ -29,6 +29,7 @@ _CALLS = {
     "remat2",
     "custom_jvp_call",
     "custom_vjp_call",
+    "reversible_while",
 }
 _STRUCTURAL = {"scan", "while", "cond", "custom_linear_solve", "check"}
 _KNOWN = {*_CALLS, *_STRUCTURAL, *RULES, *DECOMPOSITIONS, *LINEAR_ALGEBRA}

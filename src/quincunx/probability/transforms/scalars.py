@@ -1,6 +1,7 @@
 """Monotone transforms of each element."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
@@ -22,6 +23,7 @@ class _Increasing(Transform):
 
 
 @record
+@dataclass(frozen=True, eq=False)
 class ExpTransform(_Increasing):
     def __init__(self, domain: Constraint = real) -> None:
         """NumPyro needs `domain` to find a support. Here that follows from the base's."""
@@ -91,6 +93,7 @@ class SoftplusTransform(_Increasing):
 
 
 @record
+@dataclass(frozen=True, eq=False)
 class AffineTransform(Transform):
     """`loc + scale * x`, for a scale of either sign."""
 
