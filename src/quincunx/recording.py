@@ -38,16 +38,16 @@ class Recording:
             invars=[*(eqn.outvars[0] for eqn in placeholders), *traced.jaxpr.invars],
             eqns=[eqn for eqn in equations if eqn.primitive is not _placeholder],
         )
-        self._structure = jax.tree.structure(shapes)
-        self.types = self._structure.unflatten(traced.out_avals)
-        self.results = self._structure.unflatten(self.jaxpr.outvars)
+        structure = jax.tree.structure(shapes)
+        self.types = jax.tree.unflatten(structure, traced.out_avals)
+        self.results = jax.tree.unflatten(structure, self.jaxpr.outvars)
 
     def replay(self, inputs: Sequence[Array], *args: Any, only: Any = None) -> Any:
         """Repeat the call. With a pytree of some `results`, do `only` the work behind those."""
         results, structure = jax.tree.flatten(self.results if only is None else only)
         jaxpr = self.jaxpr.replace(outvars=results, eqns=self.equations_behind(results))
         values = jax.core.eval_jaxpr(jaxpr, self.constants, *inputs, *jax.tree.leaves(args))
-        return structure.unflatten(values)
+        return jax.tree.unflatten(structure, values)
 
     def equations_behind(self, results: Sequence[Any]) -> list[Any]:
         needed = {result for result in results if isinstance(result, Var)}

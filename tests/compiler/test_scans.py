@@ -2,6 +2,7 @@
 
 import random
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -140,3 +141,49 @@ def test_a_long_loop_without_arrays_is_given_none():
         return lax.fori_loop(0, 10**12, lambda i, x: 0.5 * x + i, x)
 
     assert count_loops(halve, normal()) == 1
+
+
+LONG = {
+    "forgets at once": lambda a, b, x: ((0.5 * a / (1 + a * a) + x[0], b), a),
+    "forgets slowly": lambda a, b, x: ((0.8 * a + 0.01 * jnp.tanh(a) + x[0], b), a),
+    "never forgets": lambda a, b, x: ((a + 1e-4 * jnp.tanh(a) + x[0], b), a),
+    "two carries": lambda a, b, x: ((0.5 * jnp.tanh(a - b) + x[0], 0.3 * a), jnp.tanh(a - b)),
+}
+
+
+@pytest.mark.parametrize(("name", "length"), [*zip(LONG, [2000, 2063, 2064, 4999])])
+def test_a_long_scan_in_stretches_agrees_with_jax(name, length):
+    args, function = (normal(), normal(seed=1), normal(length, 1)), scanning(LONG[name], length % 2)
+    assert count_loops(function, *args) == 2  # The rounds, and the loop to fall back on.
+    assert_agrees(with_gradient(function), *args, tolerance=SUMMED)
+
+
+def test_stretches_change_no_bit_even_of_chaos_or_nan():
+    def orbit(rate, xs):
+        def step(x, shock):
+            return rate * jnp.sqrt(abs(x)) * (shock - x), x
+
+        return lax.scan(step, 0.3, xs)[1]
+
+    compiled = jit(orbit, backend="native")
+    for rate, spoilt in [(0.6, None), (2.55, None), (0.6, 1500)]:
+        xs = 1 + 1e-3 * normal(4000)
+        xs[spoilt or 0] = np.nan if spoilt else 1.0
+        expected = [0.3]
+        for shock in xs[:-1]:
+            expected.append(rate * np.sqrt(abs(expected[-1])) * (shock - expected[-1]))
+        np.testing.assert_array_equal(compiled(rate, xs), expected)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_noise_made_ahead_of_a_wide_loop_is_the_same(reverse):
+    def simulate(seed, state):
+        def step(state, time):
+            key = jax.random.fold_in(jax.random.key(seed), time)
+            early = jax.random.bits(key, (2,), np.uint32)
+            late = jax.random.bits(jax.random.fold_in(key, state[0]), state.shape, np.uint32)
+            return (state ^ late) + early[1], early
+
+        return lax.scan(step, state, jnp.arange(40), reverse=reverse)
+
+    assert_agrees(simulate, 7, np.arange(20, dtype=np.uint32))

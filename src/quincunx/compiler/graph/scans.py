@@ -6,28 +6,26 @@ in earnest, the core, stay in a loop. The rest runs before or after it with vect
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from functools import reduce as fold
 from typing import NamedTuple
 
+from quincunx.compiler.elementary import ELEMENTARY
 from quincunx.compiler.graph import control
-from quincunx.compiler.graph.nodes import Along, Node, Op, walk
+from quincunx.compiler.graph.feedback import Feedback
+from quincunx.compiler.graph.nodes import Node, Op, walk
 from quincunx.compiler.graph.operations import (
     INDEX,
     apply,
     concatenate,
-    gather,
     identity,
     recurrence,
     reduce,
-    write,
 )
+from quincunx.compiler.graph.steps import Loop, at_time
 from quincunx.compiler.graph.substitution import REPLACEABLE, Substitution
 from quincunx.compiler.graph.views import (
     broadcast,
     constant,
-    empty,
     flip,
     iota,
     keep_axes,
@@ -40,7 +38,10 @@ Step = Callable[[list[Node], list[Node]], list[Node]]
 
 _SHORTEST = 4
 _LONGEST_WITHOUT_ARRAYS = 2**16  # Such a loop needs no memory until it is split.
-_WIDEST_NODE = 16  # A step on more elements than this has vectors of its own.
+WIDEST_NODE = 16  # A step on more elements than this has vectors of its own.
+_SHORTEST_IN_STRETCHES = 2000
+_SLOW = {"div", "sqrt", "rsqrt", *ELEMENTARY}
+_MOST_WORK = 40  # Elements that a step computes. More would keep the processor busy as it is.
 _FORM = re.compile("((add |sub )?mul )?(sub |(add )*)")  # What an affine update does to its carry.
 
 
@@ -50,48 +51,14 @@ def scan(
     """The last carries, then the stacked outputs. `step` returns its carries, then its outputs."""
     count = len(carries)
     time = parameter(level, count, INDEX, ())
-    rows = [gather(x, x.shape[1:], _slot(x, 0), {0: time}) for x in inputs]
+    rows = [at_time(x, 0, time) for x in inputs]
     results = step(control.parameters_for(level, carries), rows)
-    loop = _Loop(level, carries, results[:count], results[count:], length)
+    loop = Loop(level, carries, results[:count], results[count:], length)
     has_arrays = bool(inputs or loop.outputs)
     suits_length = length >= _SHORTEST and (has_arrays or length <= _LONGEST_WITHOUT_ARRAYS)
     if suits_length and all(map(_is_narrow, loop.body)):
         return _Fission(loop, reverse).results()
-    return loop.in_order(reverse, time_axis=0)
-
-
-@dataclass(frozen=True)
-class _Loop:
-    """Its parameters are the carries, then the time."""
-
-    level: int
-    starts: list[Node]
-    updates: list[Node]
-    outputs: list[Node]
-    length: int
-
-    @cached_property
-    def body(self) -> list[Node]:
-        found = walk([*self.updates, *self.outputs], lambda x: x.level == self.level)
-        return [x for x in found if x.level == self.level]
-
-    def in_order(self, reverse: bool, time_axis: int) -> list[Node]:
-        """`time_axis` is where the stacked outputs have it: 0 or -1."""
-        shapes = [(self.length, *y.shape) for y in self.outputs]
-        if time_axis:
-            shapes = [(*y.shape, self.length) for y in self.outputs]
-        stacks = [empty(y.dtype, shape) for y, shape in zip(self.outputs, shapes)]
-        first, last, stride = (self.length - 1, 0, -1) if reverse else (0, self.length - 1, 1)
-        initial, count = [*self.starts, constant(first, INDEX), *stacks], len(self.starts)
-        time, *unfilled = control.parameters_for(self.level, initial)[count:]
-        filled = [
-            write(stack, y, _slot(stack, time_axis), {time_axis % stack.ndim: time})
-            for stack, y in zip(unfilled, self.outputs)
-        ]
-        updates = [*self.updates, apply("add", time, stride), *filled]
-        enter, go_on = constant(self.length > 0, bool), apply("ne", time, last)
-        final = control.loop(self.level, initial, updates, enter, go_on)
-        return final[:count] + final[count + 1 :]
+    return loop.run(loop.blank_stacks(0), 0, reverse)
 
 
 class _Affine(NamedTuple):
@@ -105,7 +72,7 @@ class _Affine(NamedTuple):
 class _Fission:
     """An array over time has it as its last axis, in the order that the steps would run."""
 
-    def __init__(self, loop: _Loop, reverse: bool) -> None:
+    def __init__(self, loop: Loop, reverse: bool) -> None:
         self._loop, self._reverse = loop, reverse
         *carries, time = control.parameters_for(loop.level, [*loop.starts, constant(0, INDEX)])
         # A carry of no elements has no parameter.
@@ -225,17 +192,14 @@ class _Fission:
         def leads_outside(x: Node) -> bool:
             return x.level == level and x not in inside
 
-        afterwards = walk([*other_updates, *self._loop.outputs], leads_outside)
-        kept = [x for x in afterwards if x in inside]
-
-        starts = [self._starts[x] for x in core]
-        *carries, time = control.parameters_for(level, [*starts, constant(0, INDEX)])
-        step = Substitution(level, dict(zip(core, carries)))
-        for x in read:
-            stack = self._over_time(x)
-            step.give(x, gather(stack, x.shape, _slot(stack, -1), {x.ndim: time}))
-        loop = _Loop(level, starts, [*map(step, updates)], [*map(step, kept)], self._loop.length)
-        results = loop.in_order(reverse=False, time_axis=-1)
+        starts, inputs = [self._starts[x] for x in core], {x: self._over_time(x) for x in read}
+        feedback = Feedback(level, core, starts, updates, inputs, self._loop.length)
+        if _suits_stretches(inside, self._loop.length):
+            kept, results = core, feedback.in_stretches()
+        else:
+            afterwards = walk([*other_updates, *self._loop.outputs], leads_outside)
+            kept = [x for x in afterwards if x in inside]
+            results = feedback.in_order(kept)
         for x, stack in zip(kept, results[len(core) :]):
             self._over_time.give(x, stack)
         return dict(zip(core, results))
@@ -259,12 +223,12 @@ def _through(affine: _Affine, link: tuple[Node, int]) -> _Affine:
     return _Affine(shift, factor, term)
 
 
+def _suits_stretches(step: set[Node], length: int) -> bool:
+    """Whether a step mostly waits, and for so long that a failed attempt would add little."""
+    is_slow = any(x.op is Op.MAP and x.dtype.kind == "f" and x.detail in _SLOW for x in step)
+    return is_slow and length >= _SHORTEST_IN_STRETCHES and sum(x.size for x in step) <= _MOST_WORK
+
+
 def _is_narrow(x: Node) -> bool:
     operands = x.args[1:] if x.op is Op.GATHER else x.args
-    return x.op in REPLACEABLE and all(y.size <= _WIDEST_NODE for y in (x, *operands))
-
-
-def _slot(stack: Node, time_axis: int) -> list[Along]:
-    """The positions of one step's value in a stack, but for its time."""
-    others = list(map(Along, range(stack.ndim - 1)))
-    return [*others, Along(None)] if time_axis else [Along(None), *others]
+    return x.op in REPLACEABLE and all(y.size <= WIDEST_NODE for y in (x, *operands))

@@ -17,6 +17,7 @@ from quincunx.compiler.jaxpr.callbacks import Investigator, investigation
 from quincunx.compiler.jaxpr.decompositions import DECOMPOSITIONS
 from quincunx.compiler.jaxpr.libraries import eager_rule
 from quincunx.compiler.jaxpr.linear_algebra import LINEAR_ALGEBRA, is_big_product
+from quincunx.compiler.jaxpr.lookahead import split_off_noise
 from quincunx.compiler.jaxpr.primitives import RULES
 from quincunx.compiler.jaxpr.types import Type, UnsupportedError, as_stored, stored_dtype
 
@@ -163,13 +164,17 @@ class _Importer:
 
     def _scan(self, args: list[Node], params: dict[str, Any]) -> list[Node]:
         consts, carries, inputs = scan_operands(params, args)
+        body, length = params["jaxpr"], params["length"]
 
-        def step(carried: list[Node], rows: list[Node]) -> list[Node]:
-            run = self._nested if params["length"] else self._optional
-            return run(params["jaxpr"], consts + carried + rows)
+        def loop(body: Any, carries: list[Node], inputs: list[Node]) -> list[Node]:
+            def step(carried: list[Node], rows: list[Node]) -> list[Node]:
+                return (self._nested if length else self._optional)(body, consts + carried + rows)
 
-        level = self._level + 1
-        return scans.scan(level, step, carries, inputs, params["length"], params["reverse"])
+            return scans.scan(self._level + 1, step, carries, inputs, length, params["reverse"])
+
+        if halves := split_off_noise(body, len(consts), len(carries), length):
+            return loop(halves[1], carries, inputs + loop(halves[0], [], inputs))
+        return loop(body, carries, inputs)
 
     def _while(self, args: list[Node], params: dict[str, Any]) -> list[Node]:
         first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
