@@ -21,6 +21,7 @@ from quincunx.errors import QuincunxError
 
 Backend = Literal["auto", "native", "xla"]
 _OnLeaves = Callable[..., Any]
+_FROM_NUMPY, _FROM_PYTHON = (np.ndarray, np.generic), (float, int)
 
 
 def check_backend(backend: str) -> None:
@@ -99,8 +100,10 @@ def _compile(traced: Any, backend: Backend, target: Target) -> _OnLeaves:
 
 
 def _signature(leaf: Any) -> object:
-    if isinstance(leaf, np.ndarray | np.generic):
+    if isinstance(leaf, _FROM_NUMPY):
         return leaf.dtype, leaf.shape
+    if isinstance(leaf, _FROM_PYTHON):  # Saves the slow test for JAX's arrays.
+        return type(leaf)
     return leaf.aval if isinstance(leaf, jax.Array) and not isinstance(leaf, Tracer) else type(leaf)
 
 

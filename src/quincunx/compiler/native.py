@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ from quincunx.compiler.lowering.memory import ALIGNMENT
 
 # Nodes are interned in one table, which two threads must not fill at once.
 _compiling = threading.RLock()
+
+_WORD = ctypes.sizeof(ctypes.c_size_t)
+_AFTER_HEADERS = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
 
 
 class Executable:
@@ -48,13 +52,13 @@ class Executable:
         self._idle: list[_Environment] = []
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
-        inputs = []
-        for given, (dtype, shape) in zip(arrays, self._inputs, strict=True):
-            array = np.asarray(given, dtype, order="C")
+        inputs = []  # A small call is mostly this method, so it avoids even keyword arguments.
+        for given, (dtype, shape) in zip(arrays, self._inputs):
+            array = np.asarray(given, dtype, "C")
             if array.shape != shape:
                 raise ValueError(f"The code was compiled for shape {shape}, not {array.shape}.")
             inputs.append(array if array.flags.aligned else array.copy())
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        outputs = list(starmap(np.empty, self._outputs))
         environment = self._borrow()
         self._function.call(self._table(*map(_address, inputs + outputs)), environment.address)
         self._idle.append(environment)
@@ -127,7 +131,7 @@ def _scipy_routine(name: str) -> int:
 
 def _address(array: np.ndarray) -> int:
     """`array.ctypes.data`, ten times sooner: NumPy's ABI puts it right after the object header."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    return _AFTER_HEADERS[id(array) // _WORD]  # type: ignore[no-any-return]
 
 
 def _aligned_bytes(count: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from quincunx import checks
 from quincunx.errors import ModelError, ValidationError, user_location
@@ -19,6 +20,8 @@ from quincunx.probability.arrays import (
     split_shape,
 )
 from quincunx.probability.constraints import Constraint, without_independence
+
+_LONG_ARRAY = 64
 
 # A distribution is built before the statement that uses it. While a model runs, its parameters are
 # checked at that statement instead, where the site's name and mask are known.
@@ -62,7 +65,13 @@ def require(
 
     failed = checks.check(violations.any(), report, *evidence)
     is_float = jnp.issubdtype(jnp.result_type(value), jnp.floating)
-    return jnp.where(failed, np.nan if is_float else False, value)
+
+    def spoil(value: Numeric) -> Numeric:
+        return jnp.where(failed, np.nan if is_float else False, value)
+
+    if np.size(value) < _LONG_ARRAY or not is_traced(failed):
+        return spoil(value)
+    return lax.cond(failed, spoil, lambda value: value, value)  # Saves a pass over the array.
 
 
 def faults_in(

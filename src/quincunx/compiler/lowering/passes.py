@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from quincunx.compiler.graph.nodes import Address, Along, Node, Op
+from quincunx.compiler.graph.nodes import DATA, Address, Along, Node, Op
 from quincunx.compiler.graph.operations import identity
 from quincunx.compiler.graph.views import compose
 from quincunx.compiler.loops.ir import INDEX, Value, pack, shuffle, where
@@ -165,13 +165,19 @@ class PassLowering:
                 new = FUNCTIONS[combiner](place.load(new.lanes), new)
             place.store(where(wanted, new, place.load(new.lanes)) if is_masked else new)
 
+        def put_each() -> None:
+            """One at a time, since two lanes may have the same place."""
+            for lane in range(lanes):
+                put(place.lane(lane).moved(shift.lane(lane)), values.lane(lane), mask.lane(lane))
+
         place = self._addressed(address, x, self._outputs[x], nest).at(position)
         shift = _shift(address, x, indices) if indices else self._builder.constant(0, INDEX)
         if shift.lanes == 1 and (lanes == 1 or place.lane_step):
             put(place.moved(shift), values.spread(lanes), mask)
-        else:  # One at a time, since two lanes may have the same place.
-            for lane in range(lanes):
-                put(place.lane(lane).moved(shift.lane(lane)), values.lane(lane), mask.lane(lane))
+        elif x.args[2].level > DATA and lanes > 1:
+            self._builder.branch(mask.any(), put_each)  # Masks often cover a whole run.
+        else:
+            put_each()
 
     # Reductions
 

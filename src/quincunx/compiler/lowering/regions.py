@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from quincunx.compiler.graph import control
-from quincunx.compiler.graph.nodes import Node, Op, Region, node, overwritten
+from quincunx.compiler.graph.nodes import Along, Node, Op, Region, node, overwritten
 from quincunx.compiler.graph.operations import identity
 from quincunx.compiler.graph.views import constant
 from quincunx.compiler.loops.ir import BOOL, INDEX, POINTER, Builder, Value
@@ -180,7 +180,8 @@ class _RegionLowering:
         return buffer if buffer and buffer.writable and is_last_use else self._copied(source, heir)
 
     def _readable(self, source: Node, heir: Node | None = None) -> Buffer:
-        """Memory that holds `source` by rows."""
+        """Memory that holds `source` by rows, and perhaps more after it."""
+        source = source.root if _is_leading_rows(source) else source
         if buffer := self._frame.buffer(source):
             return buffer
         if source.ndim and source.op not in (Op.VIEW, Op.EMPTY):
@@ -225,6 +226,11 @@ class _RegionLowering:
 
 def _operands(step: Pass | Node) -> Sequence[Node]:
     return [x for user in step.nodes for x in user.args] if isinstance(step, Pass) else step.args
+
+
+def _is_leading_rows(x: Node) -> bool:
+    is_in_step = x.along == tuple(map(Along, range(x.ndim)))
+    return x.ndim > 0 and is_in_step and x.shape[1:] == x.root.shape[1:]
 
 
 def _copy_of(source: Node) -> Node:
