@@ -1,4 +1,4 @@
-"""The Poisson and Binomial samplers, with enough draws to expose an approximation."""
+"""The Poisson, Binomial and Categorical samplers, with enough draws to expose an approximation."""
 
 from functools import cache
 
@@ -77,3 +77,22 @@ def test_wide_uniform_range_is_even():
     draws = draw(dist.DiscreteUniform, False, 0, high)
     assert stats.kstest(draws / high, "uniform").pvalue > SIGNIFICANCE
     assert stats.chisquare(np.bincount(draws % 16, minlength=16)).pvalue > SIGNIFICANCE
+
+
+@pytest.mark.parametrize(
+    ("size", "is_alone", "x64"),
+    [(16, False, False), (17, False, True), (100, True, False), (1030, True, True)],
+)
+def test_categorical_draws_from_lists_of_any_length(size, is_alone, x64):
+    weights = np.random.default_rng(size).uniform(1, 4, size) * (np.arange(size) % 3 > 0)
+    probs, key = weights / weights.sum(), jax.random.key(0)
+
+    def simulate(probs):
+        if is_alone:
+            return jax.lax.map(dist.Categorical(probs).sample, jax.random.split(key, DRAWS))
+        return dist.Categorical(logits=jax.numpy.log(probs)).sample(key, DRAWS)
+
+    with jax.enable_x64(x64):
+        found = np.bincount(jit(simulate, backend="native")(probs), minlength=size)
+    assert len(found) == size and not found[probs == 0].any()
+    assert stats.chisquare(found[probs > 0], DRAWS * probs[probs > 0]).pvalue > SIGNIFICANCE

@@ -35,6 +35,7 @@ class Noise:
     def __init__(self, seed: _Seed, attempt: Numeric) -> None:
         self._counter = seed[0] + attempt * np.uint32(_WORDS_PER_ATTEMPT * _STRIDE % 2**32)
         self._salt = seed[1]
+        self.shape = seed[0].shape
 
     def uniform(self, dtype: Any) -> Array:
         """Strictly between 0 and 1, in steps of 2^-52 in float64, and of 2^-31 near 0 otherwise."""

@@ -19,6 +19,7 @@ from quincunx.probability.constraints.counts import integer, log_weights
 from quincunx.probability.distribution import parameter
 from quincunx.probability.families.discrete.base import Discrete
 from quincunx.probability.families.discrete.categories import Categories, entry, index_moments
+from quincunx.probability.families.discrete.choice import choose
 from quincunx.probability.families.discrete.samplers import integer_draws
 from quincunx.probability.families.discrete.trials import LogOdds, Pair, Probability, log_sigmoid
 from quincunx.probability.families.terms import log_or_minus_infinity
@@ -44,10 +45,7 @@ class Categorical(Categories):
         return entry(self._log_probs, value)
 
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
-        """The first to ring of exponential clocks, whose rates are the probabilities."""
-        log_probs = self._log_probs
-        waits = fresh_noise(key, (*batch_shape, self._size)).exponential(log_probs.dtype)
-        return jnp.argmax(log_probs - jnp.log(waits), axis=-1)
+        return choose(key, lax.stop_gradient(self._weights), batch_shape)
 
     def _moments(self) -> tuple[Numeric, Numeric]:
         return index_moments(self._probs)

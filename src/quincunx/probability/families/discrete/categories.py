@@ -27,6 +27,11 @@ class Categories(Discrete):
         return jnp.exp(self._log_probs) if self._has_logits else jnp.asarray(self.probs)
 
     @property
+    def _weights(self) -> Array:
+        """In proportion to the probabilities."""
+        return jnp.exp(_below_the_top(self.logits)) if self._has_logits else self.probs
+
+    @property
     def _log_probs(self) -> Array:
         if self._has_logits:
             return log_softmax(jnp.asarray(self.logits))
