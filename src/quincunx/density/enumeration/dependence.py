@@ -1,0 +1,180 @@
+"""Proving which labels each element of a value can depend on.
+
+A value has a few *slots*. A slot names, for each element, one label or nobody. The element is a
+function of the labels that the slots name for it, and of no others. So the whole array can be
+tabulated, with one axis of states for each slot.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quincunx.density.enumeration.axes import MIXED, followed
+from quincunx.density.enumeration.concrete import (
+    MOVES,
+    KnownValues,
+    in_numpy,
+    is_within_bounds,
+    windows,
+)
+from quincunx.density.enumeration.evaluation import Route, Split
+from quincunx.density.enumeration.graph import Operation, Value, operations_behind
+from quincunx.density.enumeration.labels import (
+    MOST_JOINT_STATES,
+    NOBODY,
+    Entangled,
+    Ids,
+    Labels,
+    is_affordable,
+    merged,
+    pieces_among,
+    shortened,
+)
+
+_JOINS = ("concatenate", "dynamic_update_slice", "pad", "stack")
+_FIRST_INDEX = {"dynamic_slice": 1, "dynamic_update_slice": 2, "gather": 1}  # Among the inputs.
+
+
+class Slot(NamedTuple):
+    states: int
+    owners: Ids  # It has the value's rank, and broadcasts to its shape.
+
+
+class Dependence:
+    """`sources` are the inputs that hold labels.
+
+    With `uses_masks`, an element that a known mask does not select depends on nobody. That proves
+    more, but leaves holes in arrays that were regular.
+    """
+
+    def __init__(self, sources: Mapping[Value, Labels], uses_masks: bool = False) -> None:
+        self.routes: dict[Value, Route] = {}
+        self._everyone, self._uses_masks = list(sources.values()), uses_masks
+        self._known = KnownValues()
+        self._slots: dict[Value, list[Slot] | Entangled] = {
+            value: [Slot(labels.states, labels.owners())] for value, labels in sources.items()
+        }
+
+    def slots(self, value: Value) -> list[Slot] | Entangled:
+        for operation in operations_behind(
+            [value], lambda x: x in self._slots or not x.is_labelled
+        ):
+            for output, result in enumerate(operation.outputs):
+                self._slots[result] = self._combine(operation, output)
+        return self._slots.get(value, [])
+
+    def _combine(self, operation: Operation, output: int) -> list[Slot] | Entangled:
+        """An output's slots are its inputs', shared between inputs wherever they do not clash."""
+        result = operation.outputs[output]
+        slots: list[Slot] = []
+        places: list[list[int]] = [[] for _ in operation.inputs]
+        splits = []
+        for position, value in enumerate(operation.inputs):
+            given = self._slots.get(value, []) if 0 not in result.shape else []
+            if isinstance(given, Entangled):
+                return given
+            for slot in given:
+                if (carried := self._carry(operation, position, slot, output)) is None:
+                    return Entangled(frozenset(pieces_among(self._everyone, slot.owners)))
+                parts, which = carried
+                if which is not None:
+                    splits.append(Split(position, len(places[position]), len(parts), which))
+                for part in parts:
+                    places[position].append(_add(slots, Slot(slot.states, part), places[position]))
+        if slots and not is_affordable(math.prod(x.states for x in slots), math.prod(result.shape)):
+            suspects = [x for slot in slots for x in pieces_among(self._everyone, slot.owners)]
+            return Entangled.one_of(suspects or self._everyone)
+        self.routes[result] = Route(len(slots), tuple(map(tuple, places)), tuple(splits))
+        return slots
+
+    def _carry(
+        self, operation: Operation, position: int, slot: Slot, output: int
+    ) -> tuple[list[Ids], Ids | None] | None:
+        """An input's slot as an output's: its owners, and if it must split, each element's part."""
+        name, owners = "" if operation.depth else operation.name, slot.owners
+        to = {axis: followed(operation, position, axis, output) for axis in _long_axes(owners)}
+        moved = None
+        if name.startswith("scatter"):
+            moved = _scattered(operation, position, owners, self._known.of(operation.inputs[1]))
+        elif name in _JOINS or (name in MOVES and MIXED in to.values()):
+            moved = self._moved(operation, position, owners, output)
+        if moved is not None:
+            return [moved], None
+        if (split := _split(slot, tuple(axis for axis in to if to[axis] == MIXED))) is None:
+            return None
+        parts = [_along(part, to, len(operation.outputs[output].shape)) for part in split[0]]
+        if name == "select_n" and position and self._uses_masks:
+            mask = self._known.of(operation.inputs[0])
+            parts = [
+                x if mask is None else np.where(mask == position - 1, x, NOBODY) for x in parts
+            ]
+        return parts, split[1]
+
+    def _moved(self, operation: Operation, position: int, owners: Ids, output: int) -> Ids | None:
+        """Does to the owners what the operation does to the elements, if its indices are known."""
+        first_index = _FIRST_INDEX.get(operation.name, len(operation.inputs))
+        indices = [self._known.of(x) for x in operation.inputs[first_index:]]
+        if any(index is None for index in indices):
+            return None
+        arrays = [
+            np.broadcast_to(owners if at == position else np.int32(NOBODY), x.shape)
+            for at, x in enumerate(operation.inputs[:first_index])
+        ]
+        moved = in_numpy(operation, [*arrays, *indices])[output]
+        return np.asarray(moved[tuple(slice(None if step else 1) for step in moved.strides)])
+
+
+def _long_axes(array: Ids) -> Iterator[int]:
+    return (axis for axis, size in enumerate(array.shape) if size > 1)
+
+
+def _split(slot: Slot, axes: tuple[int, ...]) -> tuple[list[Ids], Ids | None] | None:
+    """Parts that each have one label along these axes, and if several, each element's part."""
+    if not axes:
+        return [slot.owners], None
+    rest, parts, which = slot.owners, [], np.zeros_like(slot.owners)
+    while not parts or rest.max() != NOBODY:
+        if parts and max(slot.states, 2) ** (len(parts) + 1) > MOST_JOINT_STATES:
+            return None
+        part = rest.max(axes, keepdims=True)
+        which[(rest == part) & (rest != NOBODY)] = len(parts)
+        rest = np.where(rest == part, NOBODY, rest)
+        parts.append(part)
+    return parts, shortened([which])[0] if len(parts) > 1 else None
+
+
+def _along(owners: Ids, to: dict[int, int], rank: int) -> Ids:
+    """Owners with each long axis sent to an axis of a result."""
+    if owners.ndim == rank and all(axis == to[axis] for axis in _long_axes(owners)):
+        return owners
+    source = {to[axis]: axis for axis in _long_axes(owners)}
+    ordered = np.moveaxis(owners, [source[at] for at in sorted(source)], range(len(source)))
+    return ordered.reshape([owners.shape[source[at]] if at in source else 1 for at in range(rank)])
+
+
+def _scattered(operation: Operation, position: int, owners: Ids, starts: Any) -> Ids | None:
+    array, _, updates = operation.inputs
+    if starts is None or not (array.shape and is_within_bounds(operation, starts, updates)):
+        return None
+    where = windows(array.shape, starts, updates.shape, operation.params["dimension_numbers"])
+    where = tuple(np.broadcast_to(at, updates.shape) for at in where)
+    result = np.array(np.broadcast_to(owners if position == 0 else np.int32(NOBODY), array.shape))
+    if position == 0:
+        if operation.name == "scatter" and operation.params["update_jaxpr"] is None:
+            result[where] = NOBODY
+        return result
+    np.maximum.at(result, where, np.broadcast_to(owners, updates.shape))
+    return result if ((result[where] == owners) | (owners == NOBODY)).all() else None
+
+
+def _add(slots: list[Slot], new: Slot, taken: list[int]) -> int:
+    """Puts a slot in the list, sharing a place that is not `taken` if it can. Returns where."""
+    for place, (states, owners) in enumerate(slots):
+        can_share = place not in taken and states == new.states
+        if can_share and (both := merged(owners, new.owners)) is not None:
+            slots[place] = Slot(states, both)
+            return place
+    slots.append(new)
+    return len(slots) - 1

@@ -1,0 +1,210 @@
+"""Evaluating a graph in JAX for every state of the labels at once.
+
+A value's *table* has an axis for each of its slots, then the value's own axes. Any axis along which
+it is constant may have length 1, so `log(sigma[z])` takes K logarithms however long z is.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from quincunx.dataflow import ELEMENTWISE
+from quincunx.density.enumeration.axes import MIXED, REDUCTIONS, followed
+from quincunx.density.enumeration.graph import Operation, Value, operations_behind
+from quincunx.density.enumeration.guards import guarded, singular_inputs
+from quincunx.probability.arrays import Shape
+
+Function = Callable[..., Sequence[Array]]
+
+# Those that can run on shorter axes than they were traced with, given `_resized` parameters.
+_RESIZABLE = REDUCTIONS | {
+    *("broadcast_in_dim", "concatenate", "cumsum", "dot_general", "gather", "reshape", "rev"),
+    *("slice", "squeeze", "stack", "transpose"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """An input's slot that becomes several, since the operation combines some of its labels."""
+
+    position: int  # Of the input.
+    axis: int  # Of its table, after any earlier splits.
+    count: int
+    parts: NDArray[Any]  # For each element, the new slot that has its label.
+
+    def apply(self, table: Array) -> Array:
+        new = range(self.axis, self.axis + self.count)
+        first, *rest = (lax.expand_dims(table, [x for x in new if x != kept]) for kept in new)
+        for part, other in enumerate(rest, 1):
+            first = jnp.where(self.parts == part, other, first)
+        return first
+
+
+class Route(NamedTuple):
+    """A value's number of slots, and for each input of its operation where that one's slots go."""
+
+    rank: int
+    places: tuple[tuple[int, ...], ...]
+    splits: tuple[Split, ...] = ()
+
+
+def evaluate(
+    wanted: Sequence[Value], given: Mapping[Value, Any], routes: Mapping[Value, Route]
+) -> list[Any]:
+    """The tables of some values, from those of others. A value without a route has no slots."""
+    tables = dict(given)
+
+    def read(value: Value) -> Any:
+        return tables.get(value, value.constant)
+
+    operations = operations_behind(wanted, tables.__contains__)
+    needed = {*wanted, *(x for operation in operations for x in operation.inputs)}
+    for operation in operations:
+        plain = Route(0, ((),) * len(operation.inputs))
+        results: dict[Route, Sequence[Array]] = {}
+        for output, value in enumerate(operation.outputs):
+            if value in needed and 0 in value.shape:
+                tables[value] = jnp.zeros(value.shape, value.dtype)
+            elif value in needed:
+                route = routes.get(value, plain)
+                if route not in results:
+                    results[route] = _run(operation, route, list(map(read, operation.inputs)))
+                tables[value] = results[route][output]
+    return list(map(read, wanted))
+
+
+def stretched(table: Any, shape: Shape) -> Any:
+    return (
+        table if np.shape(table) == shape else lax.broadcast_in_dim(table, shape, range(len(shape)))
+    )
+
+
+def bind(operation: Operation, *arrays: Any, **changes: Any) -> Sequence[Array]:
+    primitive = operation.primitive
+    results = primitive.bind(*arrays, **primitive.get_bind_params(operation.params | changes))
+    return list(results) if primitive.multiple_results else [results]
+
+
+def _run(operation: Operation, route: Route, tables: list[Any]) -> Sequence[Array]:
+    for split in route.splits:
+        tables[split.position] = split.apply(tables[split.position])
+    risky = singular_inputs(operation) if route.rank or operation.is_optional else []
+    if operation.name in ELEMENTWISE:
+        tables = _in_one_shape(operation, route, tables, risky)
+        return guarded(partial(bind, operation), tables, risky)
+    outer = route.rank + operation.depth
+    tables = [
+        _in_slots(table, places, route.rank, len(value.shape))
+        for table, places, value in zip(tables, route.places, operation.inputs)
+    ]
+    if tables and _reads_one_value(operation, np.shape(tables[0])[outer:]):
+        ones = (1,) * (outer + len(operation.inputs[1].shape) - 1)
+        tables[1] = np.zeros((*ones, operation.inputs[1].shape[-1]), operation.inputs[1].dtype)
+    shapes, changes = _resized(operation, [np.shape(x)[outer:] for x in tables])
+    leading = np.broadcast_shapes(*(np.shape(x)[:outer] for x in tables))
+    tables = [
+        stretched(x, (leading if position in risky else np.shape(x)[:outer]) + shape)
+        for position, (x, shape) in enumerate(zip(tables, shapes))
+    ]
+    return guarded(partial(_mapped, partial(bind, operation, **changes), outer), tables, risky)
+
+
+def _in_one_shape(
+    operation: Operation, route: Route, tables: list[Any], risky: list[int]
+) -> list[Any]:
+    """An elementwise operation's tables. Scalars stay as they are where they can."""
+    rank = len(operation.outputs[0].shape)
+    shapes = (_slot_shape(x, places, route.rank, rank) for x, places in zip(tables, route.places))
+    shape = np.broadcast_shapes(*shapes)
+    takes_scalars = operation.name not in ("select_n", "clamp")
+    return [
+        x
+        if takes_scalars and not np.ndim(x) and position not in risky
+        else _in_slots(x, places, route.rank, rank, shape)
+        for position, (x, places) in enumerate(zip(tables, route.places))
+    ]
+
+
+def _slot_shape(table: Any, places: tuple[int, ...], slots: int, rank: int) -> Shape:
+    sizes = dict(zip(places, np.shape(table)))
+    own = np.shape(table)[len(places) :] or (1,) * rank
+    return (*(sizes.get(place, 1) for place in range(slots)), *own)
+
+
+def _in_slots(
+    table: Any, places: tuple[int, ...], slots: int, rank: int, shape: Shape | None = None
+) -> Any:
+    """A table with its slots' axes at `places` among `slots` axes, and stretched to any `shape`."""
+    shape = _slot_shape(table, places, slots, rank) if shape is None else shape
+    own = range(len(places), np.ndim(table))
+    if list(places) != sorted(places):
+        table = lax.transpose(table, (*map(int, np.argsort(places)), *own))
+    axes = (*sorted(places), *range(slots, slots + len(own)))
+    return table if np.shape(table) == shape else lax.broadcast_in_dim(table, shape, axes)
+
+
+def _mapped(function: Function, depth: int, *tables: Any) -> Sequence[Array]:
+    """`function` over leading axes that broadcast."""
+    if not depth:
+        return function(*tables)
+    inner = partial(_mapped, function, depth - 1)
+    axes = [0 if np.shape(x)[0] > 1 else None for x in tables]
+    tables = tuple(lax.squeeze(x, [0]) if at is None else x for x, at in zip(tables, axes))
+    if 0 in axes:
+        return jax.vmap(inner, axes)(*tables)
+    return [lax.expand_dims(x, [0]) for x in inner(*tables)]
+
+
+# Keeping constant axes short
+
+
+def _reads_one_value(operation: Operation, shape: Shape) -> bool:
+    """Whether this is a gather whose indices make no difference, from an array now of `shape`."""
+    if operation.name != "gather" or operation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
+        return False
+    return all(shape[axis] == 1 for axis in operation.params["dimension_numbers"].start_index_map)
+
+
+def _resized(operation: Operation, shapes: list[Shape]) -> tuple[list[Shape], dict[str, Any]]:
+    """The least shapes at which an operation can take its inputs, and the parameters for those."""
+    full = [x.shape[operation.depth :] for x in operation.inputs]
+    name, params = operation.name, operation.params
+    if name not in _RESIZABLE or shapes == full or any(0 in shape for shape in full):
+        return full, {}
+    if name in ("rev", "slice"):
+        return shapes, _short_slice(params, shapes[0]) if name == "slice" else {}
+    depth, result = operation.depth, operation.outputs[0].shape
+    if name == "reshape" and max(shapes[0]) == 1:
+        return shapes, {"new_sizes": (1,) * len(result)}
+    targets = [
+        [followed(operation, position, depth + axis) for axis in range(len(shape))]
+        for position, shape in enumerate(shapes)
+    ]
+    sizes: dict[int, int] = {}
+    for shape, axes in zip(shapes, targets):
+        sizes |= {to: max(size, sizes.get(to, 1)) for size, to in zip(shape, axes) if to != MIXED}
+    least = [tuple(map(sizes.get, axes, whole)) for axes, whole in zip(targets, full)]
+    if name == "broadcast_in_dim":
+        return least, {"shape": tuple(sizes.get(axis, 1) for axis in range(len(result)))}
+    if name == "reshape":
+        return least, {"new_sizes": tuple(map(sizes.get, range(len(result)), result))}
+    if name == "gather":
+        if _reads_one_value(operation, shapes[0]):
+            indexed = params["dimension_numbers"].start_index_map
+            least[0] = tuple(1 if axis in indexed else size for axis, size in enumerate(least[0]))
+        return least, {"slice_sizes": tuple(map(min, params["slice_sizes"], least[0]))}
+    return least, {}
+
+
+def _short_slice(params: dict[str, Any], shape: Shape) -> dict[str, Any]:
+    return {
+        name: tuple(bound if size > 1 else short for bound, size in zip(params[name], shape))
+        for name, short in (("start_indices", 0), ("limit_indices", 1))
+    }

@@ -1,0 +1,56 @@
+"""A model's terms as arrays whose elements each depend on a few known labels."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from quincunx.density.enumeration.control import without_control
+from quincunx.density.enumeration.dependence import Dependence, Slot
+from quincunx.density.enumeration.evaluation import evaluate
+from quincunx.density.enumeration.graph import Value, inline
+from quincunx.density.enumeration.labels import Entangled, Labels
+from quincunx.density.enumeration.summands import summands
+from quincunx.density.terms import Inputs, Terms
+
+
+class Summand(NamedTuple):
+    site: str
+    value: Value
+    slots: list[Slot]
+
+
+class TermGraph:
+    """The log density is the sum of all elements of the `summands`, unless there are `culprits`.
+
+    Those are pieces among `everyone` that some element depends on in too many places.
+    """
+
+    def __init__(self, terms: Terms, everyone: Sequence[Labels], uses_masks: bool = False) -> None:
+        by_name = {labels.piece.name: labels for labels in everyone}
+        self._inputs = {
+            name: Value(piece.shape, jax.dtypes.canonicalize_dtype(piece.dtype), name in by_name)
+            for name, piece in terms.pieces.items()
+        }
+        self._sources = {self._inputs[name]: labels for name, labels in by_name.items()}
+        self._dependence = Dependence(self._sources, uses_masks)
+        sites = [site for site, own in terms.results.terms.items() for _ in own]
+        wanted = [term for own in terms.results.terms.values() for term in own]
+        recording = terms.recording
+        jaxpr = recording.jaxpr.replace(outvars=wanted, eqns=recording.equations_behind(wanted))
+        values = inline(jaxpr, recording.constants, [*self._inputs.values()], without_control)
+
+        self.summands: list[Summand] = []
+        self.culprits: set[Labels] = set()
+        for site, term in zip(sites, values):
+            for value in summands(term, self._dependence):
+                if isinstance(slots := self._dependence.slots(value), Entangled):
+                    self.culprits |= slots.culprits
+                else:
+                    self.summands.append(Summand(site, value, slots))
+
+    def tables(self, inputs: Inputs, wanted: Sequence[Summand]) -> list[Any]:
+        """Their values for all states of their slots. Axes that are constant may have length 1."""
+        given = {value: inputs.get(name) for name, value in self._inputs.items()}
+        given |= {value: labels.table() for value, labels in self._sources.items()}
+        return evaluate([summand.value for summand in wanted], given, self._dependence.routes)
