@@ -47,6 +47,8 @@ class Piece:
         low, high = self.bounds
         if np.isfinite(high - low):
             return jnp.where((low <= value) & (value <= high), -np.log(high - low + 1.0), -np.inf)
+        if np.isfinite(low):
+            return jnp.where(low <= value, -np.log(2.0) * (value - low + 1.0), -np.inf)
         return -np.log(2.0) * jnp.abs(value) - np.log(3.0)
 
 
