@@ -1,5 +1,6 @@
 """Probability distributions, with NumPyro's names."""
 
+from quincunx.model.custom.distribution import CustomDist
 from quincunx.probability import constraints, transforms
 from quincunx.probability.combinators.binned import Binned
 from quincunx.probability.combinators.censored import Censored
@@ -88,6 +89,7 @@ __all__ = [
     "Censored",
     "Chi2",
     "ChineseRestaurantProcess",
+    "CustomDist",
     "Delta",
     "Dirichlet",
     "DirichletMultinomial",

@@ -54,7 +54,8 @@ def test_every_family_has_a_case():
     }
     # One has no draws, tails or moments, and the others only rearrange a family's.
     wrappers = {"ExpandedDistribution", "Independent", "MaskedDistribution"}
-    assert missing == {"ImproperUniform", *wrappers}
+    # A CustomDist is whatever its program makes it, and has tests of its own.
+    assert missing == {"ImproperUniform", "CustomDist", *wrappers}
     assert len({case.name for case in CASES}) == len(CASES)
 
 
