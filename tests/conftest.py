@@ -1,5 +1,10 @@
+import gc
+
 import jax
 import pytest
+
+# Tracing makes millions of objects, and looking through them so often is a tenth of the run.
+gc.set_threshold(100_000, 50, 100)
 
 
 @pytest.fixture(autouse=True)
