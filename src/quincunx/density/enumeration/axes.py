@@ -20,7 +20,7 @@ REDUCTIONS = frozenset(
 )
 _CUMULATIVE = ("cumlogsumexp", "cummax", "cummin", "cumprod", "cumsum")
 _ON_MATRICES = ("cholesky", "eigh", "lu", "triangular_solve")
-_CALLS = ("jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call")
+_CALLS = ("jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call", "reversible_while")
 
 MIXED = -1
 # For each of some arrays: the axis being followed, MIXED, or None if it has not reached the array.

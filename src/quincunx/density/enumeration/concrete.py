@@ -58,10 +58,6 @@ def _pad(x: Any, fill: Any, *, padding_config: Sequence[Shape], result: Shape, *
     return padded
 
 
-def _reshape(x: Any, *, dimensions: Shape | None, result: Shape, **_: Any) -> Any:
-    return (x if dimensions is None else x.transpose(dimensions)).reshape(result)
-
-
 def _iota(*, dtype: Any, dimension: int, result: Shape, **_: Any) -> Any:
     return np.broadcast_to(np.indices(result, dtype, sparse=True)[dimension], result)
 
@@ -80,40 +76,60 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 # Each element of their results is a copy of an operand's. They also get the `result`'s shape.
 MOVES: dict[str, Callable[..., Any]] = {
-    **{name: IN_NUMPY[name] for name in ("broadcast_in_dim", "concatenate", "slice", "squeeze")},
+    **{name: IN_NUMPY[name] for name in ("broadcast_in_dim", "concatenate", "reshape")},
+    **{name: IN_NUMPY[name] for name in ("slice", "squeeze", "transpose")},
     "dynamic_slice": lambda x, *starts, result, **_: x[_window(x.shape, starts, result)],
     "dynamic_update_slice": _update,
     "gather": _gather,
     "pad": _pad,
-    "reshape": _reshape,
     "rev": lambda x, *, dimensions, **_: np.flip(x, dimensions),
     "split": lambda x, *, sizes, axis, **_: np.split(x, np.cumsum(sizes)[:-1], axis),
     "stack": lambda *parts, axis, **_: np.stack(parts, axis),
     "tile": lambda x, *, reps, **_: np.tile(x, reps),
-    "transpose": lambda x, *, permutation, **_: x.transpose(permutation),
     "unstack": lambda x, *, axis, **_: list(np.moveaxis(x, axis, 0)),
 }
-_UFUNCS: dict[str, Callable[..., Any]] = {
-    **{"eq": np.equal, "ne": np.not_equal, "le": np.less_equal, "is_finite": np.isfinite},
-    **{"ge": np.greater_equal, "gt": np.greater, "max": np.maximum, "min": np.minimum},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert},
-    **{"abs": np.abs, "neg": np.negative, "sign": np.sign, "rem": np.fmod},
+_MORE_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
     "div": lambda x, y: (x - np.fmod(x, y)) // y,
+    "floor": np.floor,
+    "max": np.maximum,
+    "min": np.minimum,
+    "rem": np.fmod,
+    "sign": np.sign,
+    "xor": np.bitwise_xor,
 }
-# Used only for whole results, since NumPy may round others differently from compiled code.
-_ARITHMETIC = {
+_FUNCTIONS = {
     **IN_NUMPY,
-    **{name: _plain(function) for name, function in _UFUNCS.items()},
-    **{"cummax": _running(np.maximum), "cumsum": _running(np.add), "iota": _iota},
+    **MOVES,
+    **{name: _plain(function) for name, function in _MORE_ARITHMETIC.items()},
+    "cummax": _running(np.maximum),
+    "cumsum": _running(np.add),
+    "iota": _iota,
 }
+# On floats, NumPy may round any others differently from compiled code.
+_EXACT = {*MOVES, "add", "convert_element_type", "floor", "select_n", "sub"}
 
 
 def in_numpy(operation: Operation, arrays: Sequence[Any]) -> list[NDArray[Any]]:
-    function = MOVES.get(operation.name) or _ARITHMETIC[operation.name]
+    function = _FUNCTIONS[operation.name]
     results = function(*arrays, **operation.params, result=operation.outputs[0].shape)
-    results = results if operation.primitive.multiple_results else [results]
-    return [np.broadcast_to(x, value.shape) for x, value in zip(results, operation.outputs)]
+    return list(map(np.asarray, results if operation.primitive.multiple_results else [results]))
+
+
+def exactly(operation: Operation, arrays: Sequence[Any]) -> list[NDArray[Any]] | None:
+    """An operation's results, if NumPy is sure to give the same ones as JAX."""
+    name, result = operation.name, operation.outputs[0]
+    if name not in _FUNCTIONS or operation.depth or not isinstance(result.dtype, np.dtype):
+        return None
+    if result.dtype.kind not in "biu" and name not in _EXACT:
+        return None
+    if name == "gather" and not is_within_bounds(operation, arrays[1], result):
+        return None
+    try:
+        with np.errstate(all="raise"):
+            return [x.astype(result.dtype, copy=False) for x in in_numpy(operation, arrays)]
+    except FloatingPointError:  # As from a division by zero, which JAX defines otherwise.
+        return None
 
 
 class KnownValues:
@@ -127,27 +143,16 @@ class KnownValues:
         if value.is_labelled:
             return None
         for operation in operations_behind([value], self._arrays.__contains__):
-            self._arrays.update(zip(operation.outputs, self._results(operation)))
+            arrays = list(map(self._read, operation.inputs))
+            results = None if any(x is None for x in arrays) else exactly(operation, arrays)
+            self._arrays.update(dict.fromkeys(operation.outputs))
+            for output, array in zip(operation.outputs, results or ()):
+                self._arrays[output] = np.broadcast_to(array, output.shape)
         return self._read(value)
 
     def _read(self, value: Value) -> NDArray[Any] | None:
         is_number = value.constant is not None and isinstance(value.dtype, np.dtype)
         return np.asarray(value.constant, value.dtype) if is_number else self._arrays.get(value)
-
-    def _results(self, operation: Operation) -> Sequence[NDArray[Any] | None]:
-        name, arrays = operation.name, list(map(self._read, operation.inputs))
-        is_exact = name in MOVES or (name in _ARITHMETIC and _is_whole(operation.outputs[0]))
-        unknown = [None] * len(operation.outputs)
-        if operation.depth or not is_exact or any(x is None for x in arrays):
-            return unknown
-        if name == "gather" and not is_within_bounds(operation, arrays[1], operation.outputs[0]):
-            return unknown
-        try:
-            with np.errstate(all="raise"):
-                results = in_numpy(operation, arrays)
-                return [x.astype(y.dtype, copy=False) for x, y in zip(results, operation.outputs)]
-        except FloatingPointError:  # As from a division by zero, which JAX defines otherwise.
-            return unknown
 
 
 def is_within_bounds(operation: Operation, starts: Any, visited: Value) -> bool:
@@ -155,7 +160,3 @@ def is_within_bounds(operation: Operation, starts: Any, visited: Value) -> bool:
     shape = operation.inputs[0].shape
     positions = windows(shape, starts, visited.shape, operation.params["dimension_numbers"])
     return all(((0 <= at) & (at < size)).all() for at, size in zip(positions, shape))
-
-
-def _is_whole(value: Value) -> bool:
-    return isinstance(value.dtype, np.dtype) and value.dtype.kind in "biu"

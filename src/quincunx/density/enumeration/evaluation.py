@@ -4,6 +4,7 @@ A value's *table* has an axis for each of its slots, then the value's own axes. 
 it is constant may have length 1, so `log(sigma[z])` takes K logarithms however long z is.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,12 +18,14 @@ from numpy.typing import NDArray
 
 from quincunx.dataflow import ELEMENTWISE
 from quincunx.density.enumeration.axes import MIXED, REDUCTIONS, followed
+from quincunx.density.enumeration.concrete import MOVES, exactly
 from quincunx.density.enumeration.graph import Operation, Value, operations_behind
 from quincunx.density.enumeration.guards import guarded, singular_inputs
 from quincunx.probability.arrays import Shape
 
 Function = Callable[..., Sequence[Array]]
 
+_SMALL = 1024  # A constant of no more entries than this may be worked out in NumPy.
 # Those that can run on shorter axes than they were traced with, given `_resized` parameters.
 _RESIZABLE = REDUCTIONS | {
     *("broadcast_in_dim", "concatenate", "cumsum", "dot_general", "gather", "reshape", "rev"),
@@ -80,10 +83,14 @@ def evaluate(
     return list(map(read, wanted))
 
 
-def stretched(table: Any, shape: Shape) -> Any:
-    return (
-        table if np.shape(table) == shape else lax.broadcast_in_dim(table, shape, range(len(shape)))
-    )
+def stretched(table: Any, shape: Shape, axes: Sequence[int] | None = None) -> Any:
+    """The table broadcast to `shape`, with its axes along `axes`: by default the first ones."""
+    axes = range(np.ndim(table)) if axes is None else axes
+    if np.shape(table) == shape:
+        return table
+    if isinstance(table, np.ndarray) and math.prod(shape) <= _SMALL:
+        return MOVES["broadcast_in_dim"](table, shape=shape, broadcast_dimensions=axes)
+    return lax.broadcast_in_dim(table, shape, axes)
 
 
 def bind(operation: Operation, *arrays: Any, **changes: Any) -> Sequence[Array]:
@@ -97,8 +104,7 @@ def _run(operation: Operation, route: Route, tables: list[Any]) -> Sequence[Arra
         tables[split.position] = split.apply(tables[split.position])
     risky = singular_inputs(operation) if route.rank or operation.is_optional else []
     if operation.name in ELEMENTWISE:
-        tables = _in_one_shape(operation, route, tables, risky)
-        return guarded(partial(bind, operation), tables, risky)
+        return _run_elementwise(operation, route, tables, risky)
     outer = route.rank + operation.depth
     tables = [
         _in_slots(table, places, route.rank, len(value.shape))
@@ -113,23 +119,33 @@ def _run(operation: Operation, route: Route, tables: list[Any]) -> Sequence[Arra
         stretched(x, (leading if position in risky else np.shape(x)[:outer]) + shape)
         for position, (x, shape) in enumerate(zip(tables, shapes))
     ]
+    if operation.name == "broadcast_in_dim" and changes:
+        return [tables[0].reshape(leading + changes["shape"])]
+    if operation.name == "slice" and changes and max(shapes[0]) == 1:
+        return tables
     return guarded(partial(_mapped, partial(bind, operation, **changes), outer), tables, risky)
 
 
-def _in_one_shape(
+def _run_elementwise(
     operation: Operation, route: Route, tables: list[Any], risky: list[int]
-) -> list[Any]:
-    """An elementwise operation's tables. Scalars stay as they are where they can."""
+) -> Sequence[Any]:
+    """Work on the states alone, such as checking their range, is done here and now."""
     rank = len(operation.outputs[0].shape)
-    shapes = (_slot_shape(x, places, route.rank, rank) for x, places in zip(tables, route.places))
+    shapes = [_slot_shape(x, places, route.rank, rank) for x, places in zip(tables, route.places)]
     shape = np.broadcast_shapes(*shapes)
+    is_concrete = [bool(route.rank) and isinstance(x, np.ndarray) for x in tables]
+    if operation.name == "select_n" and is_concrete[0] and tables[0].min() == tables[0].max():
+        case = 1 + int(tables[0].min())
+        return [_in_slots(tables[case], route.places[case], route.rank, rank)]
     takes_scalars = operation.name not in ("select_n", "clamp")
-    return [
+    tables = [
         x
         if takes_scalars and not np.ndim(x) and position not in risky
         else _in_slots(x, places, route.rank, rank, shape)
         for position, (x, places) in enumerate(zip(tables, route.places))
     ]
+    folded = exactly(operation, tables) if all(is_concrete) and math.prod(shape) <= _SMALL else None
+    return folded or guarded(partial(bind, operation), tables, risky)
 
 
 def _slot_shape(table: Any, places: tuple[int, ...], slots: int, rank: int) -> Shape:
@@ -145,9 +161,8 @@ def _in_slots(
     shape = _slot_shape(table, places, slots, rank) if shape is None else shape
     own = range(len(places), np.ndim(table))
     if list(places) != sorted(places):
-        table = lax.transpose(table, (*map(int, np.argsort(places)), *own))
-    axes = (*sorted(places), *range(slots, slots + len(own)))
-    return table if np.shape(table) == shape else lax.broadcast_in_dim(table, shape, axes)
+        table = table.transpose(*map(int, np.argsort(places)), *own)
+    return stretched(table, shape, (*sorted(places), *range(slots, slots + len(own))))
 
 
 def _mapped(function: Function, depth: int, *tables: Any) -> Sequence[Array]:
@@ -156,7 +171,7 @@ def _mapped(function: Function, depth: int, *tables: Any) -> Sequence[Array]:
         return function(*tables)
     inner = partial(_mapped, function, depth - 1)
     axes = [0 if np.shape(x)[0] > 1 else None for x in tables]
-    tables = tuple(lax.squeeze(x, [0]) if at is None else x for x, at in zip(tables, axes))
+    tables = tuple(x.squeeze(0) if at is None else x for x, at in zip(tables, axes))
     if 0 in axes:
         return jax.vmap(inner, axes)(*tables)
     return [lax.expand_dims(x, [0]) for x in inner(*tables)]
@@ -176,7 +191,8 @@ def _resized(operation: Operation, shapes: list[Shape]) -> tuple[list[Shape], di
     """The least shapes at which an operation can take its inputs, and the parameters for those."""
     full = [x.shape[operation.depth :] for x in operation.inputs]
     name, params = operation.name, operation.params
-    if name not in _RESIZABLE or shapes == full or any(0 in shape for shape in full):
+    is_least = shapes == full and name != "broadcast_in_dim"
+    if is_least or name not in _RESIZABLE or any(0 in shape for shape in full):
         return full, {}
     if name in ("rev", "slice"):
         return shapes, _short_slice(params, shapes[0]) if name == "slice" else {}

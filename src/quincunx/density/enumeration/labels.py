@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpy.typing import NDArray
 
 from quincunx.density.latents import Piece
@@ -43,17 +43,14 @@ class Labels:
         numbers = np.arange(self.first, self.first + self.count, dtype=np.int32)
         return numbers.reshape(self.piece.shape)
 
-    def table(self) -> Array:
+    def table(self) -> NDArray[np.int64]:
         """For each state, an array that broadcasts to the piece with all its labels in that."""
-        shape = (self.states, *(1,) * len(self.piece.shape))
-        return self._values(lax.broadcasted_iota(np.int64, shape, 0))
+        values = np.arange(self.states, dtype=np.int64) + int(self.piece.bounds[0])
+        return values.reshape(-1, *(1,) * len(self.piece.shape))
 
     def value(self, states: Array) -> Array:
         """The piece, given the state of each label."""
-        return self._values(states.reshape(self.piece.shape).astype(np.int64))
-
-    def _values(self, states: Array) -> Array:
-        return states + int(self.piece.bounds[0])
+        return states.reshape(self.piece.shape).astype(np.int64) + int(self.piece.bounds[0])
 
 
 def is_finite(piece: Piece) -> bool:

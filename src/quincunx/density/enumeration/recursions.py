@@ -37,6 +37,7 @@ def _log_sum_of_paths_jvp(
     return total, by_states + jnp.sum(pairs * tangents[1], (0, 1, _STEPS))
 
 
+@jax.jit
 def draw_paths(within: Array, between: Array, uniforms: Array) -> Array:
     """A state for each step of each chain, from their joint distribution."""
     ahead = within + lax.cond(
@@ -52,6 +53,7 @@ def draw_paths(within: Array, between: Array, uniforms: Array) -> Array:
     return jnp.concatenate([first[None], lax.scan(step, first, jnp.moveaxis(choices, 1, 0))[1]])
 
 
+@jax.jit
 def _smoothed(within: Array, between: Array) -> Smoothed:
     results: Smoothed = lax.cond(_can_scale(between), _by_scaling, _in_logs, within, between)
     return results

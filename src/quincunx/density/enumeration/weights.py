@@ -25,8 +25,9 @@ def encoded(log_weights: Array, impossible: float) -> Array:
 
 
 def decoded(total: Array) -> Array:
-    stand_in = jnp.where(total < 0.0, -np.inf, np.nan)
-    return jnp.where((total > IMPOSSIBLE / 2) & (total < _INVALID / 2), total, stand_in)
+    """By an addition, so that the gradient need not wait for the total in a pass of its own."""
+    is_finite = (total > IMPOSSIBLE / 2) & (total < _INVALID / 2)
+    return total + jnp.where(is_finite, 0.0, jnp.where(total < 0.0, -np.inf, np.nan))
 
 
 @jax.custom_jvp
@@ -42,6 +43,13 @@ def _log_sum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
 
 
 def log_sum_and_shares(log_weights: Array) -> tuple[Array, Array]:
+    if len(log_weights) == 2:  # One exponential will do.
+        first, second = jnp.unstack(log_weights)
+        top = jnp.where(first > second, first, second)
+        odds = jnp.exp(jnp.where(first > second, second - first, first - second))
+        share = 1.0 / (1.0 + odds)
+        is_top = lax.broadcasted_iota(np.int64, log_weights.shape, 0) == (first <= second)
+        return top + jnp.log1p(odds), jnp.where(is_top, share, odds * share)
     top = lax.stop_gradient(jnp.max(log_weights, 0))
     weights = jnp.exp(log_weights - top)
     total = jnp.sum(weights, 0)
@@ -50,6 +58,9 @@ def log_sum_and_shares(log_weights: Array) -> tuple[Array, Array]:
 
 def draw(log_weights: Array, uniforms: Array) -> Array:
     """A position on the first axis for each of the `uniforms`, in proportion to its weight."""
+    if len(log_weights) == 2:
+        odds = jnp.exp(log_weights[1] - log_weights[0])
+        return ((1.0 - uniforms) * odds > uniforms).astype(np.int32)
     weights = jnp.exp(log_weights - jnp.max(log_weights, 0))
     if len(weights) > _SHORT:
         sums = jnp.cumsum(weights, 0)
