@@ -1,0 +1,76 @@
+"""Reductions as a model meets them."""
+
+import tracemalloc
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import quincunx as qx
+from quincunx import distributions as dist
+from quincunx.compiler import native
+from quincunx.density.flat import FlatModel
+from quincunx.density.reduction.reduce import reduced
+
+
+def survey(county, X, y, age, vote):
+    alpha = qx.sample("alpha", dist.Normal(np.zeros(8), 1.0))
+    beta = qx.sample("beta", dist.Normal(np.zeros(X.shape[1]), 1.0))
+    mean = qx.deterministic("mean", alpha[county] + X @ beta)
+    qx.sample("y", dist.Normal(mean, 0.7), obs=y)
+    qx.sample("vote", dist.Bernoulli(logits=beta[0] * age), obs=vote)
+
+
+def simulate(seed, rows=500, columns=2, ages=20):
+    rng = np.random.default_rng(seed)
+    return {
+        "county": rng.integers(0, 8, rows),
+        "X": rng.normal(size=(rows, columns)),
+        "y": rng.normal(size=rows),
+        "age": rng.integers(0, ages, rows) / 10,
+        "vote": rng.integers(0, 2, rows),
+    }
+
+
+def expected(p, county, X, y, age, vote):
+    mean, chance = p[county] + X @ p[8:], stats.logistic.cdf(p[8] * age)
+    terms = stats.norm.logpdf(y, mean, 0.7) + stats.bernoulli.logpmf(vote, chance)
+    return stats.norm.logpdf(p).sum() + terms.sum()
+
+
+POINT = np.linspace(-1.0, 1.0, 10)
+
+
+@pytest.mark.parametrize("backend", ["native", "xla"])
+def test_the_gradient_reads_no_rows_and_sites_keep_theirs(backend):
+    data = simulate(0)
+    density = qx.log_density(survey, data, backend=backend)
+    assert sum(x.size for x in density.compiled(backend).gradient.data) < len(data["y"])
+    assert density.value_and_grad(POINT)[0] == pytest.approx(expected(POINT, **data), rel=1e-13)
+    mean = POINT[data["county"]] + data["X"] @ POINT[8:]
+    np.testing.assert_allclose(density.constrain(POINT)["mean"], mean, atol=1e-14)
+
+
+def test_new_data_compile_nothing(monkeypatch):
+    qx.log_density(survey, simulate(0))
+    monkeypatch.setattr(native, "build", lambda *_: pytest.fail("It compiled."))
+    data = simulate(1, ages=23)  # More distinct rows, in the same size class.
+    value, _ = qx.log_density(survey, data).value_and_grad(POINT)
+    assert value == pytest.approx(expected(POINT, **data), rel=1e-13)
+
+
+def test_memory_is_a_fraction_of_the_data():
+    data = simulate(0, rows=200_000, columns=20)
+    tracemalloc.start()
+    FlatModel(survey, data)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2 * sum(x.nbytes for x in data.values())  # The model's own copy is half of that.
+
+
+def test_a_small_sum_is_left_as_it_is():
+    def function(mu):
+        return jnp.sum(jnp.square(np.arange(40.0) - mu))
+
+    assert reduced(function, 0.0) is function
