@@ -7,7 +7,7 @@ from pathlib import Path
 from time import perf_counter
 
 from benchmarks import plan
-from benchmarks.posteriors import NAMES
+from benchmarks.posteriors import GROUPS, POSTERIORS
 from benchmarks.processes import WorkerError, fit_in_new_process, warm_caches
 from benchmarks.report import Results, render
 from benchmarks.scores import Score, load_reference, microseconds_per_step, score
@@ -15,7 +15,8 @@ from benchmarks.scores import Score, load_reference, microseconds_per_step, scor
 
 def main() -> int:
     options = _parse_arguments()
-    results = Results(list(dict.fromkeys(options.posteriors)))
+    chosen = (name for word in options.posteriors for name in GROUPS.get(word, [word]))
+    results = Results(list(dict.fromkeys(chosen)))
     results.unchecked = [
         name for name in results.posteriors if load_reference(name, options.folder) is None
     ]
@@ -72,7 +73,10 @@ def _progress(message: str) -> None:
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("folder", type=Path, help="a clone of posteriordb")
-    for option, choices in (("--posteriors", NAMES), ("--engines", tuple(plan.SETTINGS))):
+    for option, choices in (
+        ("--posteriors", (*GROUPS, *POSTERIORS)),
+        ("--engines", (*plan.SETTINGS,)),
+    ):
         parser.add_argument(
             option,
             nargs="+",

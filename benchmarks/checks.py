@@ -10,7 +10,7 @@ from jax.nn import sigmoid
 
 import quincunx as qx
 from benchmarks.models.quincunx_models import MODELS
-from benchmarks.posteriors import NAMES, load
+from benchmarks.posteriors import CORE, load
 from quincunx import distributions as dist
 
 _ROWS = 2000
@@ -53,7 +53,7 @@ def _cost(model, data) -> float:
 
 
 def main(folder: str) -> None:
-    cases = {name: (MODELS[name], load(name, folder)) for name in NAMES}
+    cases = {name: (MODELS[name], load(name, folder)) for name in CORE}
     cases |= {name: (regression, _simulated(family)) for name, family in REGRESSIONS.items()}
     print("| Model | Cost of checks |\n| --- | ---: |")
     for name, (model, data) in cases.items():

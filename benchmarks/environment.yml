@@ -8,6 +8,7 @@ dependencies:
   - cmdstanpy=1.3
   - pip
   - pip:
+      - diffrax==0.7.*
       - jax==0.12.*
       - numpyro==0.22.*
       - nutpie==0.16.*

@@ -21,6 +21,9 @@ FAR_BEHIND = {
     ("nutpie", "low rank"): {"garch", "irt_2pl"},
 }
 
+# Never run: each step would multiply by a matrix of 3,075 rows, learnt from under 1,000 draws.
+IMPRACTICAL = {"dense": {"horseshoe"}}
+
 # Stands in for NumPyro's diagonal where one full fit takes minutes. It gives the time per step
 # and nothing else.
 CUT_SHORT = "diagonal, cut short"
@@ -28,10 +31,11 @@ TOO_SLOW_IN_FULL = {("numpyro", "diagonal"): {"diamonds"}}
 
 
 def settings_to_run(posterior: str, engine: str, *, everything: bool) -> tuple[str, ...]:
+    practical = tuple(x for x in SETTINGS[engine] if posterior not in IMPRACTICAL.get(x, ()))
     if everything:
-        return SETTINGS[engine]
+        return practical
     return tuple(
         CUT_SHORT if posterior in TOO_SLOW_IN_FULL.get((engine, setting), ()) else setting
-        for setting in SETTINGS[engine]
+        for setting in practical
         if posterior not in FAR_BEHIND.get((engine, setting), ())
     )

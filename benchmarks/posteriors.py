@@ -18,6 +18,7 @@ class Posterior:
     dimension: int  # Of the unconstrained space.
     parameters: tuple[str, ...]  # The sites that are sampled, over which ESS is taken.
     derived: tuple[str, ...] = ()  # Further sites that the reference gives.
+    same_as: str | None = None  # An easier form of it, which the peers run. It has the reference.
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -75,11 +76,27 @@ def _diamonds(raw):
     return {"X": _centred(raw["X"][:, 1:]), "y": raw["Y"]}
 
 
+def _lynx_hare(raw):
+    return {"times": np.append(0.0, raw["ts"]), "y": np.vstack([raw["y_init"], raw["y"]])}
+
+
+def _election(raw):
+    groups = {name: raw[name] - 1 for name in ("age", "edu", "age_edu", "state")}
+    black, female = raw["black"], raw["female"]
+    X = np.column_stack([np.ones(len(black)), black, female, raw["v_prev_full"], female * black])
+    return groups | {"region": raw["region_full"] - 1, "X": X, "y": raw["y"]}
+
+
+def _horseshoe(raw):
+    priors = ("scale_icept", "scale_global", "nu_global", "nu_local", "slab_scale", "slab_df")
+    return {"x": raw["x"], "y": raw["y"]} | {name: float(raw[name]) for name in priors}
+
+
 def _centred(x):
     return x - x.mean(axis=0)
 
 
-POSTERIORS = {
+CORE = {
     "eight_schools": Posterior("eight_schools", _eight_schools, 10, ("mu", "tau", "z"), ("theta",)),
     "arK": Posterior("arK", _autoregression, 7, ("alpha", "beta", "sigma")),
     "garch": Posterior("garch", _garch, 4, ("mu", "alpha0", "alpha1", "beta1")),
@@ -96,4 +113,16 @@ POSTERIORS = {
     "diamonds": Posterior("diamonds", _diamonds, 26, ("b", "Intercept", "sigma")),
 }
 
-NAMES = tuple(POSTERIORS)
+HARD = {
+    "centred_schools": Posterior(
+        "eight_schools", _eight_schools, 10, ("mu", "tau", "theta"), same_as="eight_schools"
+    ),
+    "lynx_hare": Posterior("hudson_lynx_hare", _lynx_hare, 8, ("theta", "z_init", "sigma")),
+    "election88": Posterior(
+        "election88", _election, 90, ("beta", *"abcde", *(f"sigma_{x}" for x in "abcde"))
+    ),
+    "horseshoe": Posterior("ovarian", _horseshoe, 3075, ("z", "l", "tau", "caux", "beta0")),
+}
+
+POSTERIORS = CORE | HARD
+GROUPS = {"core": CORE, "hard": HARD}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from statistics import geometric_mean
 
 from benchmarks.plan import OURS, SETTINGS
+from benchmarks.posteriors import GROUPS
 from benchmarks.scores import Score
 
 Column = dict[str, float]  # By posterior. One that was not run is absent.
@@ -77,17 +78,23 @@ def _table(
 ) -> str:
     columns = {label: column for label, column in columns.items() if column}
     rows = [["Posterior", *columns], ["---", *["---:"] * len(columns)]]
-    rows += [
-        [name, *(_cell(column.get(name)) for column in columns.values())] for name in posteriors
-    ]
-    means = {label: geometric_mean(column.values()) for label, column in averaged.items() if column}
-    if means:
-        cells = [_cell(means[label]) if label in means else "" for label in columns]
-        rows.append(["Geometric mean", *cells])
+
+    def add_means(heading: str, names: list[str]) -> None:
+        found = {label: [x[name] for name in names if name in x] for label, x in averaged.items()}
+        if any(found.values()):
+            cells = (cell(geometric_mean(found[x])) if found.get(x) else "" for x in columns)
+            rows.append([f"Geometric mean, {heading}", *cells])
+
+    for group, members in GROUPS.items():
+        names = [name for name in posteriors if name in members]
+        rows += [[name, *(cell(x.get(name)) for x in columns.values())] for name in names]
+        add_means(group, names)
+    if all(members.keys() & posteriors for members in GROUPS.values()):
+        add_means("all", posteriors)
     return "\n".join([f"## {title}", "", *(f"| {' | '.join(row)} |" for row in rows)])
 
 
-def _cell(value: float | None) -> str:
+def cell(value: float | None) -> str:
     """Three significant figures, without an exponent."""
     if value is None:
         return "-"

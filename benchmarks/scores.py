@@ -37,7 +37,7 @@ def microseconds_per_step(fits: list[Fit]) -> float:
 
 def load_reference(posterior: str, folder: Path) -> dict | None:
     """Each site's reference moments. A plain clone of posteriordb has none."""
-    path = folder / "reference" / f"{posterior}.json"
+    path = folder / "reference" / f"{POSTERIORS[posterior].same_as or posterior}.json"
     return json.loads(path.read_text())["sites"] if path.exists() else None
 
 

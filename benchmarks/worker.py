@@ -8,14 +8,16 @@ import pickle
 import sys
 import time
 
-from benchmarks.posteriors import load
+from benchmarks.plan import OURS
+from benchmarks.posteriors import POSTERIORS, load
 
 SEEDS = (1, 2, 3)
 
 
 def fit(engine, posterior, folder, output, *settings):
     """Write the time at which the first draws were ready, and each setting's timed fits."""
-    sample = _adapter(engine).compile_model(posterior, load(posterior, folder))
+    model = posterior if engine == OURS else POSTERIORS[posterior].same_as or posterior
+    sample = _adapter(engine).compile_model(model, load(posterior, folder))
     sample(settings[0], seed=0)  # Absorbs whatever an engine leaves to its first call.
     first_draws_at = time.time()
     time.sleep(0.5)  # A BLAS that has just been loaded keeps every core busy for a moment.

@@ -1,4 +1,4 @@
-"""The ten core posteriors against long runs of other samplers."""
+"""The benchmark's posteriors against long runs of other samplers."""
 
 from pathlib import Path
 
@@ -7,20 +7,22 @@ import pytest
 
 import quincunx as qx
 from benchmarks.models.quincunx_models import MODELS
-from benchmarks.posteriors import NAMES, POSTERIORS, load
+from benchmarks.posteriors import CORE, POSTERIORS, load
 from benchmarks.scores import load_reference
 from tests.monte_carlo import MOST_ERRORS, mean_and_error, sd_and_error
 
 FOLDER = Path(__file__).parents[2] / "shared" / "posteriordb"
 
-pytestmark = [
-    pytest.mark.skipif(not FOLDER.is_dir(), reason="needs ../shared/posteriordb"),
-    pytest.mark.parametrize("name", NAMES),
-]
+# From a random start, chains settle in this posterior's negligible local modes.
+STARTS = {"lynx_hare": {"theta": [0.5, 0.03, 1, 0.03], "z_init": [30, 4], "sigma": [0.5, 0.5]}}
+
+pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="needs ../shared/posteriordb")
 
 
+@pytest.mark.parametrize("name", [*CORE, *STARTS])
 def test_means_and_standard_deviations(name):
-    fit = qx.mcmc(MODELS[name], load(name, FOLDER), draws=2500, seed=0)
+    data = load(name, FOLDER)
+    fit = qx.mcmc(MODELS[name], data, draws=2500, seed=0, initial_values=STARTS.get(name))
     assert (fit.backend, fit.fallback_reason) == ("native", None)
     reference = load_reference(name, FOLDER)
     assert set(reference) >= set(POSTERIORS[name].sites) - {"z"}
@@ -33,6 +35,7 @@ def test_means_and_standard_deviations(name):
             np.testing.assert_array_less(errors, MOST_ERRORS, err_msg=f"The {moment} of {site}")
 
 
+@pytest.mark.parametrize("name", CORE)
 def test_back_ends_agree(name):
     data = load(name, FOLDER)
     native, xla = (qx.log_density(MODELS[name], data, backend=b) for b in ("native", "xla"))

@@ -2,6 +2,7 @@
 
 `compile_model(name, data)`, which returns `sample(setting, seed) -> Fit`, and, if the engine keeps
 compiled code between processes, `warm_cache()`, which fills that cache from unrelated models.
+For `scaling.py`, `compile_gradient(name, data)` returns a function that evaluates one gradient.
 """
 
 import os

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import numpyro
 from numpyro.infer import NUTS
-from numpyro.infer.util import constrain_fn
+from numpyro.infer.util import constrain_fn, initialize_model
 
 from benchmarks.engines import CHAINS, DRAWS, Fit
 from benchmarks.models.numpyro_models import MODELS
@@ -26,6 +26,8 @@ SETTINGS = {
     "diagonal, cut short": (False, 40, 10),
 }
 
+FORWARD_MODE = {"lynx_hare"}  # Its solver's cheapest gradient.
+
 
 def compile_model(name, data):
     numpyro.set_platform("cpu")
@@ -34,7 +36,7 @@ def compile_model(name, data):
 
     @cache
     def program(setting):
-        chain = _chain(MODELS[name], data, *SETTINGS[setting])
+        chain = _chain(name, data, *SETTINGS[setting])
         return jax.pmap(chain).lower(_chain_seeds(0)).compile()
 
     def sample(setting, seed):
@@ -48,9 +50,24 @@ def compile_model(name, data):
     return sample
 
 
-def _chain(model, data, dense, warm_up, draws):
+def compile_gradient(name, data):
+    numpyro.set_platform("cpu")
+    numpyro.enable_x64()
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # A fit would not pay for that.
+    model = initialize_model(jax.random.key(0), MODELS[name], model_kwargs=data)
+    point = jax.tree.map(lambda x: jax.numpy.full_like(x, 0.01), model.param_info.z)
+    # The data become arguments, since XLA is slow to compile large constants.
+    traced = jax.make_jaxpr(jax.value_and_grad(model.potential_fn))(point)
+    gradient = jax.jit(partial(jax.core.eval_jaxpr, traced.jaxpr))
+    arrays, leaves = jax.device_put(list(traced.consts)), jax.tree.leaves(point)
+    return lambda: jax.block_until_ready(gradient(arrays, *leaves))
+
+
+def _chain(name, data, dense, warm_up, draws):
+    model = MODELS[name]
+
     def run(seed):
-        kernel = NUTS(model, dense_mass=dense)
+        kernel = NUTS(model, dense_mass=dense, forward_mode_differentiation=name in FORWARD_MODE)
         initial = kernel.init(jax.random.key(seed), warm_up, model_kwargs=data)
 
         def transition(state, _):

@@ -1,5 +1,6 @@
-"""PyMC models under nutpie's sampler, compiled by Numba."""
+"""PyMC models under nutpie's sampler, compiled by Numba unless `OPTIONS` says otherwise."""
 
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -12,11 +13,14 @@ from benchmarks.posteriors import POSTERIORS
 
 ADAPTATIONS = {"diagonal": "diag", "low rank": "low_rank"}
 
+# PyMC's own ODE solver is SciPy's, which calls Python for every slope. Diffrax is the faster route.
+OPTIONS = {"lynx_hare": {"backend": "jax", "gradient_backend": "jax"}}
+
 
 def compile_model(name, data):
     with pm.Model() as model:
         MODELS[name](**data)
-    compiled = nutpie.compile_pymc_model(model)
+    compiled = nutpie.compile_pymc_model(model, **OPTIONS.get(name, {}))
 
     def sample(setting, seed):
         start = perf_counter()
@@ -36,6 +40,15 @@ def compile_model(name, data):
         return Fit(seconds, int(_column(statistics, "n_steps").sum()), draws)
 
     return sample
+
+
+def compile_gradient(name, data):
+    """PyMC's own function, from the same graph and the same compiler as nutpie's."""
+    with pm.Model() as model:
+        MODELS[name](**data)
+    gradient = model.logp_dlogp_function(ravel_inputs=True, mode="NUMBA")
+    gradient.set_extra_values({})
+    return partial(gradient, np.full(sum(x.size for x in model.initial_point().values()), 0.01))
 
 
 def warm_cache():

@@ -1,6 +1,9 @@
 """Quincunx, with its defaults."""
 
+from functools import partial
 from time import perf_counter
+
+import numpy as np
 
 import quincunx as qx
 from benchmarks.engines import CHAINS, DRAWS, Fit
@@ -22,6 +25,11 @@ def compile_model(name, data):
         return Fit(seconds, int(fit.gradient_evaluations), draws)
 
     return sample
+
+
+def compile_gradient(name, data):
+    density = qx.log_density(MODELS[name], data, backend="native")
+    return partial(density.value_and_grad, np.full(density.dim, 0.01))
 
 
 def warm_cache():

@@ -1,7 +1,9 @@
 """stanli, the Stan interpreter, in its fast mode."""
 
+from functools import partial
 from time import perf_counter
 
+import numpy as np
 import stanli
 
 from benchmarks.engines import CHAINS, DRAWS, Fit, cores_in_use
@@ -28,3 +30,8 @@ def compile_model(name, data):
         return Fit(seconds, int(fit["n_leapfrog__"].sum()), draws)
 
     return sample
+
+
+def compile_gradient(name, data):
+    model = stanli.Model(stan_file=program_path(name), data=with_sizes(data), fast_math=True)
+    return partial(model.log_prob_grad, np.full(model.n_unconstrained, 0.01))

@@ -112,6 +112,38 @@ def diamonds(X, y):
     pm.Normal("y", intercept + pt.dot(X, b), sigma, observed=y)
 
 
+def lynx_hare(times, y):
+    import jax  # Here, or every start-up would pay for it.
+
+    from benchmarks.models.predation import populations
+
+    jax.config.update("jax_enable_x64", True)
+    means, scales = [1, 0.05, 1, 0.05], [0.5, 0.05, 0.5, 0.05]
+    theta = pm.TruncatedNormal("theta", means, scales, lower=0)
+    z_init = pm.LogNormal("z_init", np.log(10), 1, shape=2)
+    sigma = pm.LogNormal("sigma", -1, 1, shape=2)
+    solve = pytensor.wrap_jax(lambda *unknowns: populations(*unknowns, times, forward_mode=False))
+    pm.LogNormal("y", pt.log(solve(z_init, theta)), sigma, observed=y)
+
+
+def election(age, edu, age_edu, state, region, X, y):
+    logits = pt.dot(X, pm.Normal("beta", 0, 100, shape=X.shape[1]))
+    for name, group in zip("abcde", (age, edu, age_edu, state, region)):
+        sigma = pm.Uniform(f"sigma_{name}", 0, 100)
+        logits += pm.Normal(name, 0, sigma, shape=int(group.max()) + 1)[group]
+    pm.Bernoulli("y", logit_p=logits, observed=y)
+
+
+def horseshoe(x, y, scale_icept, scale_global, nu_global, nu_local, slab_scale, slab_df):
+    z = pm.Normal("z", 0, 1, shape=x.shape[1])
+    local = pm.HalfStudentT("l", nu=nu_local, sigma=1, shape=x.shape[1])
+    tau = pm.HalfStudentT("tau", nu=nu_global, sigma=2 * scale_global)
+    c = slab_scale * pt.sqrt(pm.InverseGamma("caux", slab_df / 2, slab_df / 2))
+    beta = z * tau * local * c / pt.sqrt(c**2 + tau**2 * local**2)
+    beta0 = pm.Normal("beta0", 0, scale_icept)
+    pm.Bernoulli("y", logit_p=beta0 + pt.dot(x, beta), observed=y)
+
+
 MODELS = {
     "eight_schools": eight_schools,
     "arK": autoregression,
@@ -123,4 +155,7 @@ MODELS = {
     "radon": radon,
     "irt_2pl": irt_2pl,
     "diamonds": diamonds,
+    "lynx_hare": lynx_hare,
+    "election88": election,
+    "horseshoe": horseshoe,
 }

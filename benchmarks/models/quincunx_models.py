@@ -126,6 +126,51 @@ def diamonds(X, y):
         qx.sample("y", dist.Normal(intercept + X @ b, sigma), obs=y)
 
 
+def centred_schools(sigma, y):
+    mu = qx.sample("mu", dist.Normal(0.0, 5.0))
+    tau = qx.sample("tau", dist.HalfCauchy(5.0))
+    with qx.plate("school", len(y)):
+        theta = qx.sample("theta", dist.Normal(mu, tau))
+        qx.sample("y", dist.Normal(theta, sigma), obs=y)
+
+
+def lynx_hare(times, y):
+    from benchmarks.models.predation import populations  # Or every start-up would import Diffrax.
+
+    means, scales = jnp.array([1.0, 0.05, 1.0, 0.05]), jnp.array([0.5, 0.05, 0.5, 0.05])
+    with qx.plate("rate", 4):
+        theta = qx.sample("theta", dist.TruncatedNormal(means, scales, low=0.0))
+    with qx.plate("species", 2):
+        z_init = qx.sample("z_init", dist.LogNormal(jnp.log(10.0), 1.0))
+        sigma = qx.sample("sigma", dist.LogNormal(-1.0, 1.0))
+        z = populations(z_init, theta, times, forward_mode=True)
+        with qx.plate("year", len(times)):
+            qx.sample("y", dist.LogNormal(jnp.log(z), sigma), obs=y)
+
+
+def election(age, edu, age_edu, state, region, X, y):
+    with qx.plate("predictor", X.shape[1]):
+        logits = X @ qx.sample("beta", dist.Normal(0.0, 100.0))
+    for name, group in zip("abcde", (age, edu, age_edu, state, region)):
+        sigma = qx.sample(f"sigma_{name}", dist.Uniform(0.0, 100.0))
+        with qx.plate(f"level_{name}", int(group.max()) + 1):
+            logits += qx.sample(name, dist.Normal(0.0, sigma))[group]
+    with qx.plate("respondent", len(y)):
+        qx.sample("y", dist.Bernoulli(logits=logits), obs=y)
+
+
+def horseshoe(x, y, scale_icept, scale_global, nu_global, nu_local, slab_scale, slab_df):
+    with qx.plate("gene", x.shape[1]):
+        z = qx.sample("z", dist.Normal(0.0, 1.0))
+        local = qx.sample("l", dist.HalfStudentT(nu_local, 1.0))
+    tau = qx.sample("tau", dist.HalfStudentT(nu_global, 2 * scale_global))
+    c = slab_scale * jnp.sqrt(qx.sample("caux", dist.InverseGamma(slab_df / 2, slab_df / 2)))
+    beta = z * tau * local * c / jnp.sqrt(c**2 + tau**2 * local**2)
+    beta0 = qx.sample("beta0", dist.Normal(0.0, scale_icept))
+    with qx.plate("patient", len(y)):
+        qx.sample("y", dist.Bernoulli(logits=beta0 + x @ beta), obs=y)
+
+
 MODELS = {
     "eight_schools": eight_schools,
     "arK": autoregression,
@@ -137,4 +182,8 @@ MODELS = {
     "radon": radon,
     "irt_2pl": irt_2pl,
     "diamonds": diamonds,
+    "centred_schools": centred_schools,
+    "lynx_hare": lynx_hare,
+    "election88": election,
+    "horseshoe": horseshoe,
 }
