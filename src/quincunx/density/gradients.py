@@ -14,7 +14,7 @@ _MOST_FORWARD = 200
 
 
 def value_and_gradient(function: Callable[[Any], Array], point: Any) -> tuple[Array, Any]:
-    """In reverse mode, unless the function has a `while_loop` that depends on `point`."""
+    """In reverse mode, unless the function has a `lax.while_loop` that depends on `point`."""
     try:
         return jax.value_and_grad(function)(point)
     except ValueError as error:
@@ -22,10 +22,9 @@ def value_and_gradient(function: Callable[[Any], Array], point: Any) -> tuple[Ar
             raise
     if (count := sum(x.size for x in jax.tree.leaves(point))) > _MOST_FORWARD:
         raise ModelError(
-            "The model has a while_loop that depends on its parameters, which can only be "
+            "The model has a lax.while_loop that depends on its parameters, which can only be "
             f"differentiated in forward mode. That suits up to {_MOST_FORWARD} parameters, and the "
-            f"model has {count:,}. Use a scan of fixed length, give the loop a jax.custom_jvp "
-            "rule, or leave Diffrax its default adjoint."
+            f"model has {count:,}. Use qx.while_loop, or leave Diffrax its default adjoint."
         )
     # One vector, so that all directions share one pass.
     vector, unravel = ravel_pytree(point)
