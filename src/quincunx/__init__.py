@@ -9,6 +9,7 @@ from quincunx.compiler.jit import jit
 from quincunx.density.log_density import LogDensity, log_density
 from quincunx.errors import ModelError, QuincunxError, ValidationError
 from quincunx.loops.prefix import prefix
+from quincunx.loops.sequences import pack
 from quincunx.model.loops import cond, map, scan, while_loop
 from quincunx.model.statements import deterministic, factor, plate, sample
 from quincunx.records import record
@@ -32,6 +33,7 @@ __all__ = [
     "log_density",
     "map",
     "mcmc",
+    "pack",
     "plate",
     "predict",
     "prefix",

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import date
 from functools import cached_property, partial
 from types import MemberDescriptorType
@@ -93,21 +93,13 @@ class Layout:
         self._static_names = tuple(name for name in self._order if name in self.static)
 
     def state(self, instance: Any) -> dict[str, Any]:
-        """The attributes that make the instance what it is, in an order that all instances share."""
+        """The instance's attributes, in an order that all instances share."""
         found = getattr(instance, "__dict__", {})
         if self._has_only_fields:
             return {name: found.get(name, getattr(self._cls, name, None)) for name in self._order}
         found = found | {x: getattr(instance, x) for x in self._slots if hasattr(instance, x)}
         names = sorted(found.keys() - self._caches, key=lambda x: (self._order.get(x, -1), x))
         return {name: found[name] for name in names}
-
-    def states(self, instances: Sequence[Any]) -> list[dict[str, Any]]:
-        """The same for many, in any order of names, and without copies where it can be."""
-        if not (self._slots or self._caches):
-            found = list(map(vars, instances))
-            if not self._has_only_fields or set(map(len, found)) == {len(self._order)}:
-                return found
-        return list(map(self.state, instances))
 
     def build(self, state: Iterable[tuple[str, Any]]) -> Any:
         # JAX rebuilds pytrees around placeholders, which __init__ and __post_init__ must not see.

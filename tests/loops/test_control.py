@@ -57,6 +57,10 @@ def test_carries_widen_through_one_another():
 def test_no_digit_of_an_integer_is_lost():
     large = np.int64(2**40 + 1)
     assert qx.cond(True, lambda: large, lambda: np.float32(0)) == large
+    with pytest.raises(qx.ModelError, match="300 has to become uint8"):
+        qx.cond(True, lambda: 300, lambda: np.uint8(0))
+    with pytest.raises(qx.ModelError, match="-1 has to become uint8"):
+        final(lambda _: np.uint8(0), -1)
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,12 @@ def test_program_does_not_grow_with_the_list():
     assert equations(10) == equations(10_000)
 
 
+def test_a_packed_list_is_one_argument_for_each_field():
+    springs = qx.pack(Spring(2, rest) for rest in range(1000))
+    assert len(jax.tree.leaves(springs)) == 2
+    assert qx.jit(energy)(springs, 0.0) == 2 * 999 * 1000 * 1999 / 6
+
+
 def test_empty_list_takes_no_step():
     last, outputs = qx.scan(lambda c, x: (c + x, x), 5, [])
     assert (last, outputs.shape) == (5, (0,))
@@ -118,6 +124,7 @@ def test_empty_list_takes_no_step():
         (([1, 2], np.ones(3)), r"xs\[0\] has length 2, and xs\[1\] has length 3"),
         ((1, 2, 3), r"xs\[0\] is of type int.*Put the items in a list"),
         (iter([1]), "xs is of type list_iterator"),
+        (np.ma.array([1, 2], mask=[0, 1]), "masked elements"),
         (None, "needs xs"),
     ],
 )

@@ -208,12 +208,25 @@ def test_passing_the_limit_is_an_error_for_integers_outside_jit():
 def test_passing_the_limit_in_a_fit_rejects_the_point():
     def model():
         x = qx.sample("x", dist.Normal(0, 1))
-        qx.factor("power", -power_above_ten(x, max_steps=4))
+        _, power = qx.while_loop(
+            lambda c: c[1] < 10, lambda c: (c[0] + 1, c[1] * x), (0, 1), max_steps=4
+        )
+        qx.factor("power", -power)
 
     density = qx.log_density(model)
     value, gradient = density.value_and_grad(np.array([2.0]))
     assert_allclose([value, *gradient], [stats.norm.logpdf(2) - 16, -2 - 32])
     assert np.isnan(density.value_and_grad(np.array([1.5]))[0])
+
+
+def test_passing_the_limit_in_a_fit_is_an_error_if_an_integer_result_is_used():
+    def model():
+        x = qx.sample("x", dist.Normal(0, 1))
+        count = qx.while_loop(lambda n: n < x, lambda n: n + 1, 0, max_steps=2)
+        qx.factor("count", 1e-9 * count)
+
+    with pytest.raises(qx.ModelError, match="max_steps=2 "):
+        qx.mcmc(model, chains=1, seed=0, progress=False)
 
 
 def test_finished_members_fail_no_check_and_start_no_endless_loop():

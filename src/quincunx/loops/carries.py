@@ -1,14 +1,14 @@
 """Finding the shapes and types that a loop's carry keeps, or that two branches share."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import valid_jaxtype
-from jax.tree_util import KeyPath, keystr
+from jax.tree_util import keystr
 
 from quincunx.errors import ModelError, user_location
 from quincunx.loops.advice import explaining_body_errors
@@ -56,10 +56,11 @@ def settle(step: Callable[..., tuple[Any, Any]], init: Any, *others: Any) -> tup
             raise
         if jax.tree.leaves(wider) == jax.tree.leaves(types):
             _refuse_shrinking(recording, types)
+            jax.tree.map(_refuse_wrapping, init, types)
             return types, recording
         earlier, types = types, wider
     pairs = zip(jax.tree.leaves_with_path(earlier), jax.tree.leaves(types))
-    _refuse(*next((path, old, new) for (path, old), new in pairs if old != new), _CARRY)
+    raise _mismatch(*next((path, old, new) for (path, old), new in pairs if old != new), _CARRY)
 
 
 def shared_types(if_true: Any, if_false: Any) -> Any:
@@ -72,6 +73,7 @@ def conform(values: Any, types: Any) -> Any:
 
     def widened(value: Any, wanted: Any) -> Any:
         given = jax.typeof(value)
+        _refuse_wrapping(value, wanted)
         if given.dtype != wanted.dtype or (given.weak_type and not wanted.weak_type):
             value = lax.convert_element_type(value, wanted.dtype)
         return value if given.shape == wanted.shape else jnp.broadcast_to(value, wanted.shape)
@@ -79,7 +81,7 @@ def conform(values: Any, types: Any) -> Any:
     return jax.tree.map(widened, values, types)
 
 
-def _type_of_start(path: KeyPath, value: Any) -> Any:
+def _type_of_start(path: tuple[Any, ...], value: Any) -> Any:
     if not valid_jaxtype(value):
         raise ModelError(
             f"{user_location()}: carry{keystr(path)} is of type {type(value).__name__}, but a "
@@ -89,12 +91,14 @@ def _type_of_start(path: KeyPath, value: Any) -> Any:
     return jax.typeof(value)
 
 
-def _joined(first: Any, second: Any, wording: _Wording, path: KeyPath = ()) -> Any:
+def _joined(first: Any, second: Any, wording: _Wording, path: tuple[Any, ...] = ()) -> Any:
     (parts, structure), (others, other_structure) = one_level(first), one_level(second)
     if structure != other_structure:
-        _refuse(path, first, second, wording)
+        raise _mismatch(path, first, second, wording)
     if isinstance(first, jax.core.ShapedArray):
-        return _widest(first, second) or _refuse(path, first, second, wording)
+        if (widest := _widest(first, second)) is None:
+            raise _mismatch(path, first, second, wording)
+        return widest
     return structure.unflatten(
         _joined(part, other, wording, path + key) for (key, part), (_, other) in zip(parts, others)
     )
@@ -140,11 +144,22 @@ def _refuse_shrinking(recording: Recording, types: Any) -> None:
         if result.aval.size != before.size:
             equations = recording.equations_behind([result])
             if any(x is argument for equation in equations for x in equation.invars):
-                _refuse(path, before, result.aval, _CARRY)
+                raise _mismatch(path, before, result.aval, _CARRY)
 
 
-def _refuse(path: KeyPath, first: Any, second: Any, wording: _Wording) -> NoReturn:
-    raise ModelError(
+def _refuse_wrapping(value: Any, wanted: Any) -> None:
+    """A Python integer takes the type of any array that it meets, which may be too short."""
+    if isinstance(value, int) and jnp.issubdtype(wanted.dtype, np.integer):
+        limits = np.iinfo(wanted.dtype)
+        if not limits.min <= value <= limits.max:
+            raise ModelError(
+                f"{user_location()}: The value {int(value)} has to become {wanted.dtype}, which "
+                "cannot hold it. Give it a longer type, such as np.int32."
+            )
+
+
+def _mismatch(path: tuple[Any, ...], first: Any, second: Any, wording: _Wording) -> ModelError:
+    return ModelError(
         f"{user_location()}: {wording.subject}{keystr(path)} is {_show(first)} {wording.first} and "
         f"{_show(second)} {wording.second}. {wording.remedy}"
     )

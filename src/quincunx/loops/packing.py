@@ -3,9 +3,11 @@
 It works a field at a time, so that the passes over the items are made by Python's built-ins.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import gc
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import chain
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -62,10 +64,9 @@ def _packed(column: list[Any], place: _Place) -> Any:
     if first is None:
         return None
     if layout := records.layout_of(type(first)):
-        fields = _by_name(layout.states(column), place, ".{}".format, layout.static)
-        return layout.build(fields.items())
+        return _record(column, layout, place)
     if type(first) is dict:
-        return _by_name(column, place, "[{!r}]".format)
+        return _dictionary(column, place)
     if isinstance(first, tuple) and hasattr(first, "_fields"):
         return tuple.__new__(type(first), _by_position(column, place, first._fields))
     if type(first) in (tuple, list):
@@ -75,33 +76,61 @@ def _packed(column: list[Any], place: _Place) -> Any:
     return _other_pytree(column, place)
 
 
-def _by_name(
-    column: list[dict[Any, Any]],
-    place: _Place,
-    step: Callable[[Any], str],
-    static_names: Iterable[str] = (),
-) -> dict[Any, Any]:
-    names, fields = list(column[0]), {}
+def _field(items: list[Any], get: Callable[[Any], Any], place: _Place) -> Any:
+    if isinstance(get(items[0]), float):
+        with suppress(TypeError):  # `conjugate` is the identity, and refuses any other type.
+            return np.fromiter(map(float.conjugate, map(get, items)), float, len(items))
+    return _packed(list(map(get, items)), place)
+
+
+def _record(column: list[Any], layout: records.Layout, place: _Place) -> Any:
+    first, states = layout.state(column[0]), column
+    getter: Callable[[str], Callable[[Any], Any]] = attrgetter
+    if hasattr(column[0], "__dict__"):
+        states, getter = _states(column, layout), itemgetter
+        _require_same_names(states, place, ".{}".format, by_count=True)
+
+    def field(name: str) -> Any:
+        get, within = getter(name), place.within(f".{name}")
+        if name in layout.static:
+            return _shared(list(map(get, states)), within)
+        return _field(states, get, within)
+
     try:
-        if len(set(map(len, column))) > 1:
-            raise KeyError
-        for name in names:
-            pack = _shared if name in static_names else _packed
-            fields[name] = pack(list(map(itemgetter(name), column)), place.within(step(name)))
+        return layout.build((name, field(name)) for name in first)
+    except (AttributeError, KeyError):
+        _require_same_names(list(map(layout.state, column)), place, ".{}".format)
+        raise
+
+
+def _states(column: list[Any], layout: records.Layout) -> list[dict[str, Any]]:
+    """The instances' own dictionaries, unless they hold more or less than their state."""
+    # Python makes these on demand, and so many new objects would set off full collections.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        found: list[Any] = list(map(vars, column))
+    finally:
+        if was_collecting:
+            gc.enable()
+    names = layout.state(column[0]).keys()
+    is_plain = found[0].keys() == names and set(map(len, found)) == {len(names)}
+    return found if is_plain else list(map(layout.state, column))
+
+
+def _dictionary(column: list[Any], place: _Place) -> dict[Any, Any]:
+    step = "[{!r}]".format
+    _require_same_names(column, place, step, by_count=True)
+    try:
+        return {key: _field(column, itemgetter(key), place.within(step(key))) for key in column[0]}
     except KeyError:
-        other = next(item for item in column if item.keys() != column[0].keys())
-        odd = next(x for x in (*names, *other) if (x in other) != (x in names))
-        describe = {True: "is there", False: "is missing"}
-        _require_alike(column, place.within(step(odd)), lambda x: describe[odd in x], _SAME_FIELDS)
-    return fields
+        _require_same_names(column, place, step)
+        raise
 
 
 def _by_position(column: list[Any], place: _Place, names: Sequence[str] = ()) -> list[Any]:
     steps = [f".{name}" for name in names] or [f"[{at}]" for at in range(len(column[0]))]
-    return [
-        _packed(list(map(itemgetter(at), column)), place.within(step))
-        for at, step in enumerate(steps)
-    ]
+    return [_field(column, itemgetter(at), place.within(step)) for at, step in enumerate(steps)]
 
 
 def _other_pytree(column: list[Any], place: _Place) -> Any:
@@ -189,6 +218,18 @@ def _describe_type(value: Any) -> str:
 def _describe_shape(value: Any) -> str:
     shape = np.array(value, object).shape if isinstance(value, list) else np.shape(value)
     return f"has shape {shape}"
+
+
+def _require_same_names(
+    column: list[dict[Any, Any]], place: _Place, step: Callable[[Any], str], by_count: bool = False
+) -> None:
+    """Counting is quicker, and is enough if all the first item's names are then looked up."""
+    if by_count and len(set(map(len, column))) == 1:
+        return
+    for item in column:
+        for name in (x for x in (*column[0], *item) if (x in item) != (x in column[0])):
+            presence = ["is there" if name in x else "is missing" for x in column]
+            _require_alike(presence, place.within(step(name)), str, _SAME_FIELDS)
 
 
 def _require_alike(

@@ -108,7 +108,7 @@ class Prefix:
         size = _size("size", self.whole.size if size is None else size)
         # Rows beyond the prefix are sorted last, so the elements that belong still come first.
         belongs = jnp.broadcast_to(self.mask, self.whole.shape).ravel()
-        masked = jnp.where(belongs, self.whole.ravel(), jnp.zeros((), self.whole.dtype))
+        masked = jnp.where(belongs, self.whole.ravel(), False)
         _, ordered = lax.sort((~belongs, masked), num_keys=2)
         is_new = belongs & (ordered != jnp.roll(ordered, 1)).at[:1].set(True)
         ranks = jnp.cumsum(is_new) - 1

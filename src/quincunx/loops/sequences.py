@@ -3,13 +3,13 @@
 A list is a sequence of items. Tuples, dictionaries and records hold sequences side by side.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import KeyPath, keystr
+from jax.tree_util import keystr
 
 from quincunx.errors import ModelError, raising_location, user_location
 from quincunx.loops.packing import Constant, packed
@@ -22,12 +22,20 @@ _LIST_OR_TUPLE = (
 
 
 @record
-class _Packed:
+class Packed:
     """A list after packing, so that lists inside its items are not taken for sequences."""
 
     columns: Any
     length: int = static()
     holds_arrays: bool = static()
+
+
+def pack(items: Iterable[Any]) -> Packed:
+    """A list in the form that `scan` and `map` give it: one array for each field.
+
+    As an argument of `jit` it is a few arrays, where the list would be one for each number.
+    """
+    return _packed_list(list(items), "items")
 
 
 def as_stacks(xs: Any, length: int | None) -> tuple[Any, int]:
@@ -39,7 +47,7 @@ def as_stacks(xs: Any, length: int | None) -> tuple[Any, int]:
         )
     lengths = {} if length is None else {"length is": int(length)}
 
-    def stacked(path: KeyPath, part: Any) -> Any:
+    def stacked(path: tuple[Any, ...], part: Any) -> Any:
         name = f"xs{keystr(path)}"
         stacks = _stacked(part, name)
         lengths[f"{name} has length"] = stacks.length if _is_packed(stacks) else len(stacks)
@@ -63,7 +71,7 @@ def as_item(row: Any) -> Any:
             return part.value
         return as_item(part.columns) if _is_packed(part) else part
 
-    return jax.tree.map(unwrapped, row, is_leaf=lambda x: isinstance(x, Constant | _Packed))
+    return jax.tree.map(unwrapped, row, is_leaf=lambda x: isinstance(x, Constant | Packed))
 
 
 def has_empty_list(stacks: Any) -> bool:
@@ -87,6 +95,11 @@ def _stacked(part: Any, name: str) -> Any:
         return part
     if isinstance(part, range):
         return np.arange(part.start, part.stop, part.step)
+    if np.ma.is_masked(part):
+        raise ModelError(
+            f"{user_location()}: {name} has masked elements, which a loop cannot follow. Loop over "
+            "a tuple of its filled values and its mask."
+        )
     if not isinstance(part, list | jax.Array) and hasattr(part, "__array__"):
         part = np.asarray(part)
         part = part.tolist() if part.ndim and part.dtype.kind in "OSU" else part
@@ -100,17 +113,17 @@ def _stacked(part: Any, name: str) -> Any:
     return part
 
 
-def _packed_list(items: list[Any], name: str) -> _Packed:
-    holds_arrays = bool(items and getattr(items[0], "shape", ()))
+def _packed_list(items: list[Any], name: str) -> Packed:
+    holds_arrays = bool(items) and getattr(items[0], "ndim", 0) > 0
     try:
-        return _Packed(packed(items, name) if items else None, len(items), holds_arrays)
+        return Packed(packed(items, name) if items else None, len(items), holds_arrays)
     except ModelError as error:
         if not holds_arrays:
             raise
         raise ModelError(f"{error} {_LIST_OR_TUPLE}") from None
 
 
-def _lists_in(stacks: Any) -> list[_Packed]:
+def _lists_in(stacks: Any) -> list[Packed]:
     return list(filter(_is_packed, jax.tree.leaves(stacks, is_leaf=_is_packed)))
 
 
@@ -119,8 +132,8 @@ def _is_ambiguous(stacks: Any) -> bool:
 
 
 def _is_packed(part: Any) -> bool:
-    return isinstance(part, _Packed)
+    return isinstance(part, Packed)
 
 
 def _is_sequence(part: Any) -> bool:
-    return isinstance(part, list | _Packed | Iterator)
+    return isinstance(part, list | Packed | Iterator)

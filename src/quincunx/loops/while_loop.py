@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Real
 from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from quincunx import checks
 from quincunx.errors import ModelError, ValidationError, user_location
@@ -34,7 +33,7 @@ def counted_while_loop(
 
     A `new_input` in it is what its source, a function, returns out here.
     """
-    _check_limit(max_steps)
+    limit = None if max_steps is None else _as_limit(max_steps)
     types, step = settle(lambda carry, count: (body(count, carry), None), init, 0)
     with explaining_body_errors():
         test = Recording(lambda carry: _truth(cond(carry)), types)
@@ -43,18 +42,17 @@ def counted_while_loop(
     def loop(init: Any, inputs: list[Any]) -> Any:
         def goes_on(state: tuple[Any, Array]) -> Any:
             is_unfinished = test.replay([], state[0])
-            return is_unfinished if max_steps is None else is_unfinished & (state[1] < max_steps)
+            return is_unfinished if limit is None else is_unfinished & (state[1] < limit)
 
         def advance(state: tuple[Any, Array]) -> tuple[Any, Array]:
             return conform(step.replay(inputs, *state)[0], types), state[1] + 1
 
         last, count = reversible_while(goes_on, advance, (conform(init, types), 0))
-        if max_steps is None:
+        if limit is None:
             return last
-        failed = (count >= max_steps) & test.replay([], last)
-        if checks.raising.value:
-            failed = checks.check(failed, partial(_report_overrun, place), count)
-        return jax.tree.map(partial(_spoilt, failed), last)
+        failed = (count >= limit) & test.replay([], last)
+        checked = checks.check(failed, partial(_report_overrun, place), count)
+        return jax.tree.map(partial(_within_limit, failed, checked), last)
 
     return eager.run(loop, init, [source() for source in step.sources])
 
@@ -64,21 +62,21 @@ def _truth(condition: Any) -> Array:
     return jnp.asarray(condition, bool)
 
 
-def _check_limit(max_steps: Any) -> None:
-    is_traced = isinstance(max_steps, Array) and max_steps.ndim == 0
-    if not (max_steps is None or is_traced or (isinstance(max_steps, Real) and max_steps >= 0)):
+def _as_limit(max_steps: Any) -> Any:
+    if isinstance(max_steps, Array) and max_steps.ndim == 0:
+        return max_steps
+    if not (isinstance(max_steps, int | float | np.integer) and max_steps >= 0):
         raise ModelError(
             f"{user_location()}: max_steps must be None or a number of steps, not {max_steps!r}."
         )
+    return int(min(max_steps, np.iinfo(jax.dtypes.canonicalize_dtype(int)).max))
 
 
-def _spoilt(failed: Array, x: Array) -> Array:
-    """NaN if the loop failed, and so is the gradient. Other types get their least value."""
+def _within_limit(failed: Array, checked: Array, x: Array) -> Array:
+    """`x`, tied to the check. In a fit a float becomes NaN instead, which no other type can."""
     if jnp.issubdtype(x.dtype, np.inexact):
-        return x * jnp.where(failed, np.nan, 1.0)
-    if jnp.issubdtype(x.dtype, np.integer):
-        return jnp.where(failed, np.iinfo(x.dtype).min, x)
-    return jnp.where(failed, jnp.zeros_like(x), x)
+        return x * jnp.where(checked if checks.raising.value else failed, np.nan, 1.0)
+    return lax.select(checked, jnp.zeros_like(x), x)
 
 
 def _report_overrun(place: str, count: np.ndarray) -> NoReturn:

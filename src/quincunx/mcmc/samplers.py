@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from quincunx.compiler.jaxpr import foreign
+from quincunx.compiler.jaxpr.callbacks import raise_pending_error
 from quincunx.compiler.native import Executable, cached, compile_function
 from quincunx.mcmc.chain import Block, Chain, advance
 from quincunx.mcmc.settings import Layout
@@ -55,6 +56,7 @@ class NativeSampler(Sampler):
 
             def run(budget: int) -> Block:
                 results: list[Any] = program(np.array(budget, np.int64), *state, *links)
+                raise_pending_error()  # From a check in a callee.
                 state[:] = results[: len(state)]
                 return Block(*results[len(state) :])
 

@@ -9,8 +9,9 @@ import jax
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Primitive, Var, jaxpr_as_fun
 from jax.interpreters import ad, mlir
-from jax.interpreters.partial_eval import dce_jaxpr, dce_rules
+from jax.interpreters.partial_eval import dce_jaxpr
 
+from quincunx.dataflow import bind
 from quincunx.loops import eager
 from quincunx.loops.guards import evaluate_if, needs_guards
 
@@ -109,7 +110,8 @@ def reversible_while(
     stops_together: bool = False,
 ) -> Any:
     """`lax.while_loop`, for a body that keeps the carry's types."""
-    carries, structure = jax.tree.flatten(init)
+    carries = jax.tree.leaves(init)
+    structure: Any = jax.tree.structure(init)
     test = jax.make_jaxpr(lambda *xs: cond(structure.unflatten(xs)))(*carries)
     step = jax.make_jaxpr(lambda *xs: body(structure.unflatten(xs)))(*carries)
 
@@ -152,10 +154,10 @@ def _dependent_outputs(equation: Any, inputs: Flags) -> Flags:
         loop = equation.params["loop"]
         reached = loop.reached_from(inputs)
         return [True for _ in outputs] if loop.cond_reads(reached) else reached[loop.first_carry :]
-    if len(outputs) == 1 or all(inputs) or equation.primitive not in dce_rules:
+    if len(outputs) == 1 or all(inputs):
         return [True for _ in outputs]
-    prune = dce_rules[equation.primitive]
-    needs = (prune([other == output for other in outputs], equation)[0] for output in outputs)
+    alone = jax.make_jaxpr(lambda *xs: bind(equation, xs))(*(x.aval for x in equation.invars))
+    needs = (dce_jaxpr(alone.jaxpr, [other == at for other in outputs])[1] for at in outputs)
     return [any(compress(inputs, needed)) for needed in needs]
 
 
