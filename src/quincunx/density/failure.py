@@ -1,6 +1,5 @@
 """Sentences that say why a model cannot be traced, or has no finite density or gradient."""
 
-import os
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 import jax
 import numpy as np
 
-from quincunx.errors import ModelError, ValidationError
+from quincunx.errors import ModelError, ValidationError, raising_location
 from quincunx.model.site import Site
 from quincunx.probability.arrays import Numeric
 from quincunx.probability.validation import element, first_index, show
@@ -27,13 +26,8 @@ def explaining_tracer_errors() -> Iterator[None]:
     try:
         yield
     except _TRACER_ERRORS as error:
-        location, is_in_pandas = "The model", False
-        for frame, line in traceback.walk_tb(error.__traceback__):
-            package = frame.f_globals.get("__name__", "").partition(".")[0]
-            is_in_pandas |= package == "pandas"
-            if package not in ("quincunx", "contextlib", "jax", "numpy", "pandas"):
-                location = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
-        if is_in_pandas:
+        location, frames = raising_location(error), traceback.walk_tb(error.__traceback__)
+        if any(frame.f_globals.get("__name__", "").startswith("pandas") for frame, _ in frames):
             raise ModelError(
                 f"{location} gives a traced value to pandas, which cannot compute with it. Call "
                 "to_numpy() on the table or column first, or pass each column as its own argument."

@@ -95,9 +95,11 @@ class Prefix:
         lowest, highest = values.min(initial=0), values.max(initial=-1)
         is_lost = (lowest < 0) | (highest >= bins) if length is None else lowest < 0
         failed = check(is_lost, partial(_report_lost, user_location(), bins), lowest, highest)
-        amounts = jnp.where(self.mask, 1 if weights is None else jnp.asarray(weights), 0)
-        counts = jnp.zeros(bins, amounts.dtype).at[values].add(amounts, mode="drop")
-        return jnp.where(failed, 0, counts)
+        amounts = 1 if weights is None else jnp.where(self.mask, jnp.asarray(weights), 0)
+        empty = jnp.full(bins, failed, jnp.result_type(amounts))  # Zeros that need the check.
+        # Rows that are out of range are skipped, which is quicker than adding zero for each.
+        places = jnp.where(self.mask, values, -1)
+        return empty.at[places].add(amounts, mode="drop", wrap_negative_indices=False)
 
     def unique_counts(self, size: int | None = None, *, fill_value: Any = None) -> UniqueCounts:
         """The distinct values in order, and how often each occurs.

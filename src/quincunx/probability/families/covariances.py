@@ -23,7 +23,7 @@ from quincunx.probability.distribution import Distribution, parameter
 from quincunx.probability.draws import log_gamma_draws
 from quincunx.probability.families.alternatives import WithScaleMatrix
 from quincunx.probability.families.shapes import positive_size, square_size
-from quincunx.probability.families.terms import LOG_SQRT_TWO_PI, LOG_TWO, float_type, positive_exp
+from quincunx.probability.families.terms import LOG_TWO, float_type, positive_exp
 from quincunx.probability.transforms.matrices import (
     CholeskyTransform,
     CorrCholeskyTransform,
@@ -39,6 +39,7 @@ from quincunx.probability.triangular import (
 )
 from quincunx.records import record, static
 from quincunx.special import log1pmx, log_gamma_ratio, stirling_error
+from quincunx.special.elementary import LOG_SQRT_TWO_PI
 
 
 class _Factored(Distribution):

@@ -30,11 +30,12 @@ from quincunx.probability.distribution import Distribution, parameter
 from quincunx.probability.draws import log_gamma_draws
 from quincunx.probability.families.alternatives import WithScaleMatrix
 from quincunx.probability.families.shapes import positive_size, square_size
-from quincunx.probability.families.terms import LOG_SQRT_TWO_PI, float_type, standardise
+from quincunx.probability.families.terms import float_type, standardise
 from quincunx.probability.transforms import ZeroSumTransform
 from quincunx.probability.triangular import Scale
 from quincunx.records import record, static
 from quincunx.special import log_gamma_ratio
+from quincunx.special.elementary import LOG_SQRT_TWO_PI
 
 
 class _OnRealArrays(Distribution):

@@ -11,7 +11,6 @@ from quincunx.probability.constraints import nonnegative, positive, real
 from quincunx.probability.distribution import Distribution, parameter
 from quincunx.probability.families.tails import from_smaller_tail
 from quincunx.probability.families.terms import (
-    LOG_SQRT_TWO_PI,
     LOG_TWO,
     exp_or_infinity,
     float_type,
@@ -22,6 +21,7 @@ from quincunx.probability.families.terms import (
 )
 from quincunx.records import record
 from quincunx.special import log_ndtr, ndtri_exp
+from quincunx.special.elementary import LOG_SQRT_TWO_PI
 from quincunx.special.skew_normal import log_skew_normal_tails
 
 

@@ -13,7 +13,6 @@ from quincunx.special import log_gamma_ratio, trigamma
 from quincunx.special.elementary import log1p_ratio, one_minus_exp, reciprocal
 
 LOG_TWO = math.log(2.0)
-LOG_SQRT_TWO_PI = 0.5 * math.log(2.0 * math.pi)
 _HUGE = 1e18  # Adding 1 to this changes nothing, and float32 holds its square.
 
 

@@ -1,0 +1,1 @@
+"""Loops in Quincunx, JAX and PyTensor."""
