@@ -285,6 +285,13 @@ def test_hand_written_series_has_two_derivatives():
     assert_allclose(found, [float(mpmath.diff(exact, 2.5, order)) for order in range(3)])
 
 
+def test_passing_the_limit_in_a_derivative_rule_rejects_the_point():
+    def model():
+        qx.factor("below", log_lower_gamma(2.0, qx.sample("x", dist.Normal(0, 1))))
+
+    assert np.isnan(qx.log_density(model).value_and_grad(np.array([600.0]))[0])
+
+
 def test_hand_written_series_samples_under_nuts():
     def model(bounds):  # Gamma variables that are only known to be below these bounds.
         a = qx.sample("a", dist.Gamma(8, 2))

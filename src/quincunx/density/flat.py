@@ -75,7 +75,7 @@ class FlatModel:
 
     def value_and_grad(self, x: Numeric) -> tuple[Array, Array]:
         """The log density at `x`, with the Jacobian terms, and its gradient."""
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), checks.raising(False):  # Derivative rules are traced only now.
             inputs = self.split(x)
             # Differentiating through slices of x would pad each gradient to full length and add.
             value, gradients = value_and_gradient(
