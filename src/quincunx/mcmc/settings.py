@@ -76,8 +76,8 @@ def layout_for(dim: int, options: Options, held: int = 0) -> Layout:
     """Sizes go 8, 16, 24, 32, 48, 64, 96, 128, 192, ..., so that models share machine code."""
     unit = max(8, 2 ** (dim - 1).bit_length() // 4)
     depth = max(options.max_tree_depth, DEFAULT_TREE_DEPTH)
-    # The held vector is only copied, so its sizes can be coarser: 256, 1,024, 4,096, ...
-    held_size = max(256, 4 ** -(-(held - 1).bit_length() // 2)) if held else 0
+    # The held vector is only copied, so its sizes can be coarser: 1,024, 4,096, 16,384, ...
+    held_size = max(1024, 4 ** -(-(held - 1).bit_length() // 2)) if held else 0
     return Layout(size=-(-max(dim, 1) // unit) * unit, levels=depth + 1, held=held_size)
 
 

@@ -1,9 +1,8 @@
 """Moves for a mixture with a latent seating, each of which takes time linear in the data.
 
-They work on tables in any order. Every numbering of a partition is then equally likely, so a
-customer weighs each of the E empty tables by concentration / E. The tables are renumbered at the
-end, and the result is accepted against the whole density. That always succeeds if the model is the
-mixture that it seemed to be, and otherwise keeps the move exact, since every part is reversible.
+The tables are renumbered only at the end, and the result is accepted against the whole density.
+That always succeeds if the tables are as alike as they seemed, and otherwise keeps the move exact,
+since the steps run forwards or backwards with equal chance.
 """
 
 import math
@@ -18,6 +17,7 @@ from jax import Array, lax
 from quincunx.compiler.jaxpr.rows import row, with_row
 from quincunx.density.gibbs import kernels
 from quincunx.density.gibbs.dice import Dice
+from quincunx.density.gibbs.host import Host, turned
 from quincunx.density.gibbs.mixtures import Mixture
 from quincunx.density.gibbs.moves import Move
 from quincunx.density.gibbs.restaurant import Restaurant, at
@@ -25,8 +25,8 @@ from quincunx.density.gibbs.summands import State, total_of
 from quincunx.density.terms import Terms
 
 _FIT, _RESEAT, _SPLIT_OR_MERGE = range(3)
-_CYCLE = [_FIT, *[_RESEAT, _SPLIT_OR_MERGE] * 12]
-_FEWEST_CUSTOMERS = 24  # With fewer, the cycle is repeated: they have few empty tables to try.
+_CYCLE = [_FIT, *[_RESEAT, _SPLIT_OR_MERGE] * 10]
+_CYCLES = 3
 _TRIES = 60  # A full table can be far narrower than the window, which suits the empty ones.
 _NARROWEST = 1e-12
 
@@ -40,30 +40,30 @@ class Clusters(Move):
         self.takes_over = tuple(piece.name for piece in pieces if not piece.is_discrete)
         elements = sum(math.prod(terms.pieces[name].shape) for name in self.takes_over)
         self.tuning = np.full(elements // restaurant.capacity, kernels.FIRST_WINDOW)
-        cycles = -(-_FEWEST_CUSTOMERS // restaurant.size)
-        self._schedule = np.array(_CYCLE * cycles if mixture.is_exchangeable else [_FIT])
-        self.cost = 4 * len(self._schedule) + cycles * len(self.tuning) * _TRIES // 2
+        self._schedule = np.array(_CYCLE * _CYCLES if mixture.is_exchangeable else [_FIT])
+        self.cost = 4 * len(self._schedule) + _CYCLES * len(self.tuning) * _TRIES // 2
 
     def __call__(self, state: State, tuning: Any, dice: Dice, lesson: Array) -> tuple[State, Any]:
         restaurant, is_reversed = self._restaurant, dice.uniform() < 0.5
         concentration = self._concentration(state)
         Carry = tuple[State, Array]
 
+        def host(own: State) -> Host:
+            fits = partial(self._fits, {**state, **own})
+            return Host(restaurant, restaurant.seats(own), fits, concentration)
+
         def fit(dice: Dice, own: State, windows: Array) -> Carry:
             return self._fit(state, own, windows, is_reversed, dice, lesson)
 
         def reseat(dice: Dice, own: State, windows: Array) -> Carry:
-            seats = self._reseat({**state, **own}, concentration, is_reversed, dice)
+            seats = host(own).reseat(is_reversed, dice)
             return restaurant.seated(own, seats), windows
 
         def split_or_merge(dice: Dice, own: State, windows: Array) -> Carry:
-            seats = self._split_or_merge({**state, **own}, concentration, dice)
-            return restaurant.seated(own, seats), windows
+            return restaurant.seated(own, host(own).split_or_merge(dice)), windows
 
         def step(index: Array, dice: Dice, carry: Carry) -> Carry:
-            kind = row(
-                jnp.asarray(self._schedule), _turned(index, len(self._schedule), is_reversed)
-            )
+            kind = row(jnp.asarray(self._schedule), turned(index, len(self._schedule), is_reversed))
             parts = [fit, reseat, split_or_merge][: self._schedule.max() + 1]
             branches = [partial(part, Dice(dice.seed())) for part in parts]
             # Before a chain starts, its many random tables are fitted to their customers.
@@ -110,7 +110,7 @@ class Clusters(Move):
             }
 
         def update(index: Array, dice: Dice, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            (matrix, windows), index = carry, _turned(index, len(self.tuning), is_reversed)
+            (matrix, windows), index = carry, turned(index, len(self.tuning), is_reversed)
 
             def moved(moves: Array) -> Array:
                 return with_row(matrix, index, row(matrix, index) + moves)
@@ -129,69 +129,6 @@ class Clusters(Move):
 
         matrix, windows = dice.repeat(len(windows), update, (jnp.concatenate(rows), windows))
         return unpacked(matrix), windows
-
-    def _reseat(self, state: State, concentration: Array, is_reversed: Array, dice: Dice) -> Array:
-        """Half of the customers consider the table of one of the other half, or else any table.
-
-        Those proposals do not depend on each other, so one pass over the data scores them all.
-        """
-        restaurant = self._restaurant
-        size, capacity, seats = restaurant.size, restaurant.capacity, restaurant.seats(state)
-        stays = dice.uniform((size,)) < 0.5
-        offered = at(jnp.where(stays, seats, -1), dice.below(size, (size,)))
-        offered = jnp.where(offered >= 0, offered, dice.below(capacity, (size,)))
-        chances = restaurant.sum_by_table(seats, stays.astype(float)) + jnp.sum(~stays) / capacity
-        gains = self._fits(state, offered) - self._fits(state, seats) - dice.log_uniform((size,))
-        appeal = jnp.exp(gains) * at(chances, seats) / at(chances, offered)
-        appeal = jnp.where(stays | (offered == seats), 0.0, appeal)
-        Carry = tuple[Array, Array, Array]
-
-        def decide(index: Array, carry: Carry) -> Carry:
-            (seats, counts, empty), customer = carry, _turned(index, size, is_reversed)
-            here, there = row(seats, customer), row(offered, customer)
-            left, joined = row(counts, here) - 1.0, row(counts, there)
-            empty += left == 0.0
-            scale = jnp.maximum(empty, 1.0)
-            old, new = (jnp.where(n > 0.0, n * scale, concentration) for n in (left, joined))
-            moves = row(appeal, customer) * new > old
-            table, company = jnp.where(moves, there, here), jnp.where(moves, joined, left)
-            counts = with_row(with_row(counts, here, left), table, company + 1.0)
-            return with_row(seats, customer, table), counts, empty - (company == 0.0)
-
-        counts = restaurant.sum_by_table(seats)
-        first = seats, counts, jnp.sum(counts == 0.0, dtype=float)
-        return jnp.asarray(lax.fori_loop(0, size, decide, first)[0])
-
-    def _split_or_merge(self, state: State, concentration: Array, dice: Dice) -> Array:
-        """Two customers at one table part, or the second's table joins the first's.
-
-        Given the `share` of the second table, the others choose sides independently. So their
-        choices can be summed over, and the acceptance ratio is a product.
-        """
-        restaurant = self._restaurant
-        size, capacity, seats = restaurant.size, restaurant.capacity, restaurant.seats(state)
-        first = dice.below(size)
-        second, customers = dice.other_than(first, size), np.arange(size)
-        table, counts = row(seats, first), restaurant.sum_by_table(seats)
-        splits = row(seats, second) == table
-        other = jnp.where(splits, dice.below(capacity), row(seats, second))
-        is_involved = (seats == table) | (seats == other)
-
-        waits = dice.log_uniform((size,))  # Sums of them are Gamma, so this ratio is Beta.
-        present = jnp.sum(waits, where=seats == other) / jnp.sum(waits, where=is_involved)
-        share = jnp.where(splits, dice.uniform(), present)
-        gains = self._fits(state, jnp.full(size, other)) - self._fits(state, jnp.full(size, table))
-        either = jnp.logaddexp(jnp.log1p(-share), jnp.log(share) + gains)
-        is_free = is_involved & (customers != first) & (customers != second)
-        empty_if_merged = jnp.sum(counts == 0.0) + ~splits
-        log_odds = jnp.log(concentration * capacity / empty_if_merged)
-        log_odds += row(gains, second) + jnp.sum(either, where=is_free)
-
-        is_allowed = ~splits | (row(counts, other) == 0.0)
-        moves = is_allowed & (dice.log_uniform() < jnp.where(splits, log_odds, -log_odds))
-        is_drawn = dice.log_uniform((size,)) < jnp.log(share) + gains - either
-        leaves = splits & ((customers == second) | (is_free & is_drawn))
-        return jnp.where(moves & is_involved, jnp.where(leaves, other, table), seats)
 
     def _corrected(self, old: State, new: State, dice: Dice) -> State:
         restaurant, mixture, proposal = self._restaurant, self._mixture, new
@@ -212,7 +149,3 @@ class Clusters(Move):
         moves = kernels.is_accepted(after, before, dice, assumed(old) - assumed(new))
         chosen: State = jax.tree.map(partial(jnp.where, moves), proposal, old)
         return chosen
-
-
-def _turned(index: Array, count: int, is_reversed: Array) -> Array:
-    return jnp.where(is_reversed, count - 1 - index, index)

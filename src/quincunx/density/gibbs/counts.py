@@ -17,8 +17,8 @@ from quincunx.density.gibbs.priors import propose
 from quincunx.density.gibbs.summands import State
 from quincunx.errors import ModelError
 
-_SLICES = 2
-_TRIES = 8  # More would only serve the last few of many elements.
+_FEW_ELEMENTS = 500  # For which a few more slices cost little.
+_TRIES = 6  # More would only serve the last few of many elements.
 _NARROWEST = 4.0  # A window that still reaches both neighbours.
 _PRIOR_DRAWS = 2
 
@@ -45,7 +45,8 @@ class Slices(Move):
 
     def __init__(self, elements: Conditional) -> None:
         self._elements = elements
-        self.cost = elements.rounds * _SLICES * _TRIES
+        self._repeats = 3 if elements.units * elements.rounds <= _FEW_ELEMENTS else 1
+        self.cost = elements.rounds * self._repeats * _TRIES
         self.tuning = np.full(elements.units, kernels.FIRST_WINDOW)
 
     def __call__(
@@ -61,7 +62,9 @@ class Slices(Move):
             return moved(steps), kernels.tuned(windows, abs(steps), lesson, _NARROWEST)
 
         return dice.repeat(
-            _SLICES, lambda _, dice, now: self._elements.update(*now, kernel, dice), (state, tuning)
+            self._repeats,
+            lambda _, dice, now: self._elements.update(*now, kernel, dice),
+            (state, tuning),
         )
 
 
@@ -95,36 +98,6 @@ class Transfers(Move):
             return counts, by_count.T
 
         return self._events.update(state, tuning, kernel, dice)
-
-
-class Exchanges(Move):
-    """Two elements swap values, or one gives 1 to the other: for those that explain each other away."""
-
-    def __init__(self, whole: Conditional) -> None:
-        self._whole, self.cost = whole, whole.width
-
-    def __call__(self, state: State, tuning: Any, dice: Dice, lesson: Array) -> tuple[State, Any]:
-        width = self._whole.width
-
-        def kernel(turn: Round, tuning: Any, dice: Dice) -> tuple[Array, Any]:
-            def exchange(first: Array, dice: Dice, now: tuple[Array, Array]) -> tuple[Array, Array]:
-                (values,), old = now
-                places, second, coin = (
-                    jnp.arange(width),
-                    dice.other_than(first, width),
-                    dice.uniform(),
-                )
-                gap = row(values, second) - row(values, first)
-                amount = jnp.where(coin < 0.5, gap, jnp.sign(coin - 0.75))
-                changed = values + amount * ((places == first).astype(float) - (places == second))
-                new = turn.log_densities(changed[None])
-                moves = kernels.is_accepted(new, old, dice)
-                return jnp.where(moves, changed, values)[None], jnp.where(moves, new, old)
-
-            first = turn.values, turn.log_densities(turn.values)
-            return dice.repeat(width, exchange, first)[0], tuning
-
-        return self._whole.update(state, tuning, kernel, dice)
 
 
 class PriorDraws(Move):

@@ -28,6 +28,9 @@ class Dice:
     def below(self, count: Array | int, shape: Shape = ()) -> Array:
         return (self.uniform(shape) * count).astype(int)
 
+    def one_of(self, is_allowed: Array) -> Array:
+        return jnp.argmax(jnp.where(is_allowed, self.uniform(is_allowed.shape), -1.0))
+
     def other_than(self, index: Array, count: int) -> Array:
         other = self.below(count - 1, index.shape)
         return other + (other >= index)

@@ -4,6 +4,7 @@ Each takes a function from a vector of candidates to the log density of each, up
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -51,6 +52,15 @@ def draw_exactly(log_densities: LogDensities, values: range, size: int, dice: Di
     return dice.repeat(len(values), consider, none)[0]
 
 
+class _Search(NamedTuple):
+    count: Array
+    level: Array
+    low: Array
+    high: Array
+    moves: Array
+    is_found: Array
+
+
 def slice_moves(
     log_densities: LogDensities, windows: Array, dice: Dice, *, tries: int, is_whole: bool
 ) -> Array:
@@ -61,30 +71,35 @@ def slice_moves(
     """
     shape, dice_at = windows.shape, dice.for_steps()
     doublings = jnp.maximum(1.0 - dice.uniform() / _CHANCE_OF_WIDENING, 0.0) * _MOST_DOUBLINGS
-    search = _MOST_DOUBLINGS_IF_IMPOSSIBLE * dice.uniform()
+    farther = _MOST_DOUBLINGS_IF_IMPOSSIBLE * dice.uniform()
     # A whole number owns the interval up to the next, and starts anywhere in it.
     origin = dice.uniform(shape) if is_whole else 0.0
-    here = log_densities(jnp.zeros(shape))
-    level = here + dice.log_uniform(shape)
-    widths = windows * jnp.exp2(jnp.where(is_possible(here), doublings, search))
-    lowest = -widths * dice.uniform(shape)
-    State = tuple[Array, Array, Array, Array, Array]
+    drops, offsets = dice.log_uniform(shape), dice.uniform(shape)
 
-    def goes_on(state: State) -> Array:
-        count, _, _, _, is_found = state
-        return (count < tries + _TRIES_PER_DOUBLING * doublings) & ~is_found.all()
+    def begin(here: Array, search: _Search) -> _Search:
+        widths = windows * jnp.exp2(jnp.where(is_possible(here), doublings, farther))
+        return search._replace(
+            level=here + drops, low=-widths * offsets, high=widths * (1 - offsets)
+        )
 
-    def attempt(state: State) -> State:
-        count, low, high, moves, is_found = state
+    def attempt(search: _Search) -> _Search:
+        """The first, with a window of no width, scores the start. So the density is compiled once."""
+        count, level, low, high, moves, is_found = search
         point = low + (high - low) * dice_at(count).uniform(shape)
         moves = jnp.where(is_found, moves, jnp.floor(origin + point) if is_whole else point)
-        is_found |= log_densities(moves) > level
+        heights = log_densities(moves)
         low, high = jnp.where(point < 0.0, point, low), jnp.where(point < 0.0, high, point)
-        return count + 1, low, high, moves, is_found
+        search = _Search(count + 1, level, low, high, moves, is_found | (heights > level))
+        next_search: _Search = lax.cond(count == 0, begin, lambda _, same: same, heights, search)
+        return next_search
 
-    first = jnp.zeros((), int), lowest, lowest + widths, jnp.zeros(shape), jnp.zeros(shape, bool)
-    *_, moves, is_found = lax.while_loop(goes_on, attempt, first)
-    return jnp.where(is_found, moves, 0.0)
+    def goes_on(search: _Search) -> Array:
+        return (search.count <= tries + _TRIES_PER_DOUBLING * doublings) & ~search.is_found.all()
+
+    zeros = jnp.zeros(shape)
+    first = _Search(jnp.zeros((), int), zeros + np.inf, zeros, zeros, zeros, jnp.zeros(shape, bool))
+    last = lax.while_loop(goes_on, attempt, first)
+    return jnp.where(last.is_found, last.moves, 0.0)
 
 
 def tuned(windows: Array, distances: Array, lesson: Array, narrowest: float) -> Array:

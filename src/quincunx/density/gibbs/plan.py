@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.clusters import Clusters
 from quincunx.density.gibbs.conditionals import Conditional
-from quincunx.density.gibbs.counts import ExactDraw, Exchanges, PriorDraws, Slices, Transfers
+from quincunx.density.gibbs.counts import ExactDraw, PriorDraws, Slices, Transfers
+from quincunx.density.gibbs.joint import EmptyTables, Exchanges, Rescalings, Ridge
 from quincunx.density.gibbs.mixtures import Compiler, find_mixture
 from quincunx.density.gibbs.moves import Move
 from quincunx.density.gibbs.restaurant import Restaurant
@@ -19,53 +20,77 @@ from quincunx.errors import ModelError
 # Trying every value is no dearer than slices for this many values, or this many in all elements.
 _FEW_VALUES = 16
 _FEW_IN_ALL = 1024
+_MOST_ON_A_RIDGE = (
+    2000  # With more, the errors from rounding each count's share add up to too much.
+)
 
 
-def plan(flat: FlatModel, compiler: Compiler) -> Iterator[Move]:
-    for piece in flat.pieces:
-        if piece.structure is None or not math.prod(piece.shape):
-            continue
-        if reason := _refusal(flat, piece, piece.structure):
+def plan(flat: FlatModel, compiler: Compiler) -> list[Move]:
+    pieces = [piece for piece in flat.pieces if math.prod(piece.shape)]
+    structures = {piece: piece.structure for piece in pieces if piece.structure is not None}
+    for piece, structure in structures.items():
+        if reason := _refusal(flat, piece, structure):
             raise ModelError(f"{flat.terms.places[piece.name]} cannot be sampled: {reason}")
-        if piece.structure.kind == Kind.SEATING:
-            yield from _for_seating(flat, piece, compiler)
-        else:
-            yield from _for_numbers(flat, piece, piece.structure)
+
+    moves = [
+        x for name in flat.tables for x in _for_seating(flat, flat.terms.pieces[name], compiler)
+    ]
+    taken = {name for move in moves for name in move.takes_over}
+    continuous = [piece for piece in pieces if not piece.is_discrete and piece.name not in taken]
+    tangled = []  # Pieces that go one element at a time anyway.
+    for piece, structure in structures.items():
+        if structure.kind == Kind.TALLY:
+            events = Conditional(flat.terms, piece, math.prod(structure.event_shape))
+            moves += [PriorDraws(flat, events), *([Transfers(events)] if events.width > 1 else [])]
+        elif structure.kind != Kind.SEATING:
+            elements = Conditional(flat.terms, piece)
+            moves += _for_elements(flat, elements, structure)
+            moves += _with_continuous(flat, elements, continuous)
+            tangled += [piece] if elements.rounds == elements.units else []
+    if sum(math.prod(piece.shape) for piece in tangled) > 1:
+        moves.append(Exchanges(flat.terms, tangled))
+    return moves
 
 
 def _for_seating(flat: FlatModel, piece: Piece, compiler: Compiler) -> Iterator[Move]:
     restaurant = Restaurant(piece.name, piece.shape[-1], flat.tables[piece.name])
     mixture = find_mixture(flat.terms, piece, restaurant.tables, compiler)
     if mixture is not None:
-        yield Clusters(flat.terms, restaurant, mixture)
+        yield (clusters := Clusters(flat.terms, restaurant, mixture))
+        own = [flat.terms.pieces[name] for name in clusters.takes_over]
+        others = (x for x in flat.pieces if not (x.is_discrete or x in own or 0 in x.shape))
+        sites = set(mixture.of_tables.summands.sites)
+        priors = [x for x in others if sites.intersection(Summands(flat.terms, [x.name]).sites)]
+        if own and priors:
+            yield EmptyTables(flat.terms, restaurant, own, priors)
     if not (mixture and mixture.is_exchangeable) and restaurant.size > 1:
         yield OneByOne(flat.terms, piece, restaurant)
 
 
-def _for_numbers(flat: FlatModel, piece: Piece, structure: Structure) -> Iterator[Move]:
-    size, width = math.prod(piece.shape), math.prod(structure.event_shape)
-    if structure.kind == Kind.TALLY:
-        events = Conditional(flat.terms, piece, width)
-        yield PriorDraws(flat, events)
-        if width > 1:
-            yield Transfers(events)
-        return
-
-    elements, (low, high) = Conditional(flat.terms, piece), piece.bounds
-    count = high - low + 1
-    is_few = structure.kind == Kind.CATEGORIES or count <= max(_FEW_VALUES, _FEW_IN_ALL / size)
-    local = ExactDraw(elements, range(int(low), int(high) + 1)) if is_few else Slices(elements)
+def _for_elements(flat: FlatModel, elements: Conditional, structure: Structure) -> list[Move]:
+    piece, width = elements.piece, math.prod(structure.event_shape)
+    low, high = piece.bounds
+    is_few = high - low < max(_FEW_VALUES, _FEW_IN_ALL / elements.units)
+    is_exact = is_few or (structure.kind == Kind.CATEGORIES and math.isfinite(high - low))
+    local = ExactDraw(elements, range(int(low), int(high) + 1)) if is_exact else Slices(elements)
     if structure.kind != Kind.IRREGULAR:
-        yield local
-    else:
-        events = elements if width == 1 else Conditional(flat.terms, piece, width)
-        # While its branch is not taken, a site must be free to leave its lattice.
-        if isinstance(local, Slices) and not structure.is_in_branch:
-            yield PriorDraws(flat, events, local)
-        else:
-            yield from (PriorDraws(flat, events), local)
-    if elements.rounds == size > 1:
-        yield Exchanges(Conditional(flat.terms, piece, size))
+        return [local]
+    events = elements if width == 1 else Conditional(flat.terms, piece, width)
+    # While its branch is not taken, a site must be free to leave its lattice.
+    if isinstance(local, Slices) and not structure.is_in_branch:
+        return [PriorDraws(flat, events, local)]
+    return [PriorDraws(flat, events), local]
+
+
+def _with_continuous(flat: FlatModel, elements: Conditional, continuous: list[Piece]) -> list[Move]:
+    piece, (low, high) = elements.piece, elements.piece.bounds
+    if high - low == 1 and elements.rounds == elements.units:
+        return [
+            Rescalings(flat.terms, piece, x) for x in continuous if x.shape == piece.shape != ()
+        ]
+    if high - low >= _FEW_VALUES and continuous and elements.units <= _MOST_ON_A_RIDGE:
+        return [Ridge(flat.terms, piece, continuous)]
+    return []
 
 
 def _refusal(flat: FlatModel, piece: Piece, structure: Structure) -> str | None:

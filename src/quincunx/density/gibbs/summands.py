@@ -44,12 +44,16 @@ class Summands:
             for site, own in by_site.items()
             if site not in but_for and any(term.is_labelled for term in own)
         ]
+        self._names, self._width = names, width
         self._whole = [term for site in self.sites for term in by_site[site]]
+
+    @cached_property
+    def _dependence(self) -> Dependence:
         sources, first = {}, 0
-        for name in names:
-            sources[self._inputs[name]] = units = _Units(terms.pieces[name], first, width=width)
-            first += units.count
-        self._dependence = Dependence(sources, uses_masks=True)
+        for name in self._names:
+            units = _Units(self._terms.pieces[name], first, width=self._width)
+            sources[self._inputs[name]], first = units, first + units.count
+        return Dependence(sources, uses_masks=True)
 
     @cached_property
     def parts(self) -> list[Value]:

@@ -1,8 +1,7 @@
 """A model as the sampler sees it: a position that NUTS moves, and a vector that NUTS holds still."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +15,8 @@ from quincunx.density.gibbs.dice import Dice
 from quincunx.density.gibbs.mixtures import Compiler
 from quincunx.density.gibbs.plan import plan
 from quincunx.density.gibbs.summands import typed
+from quincunx.density.gibbs.vectors import cut, joined, named
 from quincunx.density.gradients import value_and_gradient
-from quincunx.density.latents import Piece
 
 Vector = NDArray[np.float64]
 
@@ -34,7 +33,7 @@ class Sweep:
     def __init__(self, flat: FlatModel, compiler: Compiler) -> None:
         self._flat = flat
         with jax.enable_x64(True), checks.raising(False):
-            self._moves = list(plan(flat, compiler))
+            self._moves = plan(flat, compiler)
             taken = {name for move in self._moves for name in move.takes_over}
             self._held = [x for x in flat.pieces if x.is_discrete or x.name in taken]
             self._moving = [x for x in flat.pieces if x not in self._held]
@@ -43,8 +42,8 @@ class Sweep:
             self.variables = flat.dim - self.dim
             self.cost = sum(move.cost for move in self._moves)
 
-            places = _named(np.arange(flat.dim), flat.pieces)
-            self._order = _joined([places[x.name] for x in self._moving + self._held], np).astype(
+            places = named(np.arange(flat.dim), flat.pieces)
+            self._order = joined([places[x.name] for x in self._moving + self._held], np).astype(
                 int
             )
             self._inverse = np.argsort(self._order)
@@ -56,7 +55,7 @@ class Sweep:
     def split(self, x: Vector, tuning: Vector | None = None) -> tuple[Vector, Vector]:
         """The position and the held vector at a point of the model."""
         position, values = np.split(x[self._order], [self.dim])
-        return position, _joined([values, self._tuning if tuning is None else tuning], np)
+        return position, joined([values, self._tuning if tuning is None else tuning], np)
 
     def join(self, rows: Vector) -> Vector:
         """Points of the model, from positions that are each followed by the held vector."""
@@ -72,41 +71,25 @@ class Sweep:
             yield self.join(np.concatenate([position, held])), held[self.variables :]
 
     def _check(self, held: Vector) -> None:
-        for move, tuning in zip(self._moves, _cut(held[self.variables :], self._tuning)):
+        for move, tuning in zip(self._moves, cut(held[self.variables :], self._tuning)):
             move.check(tuning)
 
     def _value_and_grad(self, position: Array, held: Array) -> tuple[Array, Array]:
-        fixed = _named(held, self._held)
+        fixed = named(held, self._held)
         value, gradients = value_and_gradient(
             lambda moving: self._flat.log_density(typed(self._flat.terms, fixed | moving)),
-            _named(position, self._moving),
+            named(position, self._moving),
         )
-        return value, _joined([gradients[piece.name] for piece in self._moving], jnp)
+        return value, joined([gradients[piece.name] for piece in self._moving], jnp)
 
     def _jump(self, position: Array, held: Array, stream: Array, lesson: Array) -> list[Array]:
         """The sites that are summed out are drawn for the sweep, and forgotten after it."""
         dice = Dice(stream)
-        known = _named(position, self._moving) | _named(held, self._held)
+        known = named(position, self._moving) | named(held, self._held)
         inputs = self._flat.marginal.complete(typed(self._flat.terms, known), dice.seed())
         state = {name: jnp.asarray(value, float) for name, value in inputs.items()}
-        tunings = _cut(held[self.variables :], self._tuning)
+        tunings = cut(held[self.variables :], self._tuning)
         for index, move in enumerate(self._moves):
             state, tunings[index] = move(state, tunings[index], dice, lesson)
         moving, values = ([state[x.name] for x in pieces] for pieces in (self._moving, self._held))
-        return [_joined(moving, jnp), _joined([values, tunings], jnp)]
-
-
-def _named(vector: Any, pieces: Sequence[Piece]) -> dict[str, Any]:
-    return dict(zip((piece.name for piece in pieces), _cut(vector, list(pieces))))
-
-
-def _cut(vector: Any, like: Any) -> Any:
-    """The start of a vector, as a pytree whose leaves have the shapes of those of `like`."""
-    leaves, structure = jax.tree.flatten(like)
-    ends = np.cumsum([0, *(math.prod(leaf.shape) for leaf in leaves)])
-    parts = (vector[a:b].reshape(leaf.shape) for a, b, leaf in zip(ends, ends[1:], leaves))
-    return structure.unflatten(parts)
-
-
-def _joined(arrays: Any, xp: Any) -> Any:
-    return xp.concatenate([xp.zeros(0), *(array.ravel() for array in jax.tree.leaves(arrays))])
+        return [joined(moving, jnp), joined([values, tunings], jnp)]
