@@ -17,6 +17,7 @@ from jax.extend.source_info_util import user_context
 from numpy.typing import NDArray
 
 from quincunx.compiler.elementary import ELEMENTARY
+from quincunx.compiler.graph.rewrites import EXACT
 from quincunx.compiler.native import compile_function
 
 # Primitives whose result at a position depends only on their operands there.
@@ -204,27 +205,10 @@ def _ignoring_params(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _UFUNCS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
+    **EXACT,
+    **{name: getattr(np, name) for name in ("abs", "square", "sqrt", "exp", "log", "log1p")},
     "div": np.divide,
-    "neg": np.negative,
-    "abs": np.abs,
-    "square": np.square,
-    "sqrt": np.sqrt,
-    "exp": np.exp,
-    "log": np.log,
-    "log1p": np.log1p,
     "is_finite": np.isfinite,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "not": np.invert,
 }
 
 # What JAX does to an index before using it, and common arithmetic. The rest needs compiling.
@@ -235,6 +219,7 @@ IN_NUMPY: dict[str, Callable[..., Any]] = {
     "concatenate": lambda *parts, dimension, **_: np.concatenate(parts, dimension),
     "squeeze": lambda x, *, dimensions, **_: x.squeeze(dimensions),
     "transpose": lambda x, *, permutation, **_: x.transpose(permutation),
+    "iota": lambda *, shape, dimension, **_: np.indices(shape)[dimension],
     "broadcast_in_dim": _broadcast,
     "reshape": _reshape,
     "slice": _slice,

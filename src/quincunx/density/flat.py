@@ -19,7 +19,7 @@ from quincunx.density.failure import explain_density, explain_gradient, explaini
 from quincunx.density.gibbs.tables import Tables, find_tables
 from quincunx.density.gradients import value_and_gradient
 from quincunx.density.latents import PIECE, Latent, LatentTrace, Piece, chooser
-from quincunx.density.reduction.reduce import reduced
+from quincunx.density.reduction.reduce import has_long_arrays, reduced
 from quincunx.density.terms import Inputs, Terms, total
 from quincunx.errors import ModelError, ValidationError
 from quincunx.model.site import Plate, Site
@@ -59,7 +59,9 @@ class FlatModel:
             self.pieces = tuple(sorted(kept, key=lambda piece: piece.is_discrete))
             self.tables = find_tables(self.terms)
             types = [jax.ShapeDtypeStruct(piece.shape, piece.dtype) for piece in self.pieces]
-            self._log_density = reduced(self._unreduced_log_density, *types)
+            self._log_density: Callable[..., Array] = self._unreduced_log_density
+            if has_long_arrays(self.terms.recording):
+                self._log_density = reduced(self._log_density, *types)
         self.dim = sum(math.prod(piece.shape) for piece in self.pieces)
         self.continuous_dim = sum(math.prod(x.shape) for x in self.pieces if not x.is_discrete)
         self.latent_names = tuple(self.terms.pieces)

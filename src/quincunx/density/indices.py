@@ -18,6 +18,8 @@ from quincunx.dataflow import IN_NUMPY, in_numpy
 from quincunx.errors import ModelError
 
 _MOST_COLUMNS = 16
+# Code that bounds an index, as `bincount` does, has its own plan for those out of range.
+_FOLLOWED = IN_NUMPY.keys() - {"max", "min"}
 
 
 def check_indices(
@@ -39,7 +41,7 @@ def check_indices(
         name, inputs = equation.primitive.name, list(map(value, equation.invars))
         if all(x is None for x in inputs) and name not in ("jit", "scan"):
             continue
-        if name in IN_NUMPY and _is_whole(result := equation.outvars[0]):
+        if name in _FOLLOWED and _is_whole(result := equation.outvars[0]):
             if all(x is not None for x in inputs):
                 (known[result],) = in_numpy(equation, inputs)
         elif name == "jit":

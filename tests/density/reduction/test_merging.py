@@ -23,7 +23,8 @@ def predictor(p):
 
 def mixture(p):
     parts = dist.Poisson(jnp.exp(p[:2])).log_prob(count[:, None]) + jax.nn.log_softmax(p[2:4])
-    return jax.nn.logsumexp(parts, axis=1)
+    peak = parts.max(axis=1)
+    return peak + jnp.log(jnp.exp(parts - peak[:, None]).sum(axis=1))
 
 
 # Each row's log density by us, and by SciPy.

@@ -132,10 +132,10 @@ def test_a_large_mean_costs_no_digits():
     """Here the rows' own subtractions are exact. There are enough for several chunks."""
     values = 1e9 + 1e-3 * np.random.default_rng(4).normal(size=20_000)
     index = np.arange(len(values)) % 3
-    for loc in (lambda p: p[0], lambda p: p[index]):
-        pair = Pair(lambda p, loc=loc: jnp.sum(jnp.square(values - loc(p))), 3)
+    for loc, scale in ((0, 3), (index, 3), (index, 3 + index)):
+        pair = Pair(lambda p, at=(loc, scale): jnp.sum(((values - p[at[0]]) / p[at[1]]) ** 2), 6)
         assert pair.saving > 100
-        plain, short = pair(1e9 + np.array([1e-5, -2e-5, 0.0]))
+        plain, short = pair(np.append(1e9 + np.array([1e-5, -2e-5, 0.0]), [1e-3, 2e-3, 3e-3]))
         np.testing.assert_allclose(short, plain, rtol=1e-12)
 
 

@@ -13,7 +13,7 @@ Rule = Callable[[Node], Node | None]
 _RULES: defaultdict[str, list[Rule]] = defaultdict(list)
 
 # Functions on which NumPy and the generated code agree to the bit.
-_EXACT: dict[str, np.ufunc] = {
+EXACT: dict[str, np.ufunc] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -48,14 +48,14 @@ def rewrites(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-@rewrites(*_EXACT)
+@rewrites(*EXACT)
 def fold_constants(x: Node) -> Node | None:
     if any(arg.op is not Op.CONSTANT for arg in x.args):
         return None
     if x.dtype.kind == "f" and x.detail in ("max", "min"):
         return None  # NumPy does not order the two zeros.
     with np.errstate(all="ignore"):
-        return constant(_EXACT[x.detail](*(arg.value for arg in x.args)), x.dtype)
+        return constant(EXACT[x.detail](*(arg.value for arg in x.args)), x.dtype)
 
 
 @rewrites("convert")

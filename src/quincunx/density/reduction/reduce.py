@@ -35,6 +35,12 @@ def reduced(log_density: Callable[..., Array], *examples: Any) -> Callable[..., 
     return rewritten if shortcuts else log_density
 
 
+def has_long_arrays(recording: Recording) -> bool:
+    """Without any, a model is not worth tracing again to look for reductions."""
+    steps = steps_behind(Graph(recording.jaxpr, recording.constants).results)
+    return any(x.size >= _FEWEST_ROWS for step in steps for x in step.args)
+
+
 def _shortcuts(results: Sequence[Value]) -> dict[Value, Shortcut]:
     """Cheaper ways to make some of the values behind these, in the order they must run."""
     values, sums = _values_behind(results), {}
