@@ -1,6 +1,7 @@
 """From a JAX function to machine code that is bound to its data and can be called."""
 
 import ctypes
+import math
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -43,7 +44,7 @@ class Executable:
         if binary.preparation is not None:
             sources += Executable(binary.preparation, (), investigators)(*data)
         self._slots = [
-            _aligned_copy(sources[source] if layout is None else layout.arrange(sources[source]))
+            layout.arrange(sources[source], _aligned) if layout else _aligned_copy(sources[source])
             for source, layout in binary.slots
         ]
         self._inputs = [(np.dtype(dtype), shape) for dtype, shape in binary.inputs]
@@ -82,7 +83,7 @@ class Executable:
 
 class _Environment:
     def __init__(self, scratch_bytes: int, slots: list[np.ndarray]) -> None:
-        self._scratch = _aligned_bytes(scratch_bytes)
+        self._scratch = _aligned((scratch_bytes,), np.dtype(np.uint8))
         self._table = np.array([_address(x) for x in (self._scratch, *slots)], np.uint64)
         self.address = _address(self._table)
 
@@ -134,13 +135,15 @@ def _address(array: np.ndarray) -> int:
     return _AFTER_HEADERS[id(array) // _WORD]  # type: ignore[no-any-return]
 
 
-def _aligned_bytes(count: int) -> np.ndarray:
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    """Memory in which vectors never straddle cache lines."""
+    count = math.prod(shape) * dtype.itemsize
     memory = np.empty(count + ALIGNMENT, np.uint8)
-    return memory[-_address(memory) % ALIGNMENT :][:count]
+    return memory[-_address(memory) % ALIGNMENT :][:count].view(dtype).reshape(shape)
 
 
 def _aligned_copy(array: np.ndarray) -> np.ndarray:
-    """Vectors then never straddle cache lines, and later changes to the user's array are moot."""
-    copy = _aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    """Later changes to the user's array are then moot."""
+    copy = _aligned(array.shape, array.dtype)
     copy[...] = array
     return copy

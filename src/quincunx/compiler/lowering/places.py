@@ -1,6 +1,6 @@
 """Where a loop finds an array's elements, and how a vector of them is loaded and stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -20,10 +20,16 @@ class Blocking(NamedTuple):
     axis: int
     width: int
 
-    def arrange(self, array: np.ndarray) -> np.ndarray:
+    def arrange(self, array: np.ndarray, allocate: Callable[..., np.ndarray]) -> np.ndarray:
+        """The array in this layout, in memory from `allocate(shape, dtype)`, by a single copy."""
         rows = np.moveaxis(array, self.axis, 0)
-        padding = [(0, -len(rows) % self.width)] + [(0, 0)] * (array.ndim - 1)
-        return np.pad(rows, padding).reshape(-1, self.width, rows[0].size).transpose(0, 2, 1)
+        (whole, rest), row = divmod(len(rows), self.width), rows.shape[1:]
+        blocks = allocate((whole + (rest > 0), *row, self.width), array.dtype)
+        by_row = np.moveaxis(blocks, -1, 1)
+        by_row[:whole] = rows[: len(rows) - rest].reshape(whole, self.width, *row)
+        by_row[whole:] = 0
+        by_row[whole:, :rest] = rows[len(rows) - rest :]
+        return blocks
 
 
 @dataclass(frozen=True)
