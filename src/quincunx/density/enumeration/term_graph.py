@@ -1,13 +1,13 @@
 """A model's terms as arrays whose elements each depend on a few known labels."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from quincunx.density.enumeration.control import without_control
 from quincunx.density.enumeration.dependence import Dependence, Slot
-from quincunx.density.enumeration.evaluation import evaluate
+from quincunx.density.enumeration.evaluation import evaluate, stretched
 from quincunx.density.enumeration.graph import Value, inline
 from quincunx.density.enumeration.labels import Entangled, Labels
 from quincunx.density.enumeration.summands import summands
@@ -26,7 +26,13 @@ class TermGraph:
     Those are pieces among `everyone` that some element depends on in too many places.
     """
 
-    def __init__(self, terms: Terms, everyone: Sequence[Labels], uses_masks: bool = False) -> None:
+    def __init__(
+        self,
+        terms: Terms,
+        everyone: Sequence[Labels],
+        uses_masks: bool = False,
+        leaving_out: Container[str] = (),
+    ) -> None:
         by_name = {labels.piece.name: labels for labels in everyone}
         self._inputs = {
             name: Value(piece.shape, jax.dtypes.canonicalize_dtype(piece.dtype), name in by_name)
@@ -34,8 +40,9 @@ class TermGraph:
         }
         self._sources = {self._inputs[name]: labels for name, labels in by_name.items()}
         self._dependence = Dependence(self._sources, uses_masks)
-        sites = [site for site, own in terms.results.terms.items() for _ in own]
-        wanted = [term for own in terms.results.terms.values() for term in own]
+        kept = {site: own for site, own in terms.results.terms.items() if site not in leaving_out}
+        sites = [site for site, own in kept.items() for _ in own]
+        wanted = [term for own in kept.values() for term in own]
         recording = terms.recording
         jaxpr = recording.jaxpr.replace(outvars=wanted, eqns=recording.equations_behind(wanted))
         values = inline(jaxpr, recording.constants, [*self._inputs.values()], without_control)
@@ -54,3 +61,9 @@ class TermGraph:
         given = {value: inputs.get(name) for name, value in self._inputs.items()}
         given |= {value: labels.table() for value, labels in self._sources.items()}
         return evaluate([summand.value for summand in wanted], given, self._dependence.routes)
+
+    def values(self, inputs: Inputs) -> list[Any]:
+        """All the summands, with every piece given, its labels included."""
+        wanted = [summand.value for summand in self.summands]
+        found = evaluate(wanted, {value: inputs[name] for name, value in self._inputs.items()}, {})
+        return [stretched(array, value.shape) for array, value in zip(found, wanted)]
