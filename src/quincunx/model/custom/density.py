@@ -21,7 +21,7 @@ from quincunx.probability.arrays import Numeric
 def log_density(program: Program, value: Array, *arguments: Array) -> Array:
     # A value in another precision than the program's cannot be expected to hit its point masses.
     types = [x for x in (value.dtype, program.dtype) if jnp.issubdtype(x, jnp.floating)]
-    eps = max(float(jnp.finfo(x).eps) for x in types) if len(set(types)) > 1 else 0.0
+    eps = max(float(np.finfo(x).eps) for x in types) if len(set(types)) > 1 else 0.0
     return _log_probability(
         program, lambda x: Evidence(x, slack=eps and eps * abs(x)), value, arguments
     )
@@ -43,15 +43,15 @@ def solved(
     program: Program,
     evidence: Evidence,
     arguments: Sequence[Array],
-    is_possible: Numeric = None,
     *,
+    is_checked: Numeric,
     wants_coordinates: bool = False,
 ) -> Ledger:
     if program.reweighting is not None:
         raise Refusal(program.reweighting)
     graph = program.graph
-    values = Values(graph, dict(zip(graph.inputs[1:], arguments, strict=True)))
-    ledger = Ledger(values, program.facts, is_possible, wants_coordinates=wants_coordinates)
+    values = Values(graph, dict(zip(graph.inputs[1:], arguments, strict=True)), is_checked)
+    ledger = Ledger(values, program.facts, wants_coordinates=wants_coordinates)
     (result,) = graph.outputs
     solve(ledger, [Claim(result, np.arange(result.size), evidence)])
     return ledger
@@ -66,10 +66,12 @@ def _log_probability(
     """
     vector = value.reshape(-1).astype(float)
     with checks.raising(False):
-        tally = solved(program, about(vector), arguments).tally
-    is_possible = None if tally.is_impossible is None else ~tally.is_impossible
-    if is_possible is not None or checks.raising.value:
-        vector, *arguments = (gated(is_possible, x) for x in (vector, *arguments))
-        tally = solved(program, about(vector), arguments, is_possible).tally
-    total = jnp.asarray(tally.log_density, float)
-    return total if is_possible is None else jnp.where(is_possible, total, -math.inf)
+        first = solved(program, about(vector), arguments, is_checked=False).tally
+    if first.is_impossible is None:
+        return jnp.asarray(
+            solved(program, about(vector), arguments, is_checked=True).tally.log_density
+        )
+    is_possible = ~first.is_impossible | (False if first.is_refused is None else first.is_refused)
+    vector, *arguments = (gated(is_possible, x) for x in (vector, *arguments))
+    second = solved(program, about(vector), arguments, is_checked=is_possible).tally
+    return jnp.where(is_possible, second.log_density, -math.inf)

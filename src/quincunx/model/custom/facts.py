@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from quincunx.model.custom.curves import UNARY, ends
@@ -75,7 +76,7 @@ def analyse(graph: Graph, inputs: Sequence[Facts]) -> dict[Node, Facts]:
 
 
 def _as_whole(node: Node, found: Facts) -> Facts:
-    if jax.dtypes.issubdtype(node.dtype, jax.dtypes.extended):
+    if jnp.issubdtype(node.dtype, jax.dtypes.extended):
         return found
     if node.dtype == bool:
         return Facts(np.minimum(found.kind, Kind.DISCRETE), 0.0, 1.0, True)

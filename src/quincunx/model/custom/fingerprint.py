@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
@@ -14,7 +15,7 @@ def fingerprint(value: Any, skipped_calls: Collection[str] = ()) -> Hashable:
         return _of_jaxpr(value, skipped_calls)
     if isinstance(value, tuple | list):
         return tuple(fingerprint(item, skipped_calls) for item in value)
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         return value.dtype, _Identity(value)
     if isinstance(value, float | np.ndarray | np.generic | jax.Array):
         array = np.asarray(value)

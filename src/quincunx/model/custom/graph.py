@@ -62,7 +62,9 @@ class _Reader:
         self._markers, self._finds_idioms = markers, finds_idioms
         self._seen: set[str] = set()
 
-    def read(self, jaxpr: Any, arguments: Sequence[Node], caller: Origin | None = None) -> Any:
+    def read(
+        self, jaxpr: Any, arguments: Sequence[Node], caller: Origin | None = None
+    ) -> list[Node]:
         nodes = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
 
         def node(atom: Any) -> Node:
@@ -76,7 +78,7 @@ class _Reader:
             nodes.update(zip(equation.outvars, results, strict=True))
         return [node(atom) for atom in jaxpr.outvars]
 
-    def call(self, closed: Any, arguments: Sequence[Node], caller: Origin | None) -> Any:
+    def call(self, closed: Any, arguments: Sequence[Node], caller: Origin | None) -> list[Node]:
         jaxpr = getattr(closed, "jaxpr", closed)
         values = getattr(closed, "consts", ())
         constants = [_constant(x, var.aval) for var, x in zip(jaxpr.constvars, values)]
@@ -94,7 +96,7 @@ class _Reader:
                 Draw(avals[0].shape, avals[0].dtype, Origin(marker.place), given, marker=marker)
             ]
         if name == "jit" and params["name"] != SAMPLER:
-            return list(self.call(params["jaxpr"], operands, origin))
+            return self.call(params["jaxpr"], operands, origin)
         if name == "scan":
             return self._scan(params, operands, origin, caller)
         if name in _IDENTITIES and operands[0].dtype == avals[0].dtype:
@@ -178,7 +180,6 @@ class _Reader:
 @cache
 def _pattern(function: Callable[[Array], Array], dtype: Any) -> Node:
     closed = jax.make_jaxpr(function)(jax.ShapeDtypeStruct((), dtype))
-    result: Node
     (result,) = _Reader({}, finds_idioms=False).call(closed, [_input(closed.in_avals[0])], None)
     return result
 
@@ -188,7 +189,7 @@ def _input(aval: Any) -> Node:
 
 
 def _constant(value: Any, aval: Any) -> Node:
-    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended):
+    if jnp.issubdtype(aval.dtype, jax.dtypes.extended):
         return Operation(aval.shape, aval.dtype, Origin("a key"), (), lambda: value, name="key")
     return Constant(
         aval.shape, aval.dtype, Origin("a constant"), value=np.asarray(value, aval.dtype)

@@ -110,7 +110,9 @@ def _at_each_step(scan: Scan, wanted: Sequence[Node]) -> dict[int, list[Any]] | 
     while more := {following[x] for x in needed if x in following}.difference(needed):
         needed = ancestry([*needed, *more])
     sources = {x: outside.get(x, x) for x in needed if isinstance(x, Input | Constant)}
-    constants = {x: source.value for x, source in sources.items() if isinstance(source, Constant)}
+    constants: dict[Node, Any] = {
+        x: source.value for x, source in sources.items() if isinstance(source, Constant)
+    }
     computed = [x for x in needed if x not in constants]
     if any(node.fold is None for node in computed):
         return None

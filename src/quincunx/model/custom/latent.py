@@ -64,7 +64,9 @@ class Chart:
     def _solved(self, value: Array, arguments: Sequence[Array]) -> Ledger:
         with checks.raising(False):
             evidence = Evidence(value.reshape(-1).astype(float))
-            return solved(self._program, evidence, arguments, wants_coordinates=True)
+            return solved(
+                self._program, evidence, arguments, is_checked=False, wants_coordinates=True
+            )
 
 
 class _Run(Values):

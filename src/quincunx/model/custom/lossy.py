@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from quincunx.model.custom.evidence import Branch, Claim, Evidence, Span, both
@@ -41,7 +42,7 @@ def through_flag(ledger: Ledger, claim: Claim, node: Operation) -> list[Claim]:
     ledger.rule_out(~(allows[0] | allows[1]), evidence.active)
     if evidence.span is None:
         reason = f"{node.origin} chooses between equal values, which hides its condition"
-        ledger.refuse_if(allows[0] & allows[1], evidence.active, reason)
+        ledger.refuse_if(allows[0] & allows[1], evidence.active, reason, if_impossible=True)
         found = Evidence(allows[1].astype(float), active=evidence.active)
     else:
         span = Span(jnp.where(allows[0], -math.inf, 1.0), jnp.where(allows[1], math.inf, 0.0))
@@ -110,7 +111,7 @@ def whole_ends(span: Span) -> tuple[Numeric, Numeric]:
 
     def snapped(end: Numeric) -> Numeric:
         end = lax.stop_gradient(jnp.asarray(end, float))
-        is_whole = jnp.abs(end - jnp.round(end)) <= 4 * jnp.finfo(end.dtype).eps * jnp.abs(end)
+        is_whole = jnp.abs(end - jnp.round(end)) <= 4 * np.finfo(end.dtype).eps * jnp.abs(end)
         return jnp.where(is_whole, jnp.round(end), end)
 
     low, high = snapped(span.low), snapped(span.high)

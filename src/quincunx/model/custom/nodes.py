@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -62,7 +63,7 @@ class Node:
 
     @property
     def is_float(self) -> bool:
-        return bool(jax.dtypes.issubdtype(self.dtype, np.floating))
+        return bool(jnp.issubdtype(self.dtype, np.floating))
 
 
 class Input(Node):

@@ -16,6 +16,7 @@ class Parameters:
 
     def __init__(self, params: Sequence[Any]) -> None:
         params = [_as_array_if_numbers(x) for x in params]
+        self._structure: Any
         paths, self._structure = jax.tree.flatten_with_path(params)
         self._count, self._leaves = len(params), [leaf for _, leaf in paths]
         traced = [(path[0].idx, leaf) for path, leaf in paths if _is_traced(leaf)]

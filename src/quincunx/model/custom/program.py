@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import Jaxpr
 
 from quincunx import checks
 from quincunx.errors import ModelError
@@ -38,7 +39,7 @@ class Program:
         captured = [var for var, constant in constants.items() if is_traced(constant)]
         self._constants = {var: x for var, x in constants.items() if not is_traced(x)}
         self._jaxprs = [
-            jax.extend.core.Jaxpr(
+            Jaxpr(
                 [],
                 [*self._constants, first, *parameters, *captured],
                 [result],
@@ -113,7 +114,7 @@ def record_program(
             return [drawn]
         return [drawn, _as_array(log_prob(value, *rebuild(arrays)), "log_prob").astype(float)]
 
-    with isolated():
+    with isolated(), jax.disable_jit(False):  # Markers are calls of jit.
         recording = Recording(call, jax.ShapeDtypeStruct(SEED_SHAPE, np.uint32), *types)
     return Program(recording, markings[0]), [x for x in recording.constants if is_traced(x)]
 

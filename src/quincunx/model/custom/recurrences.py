@@ -48,9 +48,7 @@ def through_scan(ledger: Ledger, scan: Scan, claims: Sequence[Claim], solve: Sol
     found: _Findings
     last, found = run_steps(recording, starts, rows, len(steps), scan.reverse)
 
-    ledger.add(found.tally.log_density)
-    if found.tally.is_impossible is not None:
-        ledger.rule_out(found.tally.is_impossible)
+    ledger.include(found.tally)
     if len(steps) == scan.length:
         ledger.tally.coordinates.update(found.tally.coordinates)
         for position, value in last.items():
@@ -84,8 +82,8 @@ class _Step:
         given = {
             x[i]: v for x, known in zip(inputs, (constants, carry, rows)) for i, v in known.items()
         }
-        values = Values(body, given)
-        ledger = self._ledger.for_body(values)
+        ledger = self._ledger.for_body(body, given)
+        values = ledger.values
         claims = [replace(claim, evidence=own) for claim, own in zip(self._claims, evidence)]
         self.exits = self._solve(ledger, claims, [x for x in inputs[2] if x not in given])
         self.slopes = ledger.slopes
@@ -128,7 +126,7 @@ def _for_one_step(scan: Scan, claim: Claim, count: int) -> Claim:
 
 def _in_steps(steps: range, size: int, indices: Indices) -> Indices:
     """The positions in a stack of those `indices` of each row."""
-    return np.add.outer(size * np.asarray(steps), indices).reshape(-1)
+    return np.ravel(np.add.outer(size * np.asarray(steps), indices))
 
 
 def _by_step(vector: Any, claim: Claim, count: int) -> Any:

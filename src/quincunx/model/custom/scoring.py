@@ -33,16 +33,16 @@ def score_draw(ledger: Ledger, draw: Draw, claim: Claim) -> None:
     evidence = evidence._replace(value=jnp.broadcast_to(evidence.value, draw.shape))
 
     is_random = any(ledger.facts[x].worst_kind for x in draw.operands)
-    matters = both(evidence.active, ledger.is_possible if is_random else None)
+    matters = both(evidence.active, ledger.values.is_checked if is_random else True)
     with errors_at(draw.marker.place):
         valid = distribution.validated(
-            True if matters is None else matters,
+            matters,
             for_density=evidence.is_certain and constraints.is_unconstrained(distribution.support),
         )
     if evidence.domain is not None:
         low, high = constraints.bounds(constraints.without_independence(valid.support))
         strays = _exceeds(evidence.domain.low, low) | _exceeds(high, evidence.domain.high)
-        ledger.refuse_if(strays, evidence.active, domain_reason(claim))
+        ledger.refuse_if(strays, evidence.active, domain_reason(claim), if_impossible=True)
     if evidence.is_exact is not False:
         _score_values(ledger, claim, valid, evidence)
     if evidence.span is not None:
@@ -94,7 +94,7 @@ def _refuse_unsuitable(claim: Claim, distribution: Distribution, kind: int) -> N
 def _exceeds(first: Numeric, second: Numeric) -> Numeric:
     """By more than rounding."""
     excess = jnp.subtract(first, second)
-    return (excess == math.inf) | (excess > 64 * jnp.finfo(excess.dtype).eps * (1 + jnp.abs(first)))
+    return (excess == math.inf) | (excess > 64 * np.finfo(excess.dtype).eps * (1 + jnp.abs(first)))
 
 
 def _score_values(ledger: Ledger, claim: Claim, valid: Distribution, evidence: Evidence) -> None:

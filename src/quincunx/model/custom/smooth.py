@@ -12,7 +12,7 @@ import numpy as np
 from quincunx.model.custom.curves import curve, ends
 from quincunx.model.custom.evidence import Branch, Claim, Evidence, Span, both
 from quincunx.model.custom.graph import gated
-from quincunx.model.custom.ledger import Ledger, as_number
+from quincunx.model.custom.ledger import Ledger
 from quincunx.model.custom.nodes import Indices, Node, Operation, Refusal
 from quincunx.model.custom.values import Values
 from quincunx.probability.arrays import Numeric
@@ -65,7 +65,7 @@ def _through_curve(
     is_monotone = evidence.span is not None or evidence.domain is not None
 
     def step(known: Sequence[Numeric], where: Numeric = None) -> tuple[Transform, Numeric]:
-        numbers = [gated(where, as_number(x)) for x in known]
+        numbers = [gated(where, x.astype(float)) for x in known]
         if (found := curve(node, position, numbers, is_monotone=is_monotone)) is None:
             raise Refusal(f"{node.origin} cannot be undone")
         return found
@@ -115,13 +115,13 @@ def _undone_value(ledger: Ledger, node: Node, transform: Transform, evidence: Ev
 
 
 def _precision(node: Node, value: Numeric) -> float:
-    return float(jnp.finfo(node.dtype if node.is_float else jnp.result_type(value)).eps)
+    return float(np.finfo(node.dtype if node.is_float else jnp.result_type(value)).eps)
 
 
 def _undone(transform: Transform, span: Span) -> Span:
     """The interval that a monotone transform maps into `span`. Infinite ends stay infinite."""
-    rises, (least, most) = transform.is_increasing, ends(transform.codomain)
-    first, last = ends(transform.domain)
+    rises: Numeric = transform.is_increasing
+    (first, last), (least, most) = ends(transform.domain), ends(transform.codomain)
     inner = transform.codomain.feasible_like(0.0)
 
     def undo(end: Numeric) -> Numeric:
@@ -169,10 +169,12 @@ def through_matrix(ledger: Ledger, claim: Claim, node: Operation, position: int)
         raise Refusal(f"{node.origin} is not a product with one square matrix")
     if not claim.evidence.is_certain or claim.evidence.domain is not None:
         raise Refusal(f"the result of {node.origin} is not known exactly")
-    factor = as_number(ledger.values.whole(matrix))
+    factor = jnp.asarray(ledger.values.whole(matrix), float)
     factor = factor if contracted[1 - position][0] == 1 else factor.T
     sign, log_det = jnp.linalg.slogdet(factor)
-    ledger.refuse_if(sign == 0, None, f"the matrix in {node.origin} is singular")
+    ledger.refuse_if(
+        sign == 0, None, f"the matrix in {node.origin} is singular", if_impossible=True
+    )
 
     def mixed(weights: Numeric, vector: Numeric) -> Any:
         array = jnp.broadcast_to(vector, node.size).reshape(node.shape)

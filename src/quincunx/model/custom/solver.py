@@ -16,7 +16,7 @@ import numpy as np
 from quincunx.model.custom import lossy, smooth
 from quincunx.model.custom.evidence import Claim, are_alternatives, both, either, joined
 from quincunx.model.custom.facts import Kind
-from quincunx.model.custom.ledger import Ledger, as_number
+from quincunx.model.custom.ledger import Ledger
 from quincunx.model.custom.nodes import (
     Draw,
     Elementwise,
@@ -101,7 +101,9 @@ class _Solver:
             if ledger.is_continuous(claim.node, claim.indices).any():
                 raise _reuse(claim.node)
             lossy.refuse_singular(claim)
-        known = as_number(self._values.at(claim.node, claim.indices) if known is None else known)
+        known = (
+            ledger.number_at(claim.node, claim.indices) if known is None else known.astype(float)
+        )
         is_nan = jnp.isnan(known) | jnp.isnan(evidence.value)
         ledger.rule_out(~lossy.agrees(evidence, known) & ~is_nan, evidence.active)
         ledger.add(jnp.where(both(is_nan, evidence.active), np.nan, 0.0))

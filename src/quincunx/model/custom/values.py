@@ -18,6 +18,7 @@ from quincunx.model.custom.nodes import (
     Input,
     Moved,
     Node,
+    Operation,
     Part,
     Scan,
     Wrapped,
@@ -75,10 +76,16 @@ def _simplified(mask: Any) -> Any:
 
 
 class Values(Knowledge):
-    """Values are worked out only when they are asked for. What was learnt is never recomputed."""
+    """Values are worked out only when they are asked for. What was learnt is never recomputed.
 
-    def __init__(self, graph: Graph, given: Mapping[Node, Numeric]) -> None:
+    The program's own checks pass where `is_checked` is false.
+    """
+
+    def __init__(
+        self, graph: Graph, given: Mapping[Node, Numeric], is_checked: Numeric = True
+    ) -> None:
         super().__init__(graph, dict.fromkeys(given, True))
+        self.is_checked = is_checked
         self._wholes: dict[Node, Any] = dict(given)
         self._learnt: dict[Node, list[tuple[Indices, Numeric]]] = defaultdict(list)
 
@@ -147,13 +154,16 @@ class Values(Knowledge):
                 return operands[0][node.position]
             case Scan():
                 return self._scanned(node, operands)
+            case Operation(name="check"):
+                return node.apply(operands[0] & self.is_checked, *operands[1:])
         return node.apply(*operands)
 
     def _scanned(self, scan: Scan, operands: Sequence[Any]) -> list[Any]:
         constants, starts, stacks = scan.split(operands)
 
         def step(carry: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
-            body = Values(scan.body, dict(zip(scan.body.inputs, [*constants, *carry, *rows])))
+            given = dict(zip(scan.body.inputs, [*constants, *carry, *rows]))
+            body = Values(scan.body, given, self.is_checked)
             outputs = [body.whole(x) for x in scan.body.outputs]
             return outputs[: scan.carry_count], outputs[scan.carry_count :]
 
