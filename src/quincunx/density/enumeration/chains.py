@@ -24,12 +24,11 @@ from quincunx.density.enumeration.factors import (
     combined,
     taken,
 )
-from quincunx.density.enumeration.labels import Labels, is_affordable
+from quincunx.density.enumeration.labels import MOST_LABELS, Labels, is_affordable
 from quincunx.density.enumeration.recursions import draw_paths, log_sum_of_paths
 from quincunx.density.enumeration.weights import draw, log_sum
 
 _MOST_PADDING = 2.0
-_WIDEST_STEP = 10  # In labels.
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,9 @@ class _Layout:
     grid: tuple[int, int]
 
     @property
-    def joint_states(self) -> int:
-        """Of a step with the next one, if there is one."""
-        return int(math.prod(self.states) ** min(self.grid[0], 2))
+    def row(self) -> tuple[int, ...]:
+        """The states of the labels in a step and the next one, if there is one."""
+        return self.states * min(self.grid[0], 2)
 
     def cells(self, labels: Labels) -> Indices:
         return self.steps[labels] * self.grid[1] + self.chains[labels]
@@ -118,7 +117,7 @@ def chain_sum(pieces: Sequence[Labels], factors: Sequence[Factor]) -> ChainSum |
     is_alone = all(labels in pieces for factor in factors for labels, _ in factor.columns)
     layout = _lay_out(pieces, factors, can_join=is_alone)
     width, (length, count) = len(layout.states), layout.grid
-    if width > _WIDEST_STEP or not is_affordable(layout.joint_states, length * count):
+    if not is_affordable(layout.row, length * count):
         return None
     neighbours = Neighbours(count)
     placements: tuple[list[Placement], list[Placement]] = [], []
@@ -140,7 +139,7 @@ def chain_sum(pieces: Sequence[Labels], factors: Sequence[Factor]) -> ChainSum |
             axes = tuple((inside if x in pieces else outside).pop(0) for x, _ in whole.columns)
             cells = earliest[chosen] * count + chains[chosen]
             placements[span].append(Placement(whole.only(chosen), axes, cells))
-    fits = is_affordable(layout.joint_states * math.prod(neighbours.states), length * count)
+    fits = is_affordable(layout.row + neighbours.states, length * count)
     return ChainSum(layout, neighbours, *placements) if fits else None
 
 
@@ -152,7 +151,7 @@ def _lay_out(pieces: Sequence[Labels], factors: Sequence[Factor], can_join: bool
     if can_join and lengths.max() * len(lengths) > _MOST_PADDING * lengths.sum():
         steps, chains = steps + (np.cumsum(lengths) - lengths)[chains], np.zeros_like(chains)
     layouts = as_one_step, _seated(pieces, steps, chains)
-    return min(layouts, key=lambda layout: layout.joint_states * math.prod(layout.grid))
+    return min(layouts, key=lambda x: (len(x.row) > MOST_LABELS, math.prod(x.row + x.grid)))
 
 
 def _seated(pieces: Sequence[Labels], steps: Indices, chains: Indices) -> _Layout:
@@ -166,7 +165,9 @@ def _seated(pieces: Sequence[Labels], steps: Indices, chains: Indices) -> _Layou
         order, ranks = np.argsort(cells, kind="stable"), np.empty_like(cells)
         ranks[order] = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
         seats[labels] = len(states) + ranks
-        states += [labels.states] * min(int(ranks.max()) + 1, _WIDEST_STEP + 1)
+        states += [labels.states] * min(
+            int(ranks.max()) + 1, MOST_LABELS + 1
+        )  # Enough to be refused.
     return _Layout(by_piece[0], by_piece[1], seats, tuple(states), grid)
 
 

@@ -23,6 +23,7 @@ from quincunx.density.enumeration.evaluation import Route, Split
 from quincunx.density.enumeration.graph import Operation, Value, operations_behind
 from quincunx.density.enumeration.labels import (
     MOST_JOINT_STATES,
+    MOST_LABELS,
     NOBODY,
     Entangled,
     Ids,
@@ -83,8 +84,10 @@ class Dependence:
                     splits.append(Split(position, len(places[position]), len(parts), which))
                 for part in parts:
                     places[position].append(_add(slots, Slot(slot.states, part), places[position]))
-        if slots and not is_affordable(math.prod(x.states for x in slots), math.prod(result.shape)):
+        if slots and not is_affordable([x.states for x in slots], math.prod(result.shape)):
             suspects = [x for slot in slots for x in pieces_among(self._everyone, slot.owners)]
+            if len(slots) > MOST_LABELS:
+                return Entangled(frozenset(suspects or self._everyone))
             return Entangled.one_of(suspects or self._everyone)
         self.routes[result] = Route(len(slots), tuple(map(tuple, places)), tuple(splits))
         return slots

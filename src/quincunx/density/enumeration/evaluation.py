@@ -171,7 +171,7 @@ def _mapped(function: Function, depth: int, *tables: Any) -> Sequence[Array]:
         return function(*tables)
     inner = partial(_mapped, function, depth - 1)
     axes = [0 if np.shape(x)[0] > 1 else None for x in tables]
-    tables = tuple(x.squeeze(0) if at is None else x for x, at in zip(tables, axes))
+    tables = tuple(x.squeeze(0) if at is None else jnp.asarray(x) for x, at in zip(tables, axes))
     if 0 in axes:
         return jax.vmap(inner, axes)(*tables)
     return [lax.expand_dims(x, [0]) for x in inner(*tables)]

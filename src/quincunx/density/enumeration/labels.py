@@ -1,7 +1,7 @@
 """The discrete pieces that are to be summed out, and the limits on the tables that that takes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,12 +14,18 @@ Ids = NDArray[np.int32]
 NOBODY = -1  # In place of a label's number.
 
 MOST_JOINT_STATES = 256  # Of the labels that one operation, such as a sum, combines.
+MOST_LABELS = 10  # In a row of a table.
 _FEW_STATES, _FEW_ENTRIES, _MOST_ENTRIES = 2**10, 2**22, 2**27
 
 
-def is_affordable(states: int, rows: int) -> bool:
-    """Many states to a row are allowed only in a small table, lest its size be quadratic."""
-    return states * rows <= (_MOST_ENTRIES if states <= _FEW_STATES else _FEW_ENTRIES)
+def is_affordable(states: Sequence[int], rows: int) -> bool:
+    """Of a table whose rows each cover labels with so many states.
+
+    Long rows are allowed only in a small table, since they may grow with the data as well.
+    """
+    joint = math.prod(states)
+    most = _MOST_ENTRIES if joint <= _FEW_STATES else _FEW_ENTRIES
+    return len(states) <= MOST_LABELS and joint * rows <= most
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """Summing out a piece whose labels share no row, so that each has a sum of its own."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -57,5 +56,5 @@ def plate_sum(labels: Labels, factors: Sequence[Factor]) -> PlateSum | None:
                 return None
             axes.append(1 + position)
         placements.append(Placement(factor, tuple(axes), cells))
-    fits = is_affordable(labels.states * math.prod(neighbours.states), labels.count)
+    fits = is_affordable((labels.states, *neighbours.states), labels.count)
     return PlateSum(labels, neighbours, placements) if fits else None

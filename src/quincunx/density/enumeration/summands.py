@@ -8,7 +8,7 @@ from jax import Array
 
 from quincunx.density.enumeration.dependence import Dependence
 from quincunx.density.enumeration.evaluation import bind
-from quincunx.density.enumeration.graph import Operation, Value, call
+from quincunx.density.enumeration.graph import Operation, Value, call, operations_behind
 from quincunx.density.enumeration.labels import Entangled
 
 _REARRANGEMENTS = ("concatenate", "reshape", "rev", "squeeze", "stack", "transpose")
@@ -18,6 +18,7 @@ _SUMS = (*_REARRANGEMENTS, "add", "broadcast_in_dim", "cumsum", "neg", "reduce_s
 def summands(term: Value, dependence: Dependence) -> Iterator[Value]:
     """Arrays whose elements have the same total as the term's. Some may still be entangled."""
     pending: list[tuple[Value, Value | None]] = [(term, None)]  # With any weights.
+    separable = _separable(term, dependence)
     while pending:
         value, weights = pending.pop()
         operation = value.operation if value.is_labelled else None
@@ -25,21 +26,35 @@ def summands(term: Value, dependence: Dependence) -> Iterator[Value]:
             continue
         if operation and weights is None and operation.name in _REARRANGEMENTS:
             pending += [(x, None) for x in operation.inputs]
-        elif (
-            operation
-            and isinstance(dependence.slots(value), Entangled)
-            and (positions := _linear_inputs(operation))
-        ):
+        elif operation and (positions := separable.get(operation)):
             parts = [operation.inputs[position] for position in positions]
             pending += zip(parts, _weights_of_inputs(operation, positions, weights))
         else:
             yield value if weights is None else call(_weighted, weights, value)[0]
 
 
+def _separable(term: Value, dependence: Dependence) -> dict[Operation, list[int]]:
+    """The linear operations at or after which different labels are added, with `_linear_inputs`.
+
+    Other sums stay whole, lest the -inf of one part hide the NaN of another.
+    """
+    found: dict[Operation, list[int]] = {}
+    for operation in operations_behind([term], lambda x: not x.is_labelled):
+        if positions := _linear_inputs(operation):
+            (result,) = operation.outputs
+            is_entangled = isinstance(dependence.slots(result), Entangled)
+            follows_one = any(operation.inputs[at].operation in found for at in positions)
+            if is_entangled or follows_one or dependence.routes[result].splits:
+                found[operation] = positions
+    return found
+
+
 def _linear_inputs(operation: Operation) -> list[int]:
     """The positions of inputs that an operation is linear in, if those hold all its labels."""
     labelled = [position for position, x in enumerate(operation.inputs) if x.is_labelled]
     name, everything = operation.name, list(range(len(operation.inputs)))
+    if not jnp.issubdtype(operation.outputs[0].dtype, jnp.floating):
+        return []
     if operation.depth:
         return everything if name == "reduce_sum" else []
     if name in _SUMS:
