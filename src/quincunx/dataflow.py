@@ -170,7 +170,8 @@ def _constant(x: Any, aval: Any) -> Value:
 
 
 def _is_numeric(aval: Any) -> bool:
-    return isinstance(getattr(aval, "dtype", None), np.dtype)
+    dtype = getattr(aval, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _compute(value: Value) -> NDArray[Any]:

@@ -1,5 +1,7 @@
 """Rows that merge, and sums that are linear in a column."""
 
+from functools import reduce as fold
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -144,6 +146,8 @@ NOT_UNDERSTOOD = {
     "rule with data of its own": with_rule(jnp.sin, lambda x, dx: size * dx),
     "function that mixes rows": with_rule(lambda x: x - x.max(), lambda x, dx: dx),
     "reverse rule": reversed_gradient,
+    "complex numbers": lambda x: abs(x - (count + 1j)),
+    "long chain": lambda x: fold(lambda x, _: (x + x) * x, range(100), x),
     "running sum": jnp.cumsum,
     "scan": lambda x: jax.lax.scan(lambda a, b: (0.5 * a + b,) * 2, 0.0, x)[1],
     "index from a parameter": lambda x: x[(x > 0).astype(int)],

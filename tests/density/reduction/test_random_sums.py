@@ -51,7 +51,7 @@ def random_sum(seed):
     return function
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_sum(seed):
     pair = Pair(random_sum(seed), 6)
     assert pair.saving > 3

@@ -31,7 +31,9 @@ from quincunx.density.reduction.rows import (
 )
 from quincunx.special.elementary import reciprocal
 
+# Repeated doubling or squaring would otherwise take exponential time.
 _MOST_TERMS = 128
+_MOST_FACTORS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,8 +143,9 @@ class _Expansion:
     def __call__(self, row: Row) -> Term:
         if row not in self._known:
             term = None if self._key.issuperset(row.columns) else self._expand(row)
-            is_separated = term is not None and (term.columns or term.core)
-            self._known[row] = term if term and is_separated else Term(row)
+            if not (term and (term.columns or term.core) and len(term.columns) <= _MOST_FACTORS):
+                term = Term(row)
+            self._known[row] = term
         return self._known[row]
 
     def _expand(self, row: Row) -> Term | None:

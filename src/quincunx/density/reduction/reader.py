@@ -35,7 +35,7 @@ _Made = TypeVar("_Made")
 _LONGEST_UNROLLED = 32
 _WIDEST_SOLVE = 8
 _MOST_NODES = 600
-_DEEPEST = 80
+_DEEPEST = 64
 
 _FOLDS: dict[str, tuple[str, Callable[..., Any]]] = {
     "reduce_sum": ("add", lax.add),
