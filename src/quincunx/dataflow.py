@@ -41,7 +41,26 @@ class Step:
 
     equation: Any
     args: tuple["Value", ...]
+    depth: int = 0  # Leading axes of all its arrays that the equation lacks, and is mapped over.
+    results: list["Value"] = field(default_factory=list)
     order: int = field(default_factory=_counter.__next__)
+
+    @property
+    def name(self) -> str:
+        return str(self.equation.primitive.name)
+
+    @property
+    def params(self) -> Any:
+        return self.equation.params
+
+    def giving(self, avals: Iterable[Any]) -> list["Value"]:
+        """Makes its `results`."""
+        is_data = not (self.depth or self.equation.effects) and all(x.is_data for x in self.args)
+        is_marked = any(x.is_marked for x in self.args)
+        for position, aval in enumerate(avals):
+            own = is_data and _is_numeric(aval)
+            self.results.append(Value(aval, self, position, own, is_marked=is_marked))
+        return self.results
 
 
 @dataclass(eq=False, repr=False)
@@ -53,12 +72,13 @@ class Value:
     position: int = 0  # Among the step's results.
     is_data: bool = False  # Whether it depends on no argument, so that it has an `array`.
     constant: Any = None
+    is_marked: bool = False  # Whether it is, or depends on, an argument that was made so.
     _array: NDArray[Any] | None = None
 
     @property
     def name(self) -> str | None:
         """Of the primitive that makes it."""
-        return None if self.step is None else self.step.equation.primitive.name
+        return None if self.step is None else self.step.name
 
     @property
     def args(self) -> tuple["Value", ...]:
@@ -66,11 +86,15 @@ class Value:
 
     @property
     def params(self) -> Any:
-        return {} if self.step is None else self.step.equation.params
+        return {} if self.step is None else self.step.params
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.aval.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self.aval.dtype
 
     @property
     def size(self) -> int:
@@ -90,30 +114,35 @@ class Graph:
     def __init__(self, jaxpr: Any, constants: Sequence[Any]) -> None:
         self.arguments = [Value(var.aval) for var in jaxpr.invars]
         self.effects: list[Step] = []
-        self.results = self._inline(jaxpr, constants, self.arguments)
+        self.results = inline(jaxpr, constants, self.arguments, self._note_effects)
 
-    def _inline(self, jaxpr: Any, constants: Sequence[Any], args: Sequence[Value]) -> list[Value]:
-        values = {var: _constant(x, var.aval) for var, x in zip(jaxpr.constvars, constants)}
-        values.update(zip(jaxpr.invars, args, strict=True))
+    def _note_effects(self, step: Step) -> None:
+        if step.equation.effects:
+            self.effects.append(step)
 
-        def read(atom: Any) -> Value:
-            return _constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
 
-        for equation in jaxpr.eqns:
-            operands = tuple(map(read, equation.invars))
-            if equation.primitive.name == "jit":
-                body = equation.params["jaxpr"]
-                values.update(
-                    zip(equation.outvars, self._inline(body.jaxpr, body.consts, operands))
-                )
-                continue
-            step = Step(equation, operands)
-            if equation.effects:
-                self.effects.append(step)
-            is_data = not equation.effects and all(x.is_data for x in operands)
-            for position, var in enumerate(equation.outvars):
-                values[var] = Value(var.aval, step, position, is_data and _is_numeric(var.aval))
-        return list(map(read, jaxpr.outvars))
+def inline(
+    jaxpr: Any,
+    constants: Sequence[Any],
+    args: Sequence[Value],
+    rewrite: Callable[[Step], Sequence[Value] | None],
+) -> list[Value]:
+    """A jaxpr's results. `rewrite` sees each step, and may return values to stand for its own."""
+    values = {var: _constant(x, var.aval) for var, x in zip(jaxpr.constvars, constants)}
+    values.update(zip(jaxpr.invars, args, strict=True))
+
+    def read(atom: Any) -> Value:
+        return _constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        step = Step(equation, tuple(map(read, equation.invars)))
+        if step.name == "jit":
+            body = step.params["jaxpr"]
+            results: Sequence[Value] = inline(body.jaxpr, body.consts, step.args, rewrite)
+        else:
+            results = rewrite(step) or step.giving(var.aval for var in equation.outvars)
+        values.update(zip(equation.outvars, results))
+    return list(map(read, jaxpr.outvars))
 
 
 def steps_behind(values: Iterable[Value], given: Container[Value] = ()) -> list[Step]:
@@ -209,6 +238,7 @@ _UFUNCS: dict[str, np.ufunc] = {
     **EXACT,
     **{name: getattr(np, name) for name in ("abs", "square", "sqrt", "exp", "log", "log1p")},
     "div": np.divide,
+    "floor": np.floor,
     "is_finite": np.isfinite,
 }
 

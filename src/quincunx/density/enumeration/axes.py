@@ -11,8 +11,11 @@ from typing import Any
 from jax.extend.core import Literal
 
 from quincunx.compiler.jaxpr.importer import scan_operands
-from quincunx.dataflow import ELEMENTWISE
-from quincunx.density.enumeration.graph import Operation, body_of, opened
+from quincunx.dataflow import ELEMENTWISE, Step
+from quincunx.density.enumeration.graph import (
+    body_of,
+    opened,
+)
 from quincunx.probability.arrays import Shape
 
 REDUCTIONS = frozenset(
@@ -27,14 +30,14 @@ MIXED = -1
 Marks = list[int | None]
 
 
-def followed(operation: Operation, position: int, axis: int, output: int = 0) -> int:
-    """The axis of an output that an axis of the input at `position` follows through to, or MIXED."""
-    if axis < (depth := operation.depth):
+def followed(step: Step, position: int, axis: int, output: int = 0) -> int:
+    """The output's axis that an axis of the input at `position` follows through to, or MIXED."""
+    if axis < (depth := step.depth):
         return axis
-    shapes = [x.shape[depth:] for x in operation.inputs]
-    results = [x.shape[depth:] for x in operation.outputs]
+    shapes = [x.shape[depth:] for x in step.args]
+    results = [x.shape[depth:] for x in step.results]
     marks: Marks = [axis - depth if at == position else None for at in range(len(shapes))]
-    mark = _through(operation.name, operation.params, shapes, results, marks)[output]
+    mark = _through(step.name, step.params, shapes, results, marks)[output]
     return MIXED if mark is None or mark == MIXED else mark + depth
 
 

@@ -6,6 +6,7 @@ all the steps can be evaluated at once, from the labels and from the same labels
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -14,35 +15,45 @@ import numpy as np
 from jax import Array, lax
 
 from quincunx.compiler.jaxpr.importer import scan_operands
-from quincunx.dataflow import ELEMENTWISE
-from quincunx.density.enumeration.concrete import MOVES
+from quincunx.dataflow import ELEMENTWISE, Step, Value, inline, steps_behind
 from quincunx.density.enumeration.evaluation import bind, evaluate, stretched
 from quincunx.density.enumeration.graph import (
-    Operation,
-    Value,
+    argument,
+    body_of,
     broadcast,
     call,
-    inline,
     opened,
-    operations_behind,
+    steps_back_to,
+    without_copies,
 )
+from quincunx.density.enumeration.moves import MOVES
 
 
-def without_control(primitive: Any, params: dict[str, Any], inputs: list[Value]) -> Any:
-    """The `Rewrite` that does so."""
-    if not any(x.is_labelled for x in inputs):
-        return None
-    if primitive.name == "scan" and params["length"]:
-        return _Scan(params, inputs).results()
-    return _every_branch(params["branches"], *inputs) if primitive.name == "cond" else None
+def without_control(step: Step) -> Sequence[Value] | None:
+    """The rewrite that does so. It leaves alone what does not depend on labels."""
+    if any(x.is_marked for x in step.args):
+        if step.name == "scan" and step.params["length"]:
+            return _Scan(step.params, list(step.args)).results()
+        if step.name == "cond":
+            return _every_branch(step.params["branches"], *step.args)
+        if step.name in ("closed_call", "remat2"):
+            return inline(*body_of(step.params), step.args, without_control)
+    return without_copies(step)
 
 
 def _every_branch(branches: Sequence[Any], index: Value, *operands: Value) -> list[Value]:
-    results = [inline(*opened(branch), operands, without_control) for branch in branches]
-    for operation in operations_behind(
-        (x for xs in results for x in xs), set(operands).__contains__
-    ):
-        operation.is_optional = True
+    def operand(branch: int, value: Value) -> Value:
+        """Gets no gradient from a branch that is not taken, not even 0 * NaN."""
+        if value.is_data or not jnp.issubdtype(value.dtype, jnp.floating):
+            return value
+        return call(lambda at, x: lax.select(at == branch, x, lax.stop_gradient(x)), index, value)[
+            0
+        ]
+
+    results = [
+        inline(*opened(jaxpr), [operand(branch, x) for x in operands], without_control)
+        for branch, jaxpr in enumerate(branches)
+    ]
     return [
         cases[0] if len(set(cases)) == 1 else call(lax.select_n, index, *cases)[0]
         for cases in zip(*results)
@@ -55,29 +66,30 @@ class _Scan:
     def __init__(self, params: dict[str, Any], inputs: list[Value]) -> None:
         self._length, self._reverse = params["length"], params["reverse"]
         constants, starts, stacks = scan_operands(params, inputs)
-        rows = [Value(x.shape[1:], x.dtype, x.is_labelled) for x in stacks]
-        flags = [x.is_labelled for x in starts]
+        rows = [argument(x.shape[1:], x.dtype, x.is_marked) for x in stacks]
+        flags = [x.is_marked for x in starts]
         while True:
-            carries = [Value(x.shape, x.dtype, flag) for x, flag in zip(starts, flags)]
+            carries = [argument(x.shape, x.dtype, flag) for x, flag in zip(starts, flags)]
             results = inline(*opened(params["jaxpr"]), constants + carries + rows, without_control)
-            before, flags = flags, [flag or x.is_labelled for flag, x in zip(flags, results)]
+            before, flags = flags, [flag or x.is_marked for flag, x in zip(flags, results)]
             if flags == before:
                 break
         self._starts, self._updates = dict(zip(carries, starts)), dict(zip(carries, results))
         self._outputs = results[len(carries) :]
-        self._whole = dict(zip(rows, stacks))  # The body's parameters that are known at all steps.
+        # The body's parameters that are known at all steps.
+        self._whole: dict[Value, Value] = dict(zip(rows, stacks))
         self._ranges: dict[tuple[int, int], dict[Value, Value]] = {}
         self._reads = {x: frozenset([x]) for x in (*carries, *rows)}
-        for operation in operations_behind(results, set(constants).__contains__):
-            reads = frozenset().union(*map(self._read_by, operation.inputs))
-            self._reads.update(dict.fromkeys(operation.outputs, reads))
+        for step in steps_behind(results, set(constants)):
+            reads = frozenset().union(*map(self._read_by, step.args))
+            self._reads.update(dict.fromkeys(step.results, reads))
 
     def results(self) -> list[Value]:
-        labelled = [x for x in self._starts if x.is_labelled]
+        labelled = [x for x in self._starts if x.is_marked]
         upstream = {x: self._upstream(x) for x in labelled}
         cyclic = {x for x in labelled if x in upstream[x]}
         looping = [x for x in labelled if upstream[x] & cyclic]
-        finals = self._run_in_order([x for x in self._starts if not x.is_labelled])
+        finals = self._run_in_order([x for x in self._starts if not x.is_marked])
         for carry in sorted(labelled, key=lambda x: len(upstream[x])):
             if carry not in looping and (choice := self._choice_to_keep(carry)):
                 self._fill_forward(carry, *choice)
@@ -95,11 +107,11 @@ class _Scan:
 
     def _choice_to_keep(self, carry: Value) -> tuple[Value, Value, bool] | None:
         """For an update like `where(mask, new, carry)`: mask, new, and which mask chooses new."""
-        operation = self._updates[carry].operation
-        if operation is None or operation.name != "select_n" or len(operation.inputs) != 3:
+        step = self._updates[carry].step
+        if step is None or step.name != "select_n" or len(step.args) != 3:
             return None
-        mask, first, second = operation.inputs
-        if mask.is_labelled or carry not in (first, second):
+        mask, first, second = step.args
+        if mask.is_marked or carry not in (first, second):
             return None
         return (mask, second, True) if first is carry else (mask, first, False)
 
@@ -124,15 +136,15 @@ class _Scan:
     def _stacked(self, value: Value) -> Value:
         """The first steps go one by one, so that all the others are alike."""
         edges = [*range(min(self._delay(value), self._length - 1) + 1), self._length]
-        parts = [self._over(value, *pair) for pair in zip(edges, edges[1:])]
+        parts = [self._over(value, *pair) for pair in pairwise(edges)]
         return call(lambda *x: lax.concatenate(x, 0), *parts[:: -1 if self._reverse else 1])[0]
 
     def _over(self, value: Value, start: int, stop: int) -> Value:
         stacks = self._ranges.setdefault((start, stop), {})
         for source in self._read_by(value) - stacks.keys():
             stacks[source] = self._source_over(source, start, stop)
-        for operation in operations_behind([value], lambda x: x in stacks or not self._read_by(x)):
-            stacks.update(zip(operation.outputs, _at_every_step(operation, stacks, stop - start)))
+        for step in steps_back_to(lambda x: x in stacks or not self._read_by(x), [value]):
+            stacks.update(zip(step.results, _at_every_step(step, stacks, stop - start)))
         return stacks.get(value) or _repeated(value, stop - start)
 
     def _source_over(self, source: Value, start: int, stop: int) -> Value:
@@ -169,8 +181,8 @@ class _Scan:
         def is_outside(value: Value) -> bool:
             return members.isdisjoint(self._read_by(value))
 
-        inside = operations_behind(updates, is_outside)
-        used = dict.fromkeys([*updates, *(x for operation in inside for x in operation.inputs)])
+        inside = steps_back_to(is_outside, updates)
+        used = dict.fromkeys([*updates, *(x for step in inside for x in step.args)])
         read = [x for x in used if is_outside(x) and x.constant is None]
         fixed, rows = (
             [x for x in read if bool(self._read_by(x)) is varies] for varies in (False, True)
@@ -180,12 +192,12 @@ class _Scan:
             given = iter(arrays)
             constants, starts, stacks = ([next(given) for _ in x] for x in (fixed, carries, rows))
 
-            def step(carried: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
+            def advance(carried: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
                 known = dict(zip([*fixed, *carries, *rows], [*constants, *carried, *row]))
                 tables = evaluate(updates, known, {})
                 return [stretched(x, y.shape) for x, y in zip(tables, carries)], carried
 
-            return lax.scan(step, starts, stacks, self._length, self._reverse)
+            return lax.scan(advance, starts, stacks, self._length, self._reverse)
 
         results = call(loop, *fixed, *(self._starts[x] for x in carries), *map(self._stacked, rows))
         self._whole.update(zip(carries, results[len(carries) :]))
@@ -196,24 +208,22 @@ def _repeated(value: Value, steps: int) -> Value:
     return broadcast(value, (steps, *value.shape), range(1, len(value.shape) + 1))
 
 
-def _at_every_step(operation: Operation, stacks: dict[Value, Value], steps: int) -> list[Value]:
-    """An operation's stacked outputs. Inputs that have no stack are the same at every step."""
-    inputs, depth = operation.inputs, operation.depth + 1
-    types = [((steps, *x.shape), x.dtype) for x in operation.outputs]
-    if operation.name in MOVES or operation.name.startswith("scatter"):
+def _at_every_step(step: Step, stacks: dict[Value, Value], count: int) -> list[Value]:
+    """An operation's stacked results. Operands that have no stack are the same at every step."""
+    if step.name in MOVES or step.name.startswith("scatter"):
         # JAX knows which other move makes many of these at once.
-        function = jax.vmap(partial(bind, operation), [0 if x in stacks else None for x in inputs])
-        return call(function, *(stacks.get(x, x) for x in inputs))
-    if operation.name in ELEMENTWISE:
-        shape, depth = types[0][0], 0
-        inputs = [_as_operand(x, stacks, shape) for x in inputs]
-    else:
-        inputs = [stacks.get(x) or _repeated(x, steps) for x in inputs]
-    stacked = Operation(operation.primitive, operation.params, inputs, depth, operation.is_optional)
-    return stacked.giving(types)
+        function = jax.vmap(partial(bind, step), [0 if x in stacks else None for x in step.args])
+        return call(function, *(stacks.get(x, x) for x in step.args))
+    avals = [jax.core.ShapedArray((count, *x.shape), x.dtype) for x in step.results]
+    if step.name not in ELEMENTWISE:
+        args = tuple(stacks.get(x) or _repeated(x, count) for x in step.args)
+        return Step(step.equation, args, step.depth + 1).giving(avals)
 
+    def operand(value: Value) -> Value:
+        if value in stacks:
+            return broadcast(stacks[value], avals[0].shape, range(len(value.shape) + 1))
+        if not value.shape and step.name not in ("clamp", "select_n"):
+            return value
+        return broadcast(value, avals[0].shape, range(1, len(value.shape) + 1))
 
-def _as_operand(value: Value, stacks: dict[Value, Value], shape: tuple[int, ...]) -> Value:
-    if value in stacks:
-        return broadcast(stacks[value], shape, range(len(value.shape) + 1))
-    return broadcast(value, shape, range(1, len(shape))) if value.shape else value
+    return Step(step.equation, tuple(map(operand, step.args))).giving(avals)

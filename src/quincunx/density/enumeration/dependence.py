@@ -7,20 +7,18 @@ tabulated, with one axis of states for each slot.
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from quincunx.compiler.jaxpr.types import UnsupportedError
+from quincunx.dataflow import Step, Value
 from quincunx.density.enumeration.axes import MIXED, followed
-from quincunx.density.enumeration.concrete import (
-    MOVES,
-    KnownValues,
-    in_numpy,
-    is_within_bounds,
-    windows,
-)
 from quincunx.density.enumeration.evaluation import Route, Split
-from quincunx.density.enumeration.graph import Operation, Value, operations_behind
+from quincunx.density.enumeration.graph import (
+    steps_back_to,
+)
 from quincunx.density.enumeration.labels import (
     MOST_JOINT_STATES,
     MOST_LABELS,
@@ -33,6 +31,7 @@ from quincunx.density.enumeration.labels import (
     pieces_among,
     shortened,
 )
+from quincunx.density.enumeration.moves import MOVES, windows
 
 _JOINS = ("concatenate", "dynamic_update_slice", "pad", "stack")
 _FIRST_INDEX = {"dynamic_slice": 1, "dynamic_update_slice": 2, "gather": 1}  # Among the inputs.
@@ -53,31 +52,28 @@ class Dependence:
     def __init__(self, sources: Mapping[Value, Labels], uses_masks: bool = False) -> None:
         self.routes: dict[Value, Route] = {}
         self._everyone, self._uses_masks = list(sources.values()), uses_masks
-        self._known = KnownValues()
         self._slots: dict[Value, list[Slot] | Entangled] = {
             value: [Slot(labels.states, labels.owners())] for value, labels in sources.items()
         }
 
     def slots(self, value: Value) -> list[Slot] | Entangled:
-        for operation in operations_behind(
-            [value], lambda x: x in self._slots or not x.is_labelled
-        ):
-            for output, result in enumerate(operation.outputs):
-                self._slots[result] = self._combine(operation, output)
+        for step in steps_back_to(lambda x: x in self._slots or not x.is_marked, [value]):
+            for output, result in enumerate(step.results):
+                self._slots[result] = self._combine(step, output)
         return self._slots.get(value, [])
 
-    def _combine(self, operation: Operation, output: int) -> list[Slot] | Entangled:
+    def _combine(self, step: Step, output: int) -> list[Slot] | Entangled:
         """An output's slots are its inputs', shared between inputs wherever they do not clash."""
-        result = operation.outputs[output]
+        result = step.results[output]
         slots: list[Slot] = []
-        places: list[list[int]] = [[] for _ in operation.inputs]
+        places: list[list[int]] = [[] for _ in step.args]
         splits = []
-        for position, value in enumerate(operation.inputs):
+        for position, value in enumerate(step.args):
             given = self._slots.get(value, []) if 0 not in result.shape else []
             if isinstance(given, Entangled):
                 return given
             for slot in given:
-                if (carried := self._carry(operation, position, slot, output)) is None:
+                if (carried := self._carry(step, position, slot, output)) is None:
                     return Entangled(frozenset(pieces_among(self._everyone, slot.owners)))
                 parts, which = carried
                 if which is not None:
@@ -93,40 +89,49 @@ class Dependence:
         return slots
 
     def _carry(
-        self, operation: Operation, position: int, slot: Slot, output: int
+        self, step: Step, position: int, slot: Slot, output: int
     ) -> tuple[list[Ids], Ids | None] | None:
         """An input's slot as an output's: its owners, and if it must split, each element's part."""
-        name, owners = "" if operation.depth else operation.name, slot.owners
-        to = {axis: followed(operation, position, axis, output) for axis in _long_axes(owners)}
+        name, owners = "" if step.depth else step.name, slot.owners
+        to = {axis: followed(step, position, axis, output) for axis in _long_axes(owners)}
         moved = None
         if name.startswith("scatter"):
-            moved = _scattered(operation, position, owners, self._known.of(operation.inputs[1]))
+            moved = _scattered(step, position, owners, _known(step.args[1]))
         elif name in _JOINS or (name in MOVES and MIXED in to.values()):
-            moved = self._moved(operation, position, owners, output)
+            moved = _moved(step, position, owners, output)
         if moved is not None:
             return [moved], None
         if (split := _split(slot, tuple(axis for axis in to if to[axis] == MIXED))) is None:
             return None
-        parts = [_along(part, to, len(operation.outputs[output].shape)) for part in split[0]]
+        parts = [_along(part, to, len(step.results[output].shape)) for part in split[0]]
         if name == "select_n" and position and self._uses_masks:
-            mask = self._known.of(operation.inputs[0])
+            mask = _known(step.args[0])
             parts = [
                 x if mask is None else np.where(mask == position - 1, x, NOBODY) for x in parts
             ]
         return parts, split[1]
 
-    def _moved(self, operation: Operation, position: int, owners: Ids, output: int) -> Ids | None:
-        """Does to the owners what the operation does to the elements, if its indices are known."""
-        first_index = _FIRST_INDEX.get(operation.name, len(operation.inputs))
-        indices = [self._known.of(x) for x in operation.inputs[first_index:]]
-        if any(index is None for index in indices):
-            return None
-        arrays = [
-            np.broadcast_to(owners if at == position else np.int32(NOBODY), x.shape)
-            for at, x in enumerate(operation.inputs[:first_index])
-        ]
-        moved = in_numpy(operation, [*arrays, *indices])[output]
-        return np.asarray(moved[tuple(slice(None if step else 1) for step in moved.strides)])
+
+def _known(value: Value) -> Any:
+    """The array, if the data fix it. Otherwise None."""
+    with suppress(UnsupportedError):
+        return value.array if value.is_data else None
+    return None
+
+
+def _moved(step: Step, position: int, owners: Ids, output: int) -> Ids | None:
+    """Does to the owners what the operation does to the elements, if its indices are known."""
+    first_index = _FIRST_INDEX.get(step.name, len(step.args))
+    indices = list(map(_known, step.args[first_index:]))
+    if any(index is None for index in indices):
+        return None
+    arrays = [
+        np.broadcast_to(owners if at == position else np.int32(NOBODY), x.shape)
+        for at, x in enumerate(step.args[:first_index])
+    ]
+    results = MOVES[step.name](*arrays, *indices, **step.params, result=step.results[0].shape)
+    moved = np.asarray(results[output] if step.equation.primitive.multiple_results else results)
+    return np.asarray(moved[tuple(slice(None if stride else 1) for stride in moved.strides)])
 
 
 def _long_axes(array: Ids) -> Iterator[int]:
@@ -137,7 +142,8 @@ def _split(slot: Slot, axes: tuple[int, ...]) -> tuple[list[Ids], Ids | None] | 
     """Parts that each have one label along these axes, and if several, each element's part."""
     if not axes:
         return [slot.owners], None
-    rest, parts, which = slot.owners, [], np.zeros_like(slot.owners)
+    parts: list[Ids] = []
+    rest, which = slot.owners, np.zeros_like(slot.owners)
     while not parts or rest.max() != NOBODY:
         if parts and max(slot.states, 2) ** (len(parts) + 1) > MOST_JOINT_STATES:
             return None
@@ -157,15 +163,19 @@ def _along(owners: Ids, to: dict[int, int], rank: int) -> Ids:
     return ordered.reshape([owners.shape[source[at]] if at in source else 1 for at in range(rank)])
 
 
-def _scattered(operation: Operation, position: int, owners: Ids, starts: Any) -> Ids | None:
-    array, _, updates = operation.inputs
-    if starts is None or not (array.shape and is_within_bounds(operation, starts, updates)):
+def _scattered(step: Step, position: int, owners: Ids, starts: Any) -> Ids | None:
+    array, _, updates = step.args
+    if starts is None or not array.shape:
         return None
-    where = windows(array.shape, starts, updates.shape, operation.params["dimension_numbers"])
+    where = windows(array.shape, starts, updates.shape, step.params["dimension_numbers"])
+    if any(
+        at.min(initial=0) < 0 or at.max(initial=0) >= size for at, size in zip(where, array.shape)
+    ):
+        return None
     where = tuple(np.broadcast_to(at, updates.shape) for at in where)
     result = np.array(np.broadcast_to(owners if position == 0 else np.int32(NOBODY), array.shape))
     if position == 0:
-        if operation.name == "scatter" and operation.params["update_jaxpr"] is None:
+        if step.name == "scatter" and step.params["update_jaxpr"] is None:
             result[where] = NOBODY
         return result
     np.maximum.at(result, where, np.broadcast_to(owners, updates.shape))

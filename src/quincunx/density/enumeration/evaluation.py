@@ -16,11 +16,10 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from quincunx.dataflow import ELEMENTWISE
+from quincunx.dataflow import ELEMENTWISE, IN_NUMPY, Step, Value, in_numpy, steps_behind
 from quincunx.density.enumeration.axes import MIXED, REDUCTIONS, followed
-from quincunx.density.enumeration.concrete import MOVES, exactly
-from quincunx.density.enumeration.graph import Operation, Value, operations_behind
 from quincunx.density.enumeration.guards import guarded, singular_inputs
+from quincunx.density.enumeration.moves import MOVES
 from quincunx.probability.arrays import Shape
 
 Function = Callable[..., Sequence[Array]]
@@ -65,20 +64,22 @@ def evaluate(
     tables = dict(given)
 
     def read(value: Value) -> Any:
-        return tables.get(value, value.constant)
+        if value in tables:
+            return tables[value]
+        return value.constant if value.shape else np.asarray(value.constant, value.dtype)
 
-    operations = operations_behind(wanted, tables.__contains__)
-    needed = {*wanted, *(x for operation in operations for x in operation.inputs)}
-    for operation in operations:
-        plain = Route(0, ((),) * len(operation.inputs))
+    steps = steps_behind(wanted, tables)
+    needed = {*wanted, *(x for step in steps for x in step.args)}
+    for step in steps:
+        plain = Route(0, ((),) * len(step.args))
         results: dict[Route, Sequence[Array]] = {}
-        for output, value in enumerate(operation.outputs):
+        for output, value in enumerate(step.results):
             if value in needed and 0 in value.shape:
                 tables[value] = jnp.zeros(value.shape, value.dtype)
             elif value in needed:
                 route = routes.get(value, plain)
                 if route not in results:
-                    results[route] = _run(operation, route, list(map(read, operation.inputs)))
+                    results[route] = _run(step, route, list(map(read, step.args)))
                 tables[value] = results[route][output]
     return list(map(read, wanted))
 
@@ -93,59 +94,60 @@ def stretched(table: Any, shape: Shape, axes: Sequence[int] | None = None) -> An
     return lax.broadcast_in_dim(table, shape, axes)
 
 
-def bind(operation: Operation, *arrays: Any, **changes: Any) -> Sequence[Array]:
-    primitive = operation.primitive
-    results = primitive.bind(*arrays, **primitive.get_bind_params(operation.params | changes))
+def bind(step: Step, *arrays: Any, **changes: Any) -> Sequence[Array]:
+    primitive = step.equation.primitive
+    results = primitive.bind(*arrays, **primitive.get_bind_params(step.params | changes))
     return list(results) if primitive.multiple_results else [results]
 
 
-def _run(operation: Operation, route: Route, tables: list[Any]) -> Sequence[Array]:
+def _run(step: Step, route: Route, tables: list[Any]) -> Sequence[Array]:
     for split in route.splits:
         tables[split.position] = split.apply(tables[split.position])
-    risky = singular_inputs(operation) if route.rank or operation.is_optional else []
-    if operation.name in ELEMENTWISE:
-        return _run_elementwise(operation, route, tables, risky)
-    outer = route.rank + operation.depth
+    risky = singular_inputs(step) if route.rank else []
+    if step.name in ELEMENTWISE:
+        return _run_elementwise(step, route, tables, risky)
+    outer = route.rank + step.depth
     tables = [
         _in_slots(table, places, route.rank, len(value.shape))
-        for table, places, value in zip(tables, route.places, operation.inputs)
+        for table, places, value in zip(tables, route.places, step.args)
     ]
-    if tables and _reads_one_value(operation, np.shape(tables[0])[outer:]):
-        ones = (1,) * (outer + len(operation.inputs[1].shape) - 1)
-        tables[1] = np.zeros((*ones, operation.inputs[1].shape[-1]), operation.inputs[1].dtype)
-    shapes, changes = _resized(operation, [np.shape(x)[outer:] for x in tables])
+    if tables and _reads_one_value(step, np.shape(tables[0])[outer:]):
+        ones = (1,) * (outer + len(step.args[1].shape) - 1)
+        tables[1] = np.zeros((*ones, step.args[1].shape[-1]), step.args[1].dtype)
+    shapes, changes = _resized(step, [np.shape(x)[outer:] for x in tables])
     leading = np.broadcast_shapes(*(np.shape(x)[:outer] for x in tables))
     tables = [
         stretched(x, (leading if position in risky else np.shape(x)[:outer]) + shape)
         for position, (x, shape) in enumerate(zip(tables, shapes))
     ]
-    if operation.name == "broadcast_in_dim" and changes:
+    if step.name == "broadcast_in_dim" and changes:
         return [tables[0].reshape(leading + changes["shape"])]
-    if operation.name == "slice" and changes and max(shapes[0]) == 1:
+    if step.name == "slice" and changes and max(shapes[0]) == 1:
         return tables
-    return guarded(partial(_mapped, partial(bind, operation, **changes), outer), tables, risky)
+    return guarded(partial(_mapped, partial(bind, step, **changes), outer), tables, risky)
 
 
 def _run_elementwise(
-    operation: Operation, route: Route, tables: list[Any], risky: list[int]
+    step: Step, route: Route, tables: list[Any], risky: list[int]
 ) -> Sequence[Any]:
     """Work on the states alone, such as checking their range, is done here and now."""
-    rank = len(operation.outputs[0].shape)
+    rank = len(step.results[0].shape)
     shapes = [_slot_shape(x, places, route.rank, rank) for x, places in zip(tables, route.places)]
     shape = np.broadcast_shapes(*shapes)
     is_concrete = [bool(route.rank) and isinstance(x, np.ndarray) for x in tables]
-    if operation.name == "select_n" and is_concrete[0] and tables[0].min() == tables[0].max():
+    if step.name == "select_n" and is_concrete[0] and tables[0].min() == tables[0].max():
         case = 1 + int(tables[0].min())
         return [_in_slots(tables[case], route.places[case], route.rank, rank)]
-    takes_scalars = operation.name not in ("select_n", "clamp")
+    takes_scalars = step.name not in ("select_n", "clamp")
     tables = [
         x
         if takes_scalars and not np.ndim(x) and position not in risky
         else _in_slots(x, places, route.rank, rank, shape)
         for position, (x, places) in enumerate(zip(tables, route.places))
     ]
-    folded = exactly(operation, tables) if all(is_concrete) and math.prod(shape) <= _SMALL else None
-    return folded or guarded(partial(bind, operation), tables, risky)
+    if all(is_concrete) and math.prod(shape) <= _SMALL and step.name in IN_NUMPY:
+        return in_numpy(step.equation, tables)
+    return guarded(partial(bind, step), tables, risky)
 
 
 def _slot_shape(table: Any, places: tuple[int, ...], slots: int, rank: int) -> Shape:
@@ -180,27 +182,27 @@ def _mapped(function: Function, depth: int, *tables: Any) -> Sequence[Array]:
 # Keeping constant axes short
 
 
-def _reads_one_value(operation: Operation, shape: Shape) -> bool:
+def _reads_one_value(step: Step, shape: Shape) -> bool:
     """Whether this is a gather whose indices make no difference, from an array now of `shape`."""
-    if operation.name != "gather" or operation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
+    if step.name != "gather" or step.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
         return False
-    return all(shape[axis] == 1 for axis in operation.params["dimension_numbers"].start_index_map)
+    return all(shape[axis] == 1 for axis in step.params["dimension_numbers"].start_index_map)
 
 
-def _resized(operation: Operation, shapes: list[Shape]) -> tuple[list[Shape], dict[str, Any]]:
+def _resized(step: Step, shapes: list[Shape]) -> tuple[list[Shape], dict[str, Any]]:
     """The least shapes at which an operation can take its inputs, and the parameters for those."""
-    full = [x.shape[operation.depth :] for x in operation.inputs]
-    name, params = operation.name, operation.params
+    full = [x.shape[step.depth :] for x in step.args]
+    name, params = step.name, step.params
     is_least = shapes == full and name != "broadcast_in_dim"
     if is_least or name not in _RESIZABLE or any(0 in shape for shape in full):
         return full, {}
     if name in ("rev", "slice"):
         return shapes, _short_slice(params, shapes[0]) if name == "slice" else {}
-    depth, result = operation.depth, operation.outputs[0].shape
+    depth, result = step.depth, step.results[0].shape
     if name == "reshape" and max(shapes[0]) == 1:
         return shapes, {"new_sizes": (1,) * len(result)}
     targets = [
-        [followed(operation, position, depth + axis) for axis in range(len(shape))]
+        [followed(step, position, depth + axis) for axis in range(len(shape))]
         for position, shape in enumerate(shapes)
     ]
     sizes: dict[int, int] = {}
@@ -212,7 +214,7 @@ def _resized(operation: Operation, shapes: list[Shape]) -> tuple[list[Shape], di
     if name == "reshape":
         return least, {"new_sizes": tuple(map(sizes.get, range(len(result)), result))}
     if name == "gather":
-        if _reads_one_value(operation, shapes[0]):
+        if _reads_one_value(step, shapes[0]):
             indexed = params["dimension_numbers"].start_index_map
             least[0] = tuple(1 if axis in indexed else size for axis, size in enumerate(least[0]))
         return least, {"slice_sizes": tuple(map(min, params["slice_sizes"], least[0]))}

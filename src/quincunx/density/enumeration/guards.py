@@ -13,9 +13,8 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from quincunx.dataflow import ELEMENTWISE
+from quincunx.dataflow import ELEMENTWISE, Step, Value
 from quincunx.density.enumeration.axes import followed
-from quincunx.density.enumeration.graph import Operation, Value
 
 _LINEAR = ("add", "convert_element_type", "neg", "select_n", "stop_gradient", "sub")
 
@@ -36,30 +35,30 @@ def guarded(
     return results
 
 
-def singular_inputs(operation: Operation) -> list[int]:
+def singular_inputs(step: Step) -> list[int]:
     """The positions of inputs that a function takes elementwise, with a slope that may be NaN."""
-    result, *others = operation.outputs
-    is_scaling = operation.name == "mul" and any(map(_is_finite_number, operation.inputs))
-    if others or is_scaling or operation.name in _LINEAR or not _is_variable(result):
+    result, *others = step.results
+    is_scaling = step.name == "mul" and any(map(_is_finite_number, step.args))
+    if others or is_scaling or step.name in _LINEAR or not _is_variable(result):
         return []
     return [
         position
-        for position, x in enumerate(operation.inputs)
-        if _is_variable(x) and x.dtype == result.dtype and _is_elementwise(operation, position)
+        for position, x in enumerate(step.args)
+        if _is_variable(x) and x.dtype == result.dtype and _is_elementwise(step, position)
     ]
 
 
-def _is_elementwise(operation: Operation, position: int) -> bool:
-    if not operation.name.startswith("custom_"):
-        return operation.name in ELEMENTWISE
-    shape = operation.inputs[position].shape
-    return shape == operation.outputs[0].shape and all(
-        size == 1 or followed(operation, position, axis) == axis for axis, size in enumerate(shape)
+def _is_elementwise(step: Step, position: int) -> bool:
+    if not step.name.startswith("custom_"):
+        return step.name in ELEMENTWISE
+    shape = step.args[position].shape
+    return shape == step.results[0].shape and all(
+        size == 1 or followed(step, position, axis) == axis for axis, size in enumerate(shape)
     )
 
 
 def _is_variable(value: Value) -> bool:
-    return value.constant is None and jnp.issubdtype(value.dtype, jnp.floating)
+    return not value.is_data and jnp.issubdtype(value.dtype, jnp.floating)
 
 
 def _is_finite_number(value: Value) -> bool:

@@ -25,7 +25,8 @@ Smoothed = tuple[Array, Array, Array]  # The log of the sum, and its gradients b
 @jax.custom_jvp
 def log_sum_of_paths(within: Array, between: Array) -> Array:
     """For each chain."""
-    return _smoothed(within, between)[0]
+    total: Array = _smoothed(within, between)[0]
+    return total
 
 
 @log_sum_of_paths.defjvp

@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 
+from quincunx.dataflow import Value, inline
 from quincunx.density.enumeration.control import without_control
 from quincunx.density.enumeration.dependence import Dependence, Slot
 from quincunx.density.enumeration.evaluation import evaluate, stretched
-from quincunx.density.enumeration.graph import Value, inline
+from quincunx.density.enumeration.graph import (
+    argument,
+)
 from quincunx.density.enumeration.labels import Entangled, Labels
 from quincunx.density.enumeration.summands import summands
 from quincunx.density.terms import Inputs, Terms
@@ -35,7 +38,7 @@ class TermGraph:
     ) -> None:
         by_name = {labels.piece.name: labels for labels in everyone}
         self._inputs = {
-            name: Value(piece.shape, jax.dtypes.canonicalize_dtype(piece.dtype), name in by_name)
+            name: argument(piece.shape, jax.dtypes.canonicalize_dtype(piece.dtype), name in by_name)
             for name, piece in terms.pieces.items()
         }
         self._sources = {self._inputs[name]: labels for name, labels in by_name.items()}
@@ -58,7 +61,7 @@ class TermGraph:
 
     def tables(self, inputs: Inputs, wanted: Sequence[Summand]) -> list[Any]:
         """Their values for all states of their slots. Axes that are constant may have length 1."""
-        given = {value: inputs.get(name) for name, value in self._inputs.items()}
+        given: dict[Value, Any] = {value: inputs.get(name) for name, value in self._inputs.items()}
         given |= {value: labels.table() for value, labels in self._sources.items()}
         return evaluate([summand.value for summand in wanted], given, self._dependence.routes)
 
