@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from jax.scipy import special
 from scipy import stats
-from scipy.special import expit, logit, ndtri
 from scipy.stats import norm
 
 import quincunx as qx

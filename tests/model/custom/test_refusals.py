@@ -110,7 +110,9 @@ def test_refusals_that_depend_on_a_parameter(fn, good, bad, obstacle):
 
 
 def test_invalid_parameters_inside_have_the_usual_errors():
-    custom = dist.CustomDist(log_normal, 0.0, -1.0)
+    with pytest.raises(qx.ValidationError, match=r"scale\[1\] is -1"):
+        dist.CustomDist(log_normal, 0.0, np.array([1.0, -1.0]))
+    custom = dist.CustomDist(lambda sigma: log_normal(0.0, -sigma), 1.0)
     message = r"site 'draw' \(programs.py:\d+\): Normal's scale must be positive, but scale is -1"
     with pytest.raises(qx.ValidationError, match=message):
         custom.log_prob(1.0)
@@ -124,6 +126,7 @@ def test_invalid_parameters_inside_have_the_usual_errors():
         (lambda: dist.CustomDist(dist.Normal()), "must be a function"),
         (lambda: dist.CustomDist(noise, log_prob=0.0), "must be a function"),
         (lambda: dist.CustomDist(noise, support="positive"), "constraints"),
+        (lambda: dist.CustomDist(lambda: noise() or 1), "Python's if"),
         (lambda: dist.CustomDist(lambda: (noise(), noise())), "must return one array"),
         (lambda: dist.CustomDist(log_normal, 0.0, 1.0, param_ndims=[0]), "each of the 2"),
         (lambda: dist.CustomDist(log_normal, 0.0, 1.0, param_ndims=1), r"has shape \(\)"),

@@ -53,6 +53,12 @@ SHAPES = {
     "broadcast": (log_normal, [FOUR[:, None], [1.0, 2.0, 3.0]], (4, 3), ()),
     "loop for scalars": (autoregression, [FOUR, 1.0, 50], (4,), (50,)),
     "as long as the batch": (autoregression, [FOUR, FOUR, 4], (4,), (4,)),
+    "length from a float": (
+        lambda r, dt: autoregression(r, dt, int(1 / dt)),
+        [THREE, 0.25],
+        (3,),
+        (4,),
+    ),
     "stacked": (pair, [THREE], (3,), (2,)),
     "matrix": (markov_chain, [TRANSITIONS, 3], (), (3,)),
     "matrices": (markov_chain, [np.stack([TRANSITIONS] * 2), 6], (2,), (6,)),

@@ -27,21 +27,19 @@ def batch_of(shapes: Sequence[Shape], ranks: Ranks) -> Shape | None:
 
 def over_batch(function: Callable[..., Any], arrays: Sequence[Numeric], ranks: Ranks) -> Any:
     """`function` of each member of the batch. An array that members share is not copied."""
-    batches = [split_shape(np.shape(x), rank)[0] for x, rank in zip(arrays, ranks)]
-    shape = np.broadcast_shapes(*batches)
-    padded = [(1,) * (len(shape) - len(batch)) + batch for batch in batches]
-    has_axis = [[own == size for own, size in zip(batch, shape)] for batch in padded]
-    for axis in reversed(range(len(shape))):
-        axes = [
-            0 if has[axis] and len(x) >= len(shape) - axis else None
-            for has, x in zip(has_axis, batches)
-        ]
-        function = jax.vmap(function, tuple(axes))
-    squeezed = [
-        jnp.squeeze(x, tuple(i for i, own in enumerate(batch) if own != shape[i - len(batch)]))
-        for x, batch in zip(arrays, batches)
+    shapes = [np.shape(x) for x in arrays]
+    batch = batch_of(shapes, ranks) or ()
+    # Each array's batch axes, counted from the last.
+    owned = [
+        dict(enumerate(split_shape(shape, rank)[0][::-1])) for shape, rank in zip(shapes, ranks)
     ]
-    return function(*squeezed)
+    for axis, size in enumerate(batch[::-1]):
+        function = jax.vmap(function, tuple(0 if own.get(axis) == size else None for own in owned))
+    shared = [
+        tuple(len(own) - 1 - axis for axis, size in own.items() if size != batch[-1 - axis])
+        for own in owned
+    ]
+    return function(*map(jnp.squeeze, arrays, shared))
 
 
 def find_ranks(

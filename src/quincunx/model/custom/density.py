@@ -1,4 +1,7 @@
-"""The derived log density and tails of one member of a batch."""
+"""The log density and tails of one member of a batch.
+
+`is_data` tells, for the value and then for each argument, that it needs no derivative.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +13,7 @@ from jax import Array
 from quincunx import checks
 from quincunx.model.custom.evidence import Claim, Evidence, Span
 from quincunx.model.custom.graph import gated
-from quincunx.model.custom.ledger import Ledger
+from quincunx.model.custom.ledger import Aim, Ledger, Tally
 from quincunx.model.custom.nodes import Refusal
 from quincunx.model.custom.program import Program
 from quincunx.model.custom.solver import solve
@@ -18,60 +21,65 @@ from quincunx.model.custom.values import Values
 from quincunx.probability.arrays import Numeric
 
 
-def log_density(program: Program, value: Array, *arguments: Array) -> Array:
+def supplied(program: Program, _: Sequence[bool], value: Array, *arguments: Array) -> Array:
+    """The user's function gets values of the type that the program returns."""
+    converted = value.astype(program.dtype)
+    total = jnp.sum(program.supplied_terms(converted, *arguments))
+    if jnp.issubdtype(program.dtype, jnp.floating):
+        return total
+    return jnp.where(jnp.all(converted == value), total, -math.inf)
+
+
+def log_density(program: Program, is_data: Sequence[bool], *arrays: Array) -> Array:
     # A value in another precision than the program's cannot be expected to hit its point masses.
-    types = [x for x in (value.dtype, program.dtype) if jnp.issubdtype(x, jnp.floating)]
-    eps = max(float(np.finfo(x).eps) for x in types) if len(set(types)) > 1 else 0.0
-    return _log_probability(
-        program, lambda x: Evidence(x, slack=eps and eps * abs(x)), value, arguments
-    )
+    types = {x for x in (arrays[0].dtype, program.dtype) if jnp.issubdtype(x, jnp.floating)}
+    eps = max(float(np.finfo(x).eps) for x in types) if len(types) > 1 else 0.0
+    return _derived(program, lambda x: Evidence(x, slack=eps and eps * abs(x)), is_data, arrays)
 
 
-def log_cdf(program: Program, value: Array, *arguments: Array) -> Array:
-    return _log_probability(
-        program, lambda x: Evidence(0.0, span=Span(-math.inf, x)), value, arguments
-    )
+def log_cdf(program: Program, is_data: Sequence[bool], *arrays: Array) -> Array:
+    return _derived(program, lambda x: Evidence(0.0, span=Span(-math.inf, x)), is_data, arrays)
 
 
-def log_sf(program: Program, value: Array, *arguments: Array) -> Array:
-    return _log_probability(
-        program, lambda x: Evidence(0.0, span=Span(x, math.inf, has_low=False)), value, arguments
+def log_sf(program: Program, is_data: Sequence[bool], *arrays: Array) -> Array:
+    return _derived(
+        program, lambda x: Evidence(0.0, span=Span(x, math.inf, False)), is_data, arrays
     )
 
 
 def solved(
-    program: Program,
-    evidence: Evidence,
-    arguments: Sequence[Array],
-    *,
-    is_checked: Numeric,
-    wants_coordinates: bool = False,
+    program: Program, evidence: Evidence, arguments: Sequence[Array], aim: Aim, is_checked: Numeric
 ) -> Ledger:
     if program.reweighting is not None:
         raise Refusal(program.reweighting)
     graph = program.graph
     values = Values(graph, dict(zip(graph.inputs[1:], arguments, strict=True)), is_checked)
-    ledger = Ledger(values, program.facts, wants_coordinates=wants_coordinates)
+    ledger = Ledger(values, program.facts, aim)
     (result,) = graph.outputs
     solve(ledger, [Claim(result, np.arange(result.size), evidence)])
     return ledger
 
 
-def _log_probability(
-    program: Program, about: Callable[[Array], Evidence], value: Array, arguments: Sequence[Array]
+def _derived(
+    program: Program,
+    about: Callable[[Array], Evidence],
+    is_data: Sequence[bool],
+    arrays: Sequence[Array],
 ) -> Array:
     """An impossible value can make anything that follows from it NaN, or fail a check.
 
     So a first pass, of which compilers keep only the tests, finds whether the value is possible.
     """
-    vector = value.reshape(-1).astype(float)
+
+    def tally(arrays: Sequence[Array], aim: Aim, is_checked: Numeric) -> Tally:
+        evidence = about(arrays[0].reshape(-1).astype(float))
+        return solved(program, evidence, arrays[1:], aim, is_checked).tally
+
+    aim = Aim.ZERO_MASSES if checks.raising.value else Aim.DENSITY
     with checks.raising(False):
-        first = solved(program, about(vector), arguments, is_checked=False).tally
+        first = tally(arrays, aim, False)
     if first.is_impossible is None:
-        return jnp.asarray(
-            solved(program, about(vector), arguments, is_checked=True).tally.log_density
-        )
+        return jnp.asarray(tally(arrays, Aim.DENSITY, True).log_density)
     is_possible = ~first.is_impossible | (False if first.is_refused is None else first.is_refused)
-    vector, *arguments = (gated(is_possible, x) for x in (vector, *arguments))
-    second = solved(program, about(vector), arguments, is_checked=is_possible).tally
-    return jnp.where(is_possible, second.log_density, -math.inf)
+    arrays = [x if fixed else gated(is_possible, x) for x, fixed in zip(arrays, is_data)]
+    return jnp.where(is_possible, tally(arrays, Aim.DENSITY, is_possible).log_density, -math.inf)

@@ -12,15 +12,15 @@ from jax import Array
 from quincunx import checks
 from quincunx.errors import ModelError
 from quincunx.model.custom import density
-from quincunx.model.custom.batches import Ranks, batch_of, find_ranks, over_batch
+from quincunx.model.custom.batches import Ranks, batch_of, over_batch
 from quincunx.model.custom.graph import gated
 from quincunx.model.custom.latent import Chart, Path
 from quincunx.model.custom.nodes import Draw
-from quincunx.model.custom.parameters import Parameters
-from quincunx.model.custom.program import SEED_SHAPE, Function, Program, record_program
+from quincunx.model.custom.parameters import record_for_batch
+from quincunx.model.custom.program import SEED_SHAPE, Function, Program
 from quincunx.model.custom.supports import support_from
 from quincunx.probability import constraints
-from quincunx.probability.arrays import Numeric, Shape, append_axes, split_shape
+from quincunx.probability.arrays import Numeric, Shape, append_axes, is_traced, split_shape
 from quincunx.probability.combinators.supports import has_atoms
 from quincunx.probability.constraints import Constraint
 from quincunx.probability.distribution import Distribution
@@ -56,28 +56,30 @@ class CustomDist(Distribution):
     ) -> None:
         with errors_at():
             _check_options(fn, log_prob, support)
-            parameters = Parameters(params)
-            ranks = None if param_ndims is None else parameters.ranks(param_ndims)
-
-        def recorded(ranks: Ranks) -> tuple[Program, list[Array]]:
-            with _checking(validate_args):
-                return record_program(fn, log_prob, parameters.rebuild, parameters.types(ranks))
-
-        if ranks is None:
-            ranks, (program, captured) = find_ranks(recorded, parameters.shapes, parameters.owners)
-        else:
-            program, captured = recorded(ranks)
-        if support is not None and support.event_dim > len(program.shape):
-            raise ModelError(
-                f"A CustomDist of shape {program.shape} cannot be {support.describe()}."
-            )
+        with _checking(validate_args):
+            program, arguments, ranks = record_for_batch(fn, log_prob, params, param_ndims)
         vars(self).update(
-            arguments=(*parameters.arrays, *captured),
+            arguments=arguments,
             given_support=support,
             program=program,
-            ranks=(*ranks, *map(np.ndim, captured)),
+            ranks=ranks,
             validate_args=validate_args,
         )
+        self.__post_init__()
+
+    def _prepare(self) -> None:
+        if self.given_support is not None and self.given_support.event_dim > self.event_dim:
+            raise ModelError(
+                f"A CustomDist with event shape {self.event_shape} cannot have values that are "
+                f"{self.given_support.describe()}."
+            )
+
+    def validated(self, where: Numeric = True, *, for_density: bool = False) -> Self:
+        """What is computed inside the function is checked when that runs."""
+        if where is True and not (self.validate_args is False or self._is_validated):
+            for marker in self.program.markers.values():
+                marker.check(self.arguments)
+        return super().validated(where, for_density=for_density)
 
     def __repr__(self) -> str:
         return f"CustomDist(batch_shape={self.batch_shape}, event_shape={self.event_shape})"
@@ -102,7 +104,8 @@ class CustomDist(Distribution):
         (result,) = self.program.graph.outputs
         if isinstance(result, Draw) and not result.marker.has_traced_support:
             return result.marker.blank_support
-        return support_from(self.program.facts_given(self.arguments)[result])
+        facts = self.program.facts_given(self.arguments)[result]
+        return support_from(facts if facts.low < facts.high else self.program.facts[result])
 
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
         return _call(_simulate, self, key, batch_shape=batch_shape)
@@ -116,14 +119,15 @@ class CustomDist(Distribution):
         return super()._score(value)
 
     def _log_density(self, value: Array) -> Numeric:
-        score = density.log_density if self._is_derived else Program.supplied_log_density
-        return _call(_evaluate, self, value, function=score)
+        score = density.log_density if self._is_derived else density.supplied
+        return self._evaluated(score, value)
 
     def _tails(self, value: Numeric) -> tuple[Array, Array]:
-        lower, upper = (
-            _call(_evaluate, self, value, function=f) for f in (density.log_cdf, density.log_sf)
-        )
-        return lower, upper
+        return self._evaluated(density.log_cdf, value), self._evaluated(density.log_sf, value)
+
+    def _evaluated(self, function: Function, value: Numeric) -> Any:
+        is_data = tuple(not is_traced(x) for x in (value, *self.arguments))
+        return _call(_evaluate, self, value, function=function, is_data=is_data)
 
     @property
     def _is_derived(self) -> bool:
@@ -196,10 +200,11 @@ def _simulate(distribution: CustomDist, key: Array, batch_shape: Shape) -> Any:
     return distribution._over_batch(distribution.program.simulate, words, len(SEED_SHAPE))
 
 
-@partial(jax.jit, static_argnames="function")
-def _evaluate(distribution: CustomDist, value: Array, function: Any) -> Any:
+@partial(jax.jit, static_argnames=("function", "is_data"))
+def _evaluate(distribution: CustomDist, value: Array, function: Function, is_data: Any) -> Any:
     program = distribution.program
-    result = distribution._over_batch(partial(function, program), value, len(program.shape))
+    for_one = partial(function, program, is_data)
+    result = distribution._over_batch(for_one, value, len(program.shape))
     return result.astype(program.dtype) if jnp.issubdtype(program.dtype, jnp.floating) else result
 
 

@@ -1,4 +1,4 @@
-"""Primitives in NumPy, to find where elements go without compiling anything."""
+"""The primitives that only move elements, in NumPy, to find where they go without compiling anything."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,20 +7,12 @@ from typing import Any
 import numpy as np
 from jax import lax
 
+from quincunx.dataflow import IN_NUMPY
 from quincunx.probability.arrays import Shape
 
 
 class OutOfRange(Exception):
     """An index is out of range, where what happens depends on the indexing mode."""
-
-
-def _broadcast(x: Any, *, shape: Shape, broadcast_dimensions: Any, **_: Any) -> Any:
-    new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return np.broadcast_to(np.expand_dims(x, new_axes), shape)
-
-
-def _slice(x: Any, *, start_indices: Any, limit_indices: Any, strides: Any, **_: Any) -> Any:
-    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
 
 
 def _pad(x: Any, filling: Any, *, padding_config: Any, **_: Any) -> Any:
@@ -78,14 +70,9 @@ def _overwritten(name: str, x: Any, update: Any, indices: Sequence[Any], params:
     return result.reshape(x.shape)
 
 
-def _iota(*, dtype: Any, shape: Shape, dimension: int, **_: Any) -> Any:
-    counts = np.arange(shape[dimension], dtype=dtype)
-    return _broadcast(counts, shape=shape, broadcast_dimensions=(dimension,))
-
-
 MOVES: dict[str, Callable[..., Any]] = {
-    "broadcast_in_dim": _broadcast,
-    "concatenate": lambda *xs, dimension, **_: np.concatenate(xs, dimension),
+    **{name: IN_NUMPY[name] for name in ("broadcast_in_dim", "concatenate", "reshape", "slice")},
+    **{name: IN_NUMPY[name] for name in ("select_n", "squeeze", "transpose")},
     "dynamic_slice": lambda x, *starts, slice_sizes: x.take(_window(x.shape, slice_sizes, starts)),
     "dynamic_update_slice": lambda x, new, *at: _overwritten(
         "dynamic_update_slice", x, new, at, {}
@@ -94,18 +81,11 @@ MOVES: dict[str, Callable[..., Any]] = {
         _gathered(x.shape, at, dimension_numbers, slice_sizes)
     ),
     "pad": _pad,
-    "reshape": lambda x, *, new_sizes, dimensions, **_: x.transpose(
-        dimensions or range(x.ndim)
-    ).reshape(new_sizes),
     "rev": lambda x, *, dimensions: np.flip(x, dimensions),
     "scatter": lambda x, at, new, **params: _overwritten("scatter", x, new, [at], params),
-    "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
-    "slice": _slice,
     "split": lambda x, *, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
-    "squeeze": lambda x, *, dimensions: x.squeeze(dimensions),
     "stack": lambda *xs, axis: np.stack(xs, axis),
     "tile": lambda x, *, reps: np.tile(x, reps),
-    "transpose": lambda x, *, permutation: x.transpose(permutation),
     "unstack": lambda x, *, axis: list(np.moveaxis(x, axis, 0)),
 }
 
@@ -118,25 +98,4 @@ DIRECTIONS = {
     "select_n": slice(0, 1),
 }
 
-_UFUNCS = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "neg": np.negative,
-    "max": np.maximum,
-    "min": np.minimum,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-}
-
-# The moves, and the arithmetic that is done on indices.
-FOLDS: dict[str, Callable[..., Any]] = {
-    **MOVES,
-    **{name: lambda *xs, ufunc=ufunc, **_: ufunc(*xs) for name, ufunc in _UFUNCS.items()},
-    "convert_element_type": lambda x, *, new_dtype, **_: x.astype(new_dtype),
-    "iota": _iota,
-}
+FOLDS = {**IN_NUMPY, **MOVES}  # Their results have yet to be given their types.

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.extend.core import Literal
 
 from quincunx.compiler.jaxpr.importer import scan_operands
-from quincunx.dataflow import ELEMENTWISE
+from quincunx.dataflow import ELEMENTWISE, bind
 from quincunx.model.custom.curves import UNARY
 from quincunx.model.custom.folding import DIRECTIONS, FOLDS, MOVES, OutOfRange
 from quincunx.model.custom.histories import scan_results
@@ -253,7 +253,8 @@ def _opaque(equation: Any, operands: list[Node], origin: Origin) -> list[Node]:
     avals = [var.aval for var in equation.outvars]
 
     def apply(*values: Array) -> Any:
-        return primitive.bind(*values, **primitive.get_bind_params(params))
+        results = bind(equation, values)
+        return results if primitive.multiple_results else results[0]
 
     shape, dtype = ((), None) if primitive.multiple_results else (avals[0].shape, avals[0].dtype)
     node = Operation(

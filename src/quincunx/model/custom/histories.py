@@ -120,7 +120,7 @@ def _at_each_step(scan: Scan, wanted: Sequence[Node]) -> dict[int, list[Any]] | 
     for step in _steps(scan):
         values.update({x: constants[x][step] for x in rows if x in constants})
         for node in computed:
-            values[node] = np.asarray(node.fold(*(values[x] for x in node.operands)))
+            values[node] = np.asarray(node.fold(*(values[x] for x in node.operands)), node.dtype)
         found[step] = [values[x] for x in wanted]
         values.update({x: values[following[x]] for x in carries if x in constants})
     return found

@@ -12,7 +12,7 @@ from jax import Array, lax
 from quincunx import checks
 from quincunx.model.custom.density import solved
 from quincunx.model.custom.evidence import Evidence
-from quincunx.model.custom.ledger import Ledger, LogSlope
+from quincunx.model.custom.ledger import Aim, Ledger, LogSlope
 from quincunx.model.custom.nodes import Draw, Graph, Node, Scan
 from quincunx.model.custom.program import Program
 from quincunx.model.custom.values import Values
@@ -64,9 +64,7 @@ class Chart:
     def _solved(self, value: Array, arguments: Sequence[Array]) -> Ledger:
         with checks.raising(False):
             evidence = Evidence(value.reshape(-1).astype(float))
-            return solved(
-                self._program, evidence, arguments, is_checked=False, wants_coordinates=True
-            )
+            return solved(self._program, evidence, arguments, Aim.COORDINATES, is_checked=False)
 
 
 class _Run(Values):

@@ -1,6 +1,7 @@
 """The sum of a log density's terms, and the conditions on which it rests."""
 
 from collections.abc import Callable, Mapping
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -27,17 +28,22 @@ class Tally(NamedTuple):
     coordinates: dict[int, Array]  # By serial number, the draws' unconstrained values.
 
 
+class Aim(Enum):
+    DENSITY = auto()
+    # Also rule out values whose mass is zero. That costs a pass, and only spares false errors.
+    ZERO_MASSES = auto()
+    COORDINATES = auto()
+
+
 class Ledger:
-    def __init__(
-        self, values: Values, facts: Mapping[Node, Facts], *, wants_coordinates: bool = False
-    ) -> None:
-        self.values, self.facts, self.wants_coordinates = values, facts, wants_coordinates
+    def __init__(self, values: Values, facts: Mapping[Node, Facts], aim: Aim) -> None:
+        self.values, self.facts, self.aim = values, facts, aim
         self.tally = Tally(0.0, None, None, {})
         self.slopes: dict[Graph, list[LogSlope]] = {values.graph: []}
 
     def for_body(self, body: Graph, given: Mapping[Node, Numeric]) -> "Ledger":
         values = Values(body, given, self.values.is_checked)
-        return Ledger(values, self.facts, wants_coordinates=self.wants_coordinates)
+        return Ledger(values, self.facts, self.aim)
 
     def add(self, terms: Numeric) -> None:
         self.tally = self.tally._replace(log_density=self.tally.log_density + jnp.sum(terms))

@@ -1,7 +1,7 @@
 """Marking the draws in a recording, so that they can be both simulated and found again."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,8 @@ from quincunx.model.site import Site
 from quincunx.probability.arrays import Numeric, is_traced
 from quincunx.probability.constraints import Constraint, bounds, without_independence
 from quincunx.probability.distribution import Distribution
-from quincunx.probability.validation import errors_at
+from quincunx.probability.validation import errors_at, require
+from quincunx.probability.wrappers import MaskedDistribution
 
 SAMPLER = "quincunx_sampler"  # The name of the calls that make the draws.
 
@@ -33,6 +34,7 @@ class Marker:
     place: str
     structure: Any
     leaves: tuple[Numeric, ...]  # None for each operand.
+    arguments: tuple[int | None, ...]  # Those that operands are, if the draw is sure to be made.
     blank_support: Constraint  # It tells what kind of set this is, but its bounds may be None.
     has_traced_support: bool
     low: End
@@ -44,12 +46,24 @@ class Marker:
         rebuilt: Distribution = self.structure.unflatten(leaves)
         return rebuilt
 
+    def check(self, arguments: Sequence[Numeric]) -> None:
+        """Raise now for invalid parameters that are the program's arguments, and are known."""
+        operands = [None if i is None else arguments[i] for i in self.arguments]
+        parts = [self.distribution([None if is_traced(x) else x for x in operands])]
+        with errors_at(self.place):
+            for part in parts:
+                parts += [] if isinstance(part, MaskedDistribution) else part._parts
+                for name, value, constraint in part._parameters():
+                    if value is not None:
+                        require(constraint, value, subject=f"{part.family}'s {name}", name=name)
+
 
 class Marking(seed):
     """Passes each draw and its operands through a call of `jit` that is named for its marker."""
 
-    def __init__(self, key: Array) -> None:
+    def __init__(self, key: Array, arguments: Sequence[Array]) -> None:
         super().__init__(rng_seed=key)
+        self._positions = {id(x): position for position, x in enumerate(arguments)}
         self.markers: dict[str, Marker] = {}
         self.reweighting: str | None = None  # A site that scores something other than a draw.
 
@@ -61,7 +75,9 @@ class Marking(seed):
         site = super().process(site)
         if site.distribution is None or not is_ours:
             return site
-        marker, operands = _marker_for(site.place, site.distribution)
+        is_sure = all(level.kind == "scan" for level in site.levels)
+        positions = self._positions if is_sure else {}
+        marker, operands = _marker_for(site.place, site.distribution, positions)
 
         def draw(key: Array, *operands: Array) -> Array:
             with errors_at(marker.place):
@@ -78,7 +94,9 @@ class Marking(seed):
         return replace(site, value=value, distribution=checked_in_the_call)
 
 
-def _marker_for(place: str, distribution: Distribution) -> tuple[Marker, list[Array]]:
+def _marker_for(
+    place: str, distribution: Distribution, positions: Mapping[int, int]
+) -> tuple[Marker, list[Array]]:
     leaves, structure = jax.tree.flatten(distribution)
     operands = [leaf for leaf in leaves if is_traced(leaf)]
 
@@ -92,4 +110,5 @@ def _marker_for(place: str, distribution: Distribution) -> tuple[Marker, list[Ar
     blank = jax.tree.map(lambda leaf: None if is_traced(leaf) else leaf, support)
     known = tuple(None if is_traced(leaf) else leaf for leaf in leaves)
     ends = end(low, -1), end(high, 1)
-    return Marker(place, structure, known, blank, is_traced(support), *ends), operands
+    arguments = tuple(positions.get(id(x)) for x in operands)
+    return Marker(place, structure, known, arguments, blank, is_traced(support), *ends), operands

@@ -13,15 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-import quincunx
-from quincunx.errors import ModelError
+from quincunx import errors
 from quincunx.model.custom.markers import Marker
 from quincunx.probability.arrays import Numeric, Shape
 
 Indices = NDArray[np.intp]  # Positions in a flattened array.
 
 _serials = itertools.count()
-_LIBRARIES = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (jax, quincunx))
+_LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (jax, errors))
 
 
 class Origin(NamedTuple):
@@ -37,7 +36,7 @@ class Origin(NamedTuple):
         return self.name
 
 
-class Refusal(ModelError):
+class Refusal(errors.ModelError):
     """The density cannot be derived."""
 
     def __init__(self, reason: str) -> None:

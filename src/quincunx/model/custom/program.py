@@ -60,12 +60,8 @@ class Program:
     def simulate(self, words: Array, *arguments: Array) -> Array:
         return self._run(self._jaxprs[0], words, arguments)
 
-    def supplied_log_density(self, value: Array, *arguments: Array) -> Array:
-        if jnp.issubdtype(self.dtype, jnp.floating):
-            return jnp.sum(self._run(self._jaxprs[1], value.astype(self.dtype), arguments))
-        whole = value.astype(self.dtype)
-        terms = self._run(self._jaxprs[1], whole, arguments)
-        return jnp.where(jnp.all(whole == value), jnp.sum(terms), -np.inf)
+    def supplied_terms(self, value: Array, *arguments: Array) -> Array:
+        return self._run(self._jaxprs[1], value, arguments)
 
     @cached_property
     def graph(self) -> Graph:
@@ -106,7 +102,7 @@ def record_program(
     markings = []
 
     def call(words: Array, *arrays: Array) -> list[Array]:
-        markings.append(Marking(jax.random.wrap_key_data(words, impl="threefry2x32")))
+        markings.append(Marking(jax.random.wrap_key_data(words, impl="threefry2x32"), arrays))
         with markings[0]:
             drawn = _as_array(fn(*rebuild(arrays)), "function")
         value = new_input("value", drawn.shape, drawn.dtype)

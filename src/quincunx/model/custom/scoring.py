@@ -9,12 +9,12 @@ import numpy as np
 from quincunx.model.custom.evidence import Claim, Evidence, Span, both, joined
 from quincunx.model.custom.facts import Kind
 from quincunx.model.custom.graph import gated
-from quincunx.model.custom.ledger import Ledger
+from quincunx.model.custom.ledger import Aim, Ledger
 from quincunx.model.custom.lossy import whole_ends
 from quincunx.model.custom.nodes import Draw, Refusal, ancestry
 from quincunx.model.custom.smooth import domain_reason
 from quincunx.probability import constraints
-from quincunx.probability.arrays import Numeric
+from quincunx.probability.arrays import Numeric, is_traced
 from quincunx.probability.combinators.intervals import just_below, log_interval
 from quincunx.probability.combinators.supports import has_atoms
 from quincunx.probability.distribution import Distribution
@@ -51,7 +51,7 @@ def score_draw(ledger: Ledger, draw: Draw, claim: Claim) -> None:
         except NotImplementedError:
             reason = f"{draw.origin} is censored or binned, but its {valid.family} has no CDF"
             raise Refusal(reason) from None
-    if ledger.wants_coordinates and evidence.is_certain and not has_atoms(valid.support):
+    if ledger.aim is Aim.COORDINATES and evidence.is_certain and not has_atoms(valid.support):
         ledger.tally.coordinates[draw.serial] = declared._bijection.inv(evidence.value)
 
 
@@ -107,10 +107,12 @@ def _score_values(ledger: Ledger, claim: Claim, valid: Distribution, evidence: E
         value, valid = valid._keep(where, value), valid._gated(where)
     terms = valid._spoilt(valid._score(value))
 
-    if support.is_discrete:
+    if support.is_discrete and ledger.aim is Aim.ZERO_MASSES:
         ledger.rule_out(terms == -math.inf, where)
     elif not constraints.is_unconstrained(support):
-        is_outside = valid._spoilt(jnp.where(support.check(value), 0.0, 1.0)) > 0
+        is_outside = ~support.check(value)
+        if is_traced(support):  # Invalid bounds are an error, and do not make a value impossible.
+            is_outside = valid._spoilt(jnp.where(is_outside, 1.0, 0.0)) > 0
         is_a_number = ~jnp.isnan(value).any(tuple(range(-valid.event_dim, 0)))
         ledger.rule_out(is_outside & is_a_number, where)
     ledger.add(_only(where, terms))
@@ -142,7 +144,7 @@ def _score_spans(
     else:
         terms = log_interval(valid, low, high)
     terms = valid._spoilt(terms)
-    if valid.support.is_discrete:
+    if valid.support.is_discrete and ledger.aim is Aim.ZERO_MASSES:
         ledger.rule_out(terms == -math.inf, where)
     ledger.add(_only(where, terms))
 
