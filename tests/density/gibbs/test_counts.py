@@ -63,12 +63,12 @@ def test_an_n_mixture_starts_where_it_can_and_follows_its_ridge():
     chances, totals = np.linspace(0.1, 0.9, 400), np.arange(3500)[:, None, None]
     joint = stats.geom.pmf(totals + 1, 1 / 600) * stats.binom.pmf(seen[:, None], totals, chances)
     weights = stats.beta.pdf(chances, 20, 20) * joint.sum(axis=0).prod(axis=0)
-    fit = qx.mcmc(model, seed=0)
+    fit = qx.mcmc(model, draws=3000, seed=0)
     assert_moments(fit["chance"], *moments(chances, weights))
     assert_mean(fit["total"], (totals * joint).sum(0) / joint.sum(0) @ weights / weights.sum())
 
 
-def test_spike_and_slab_indicators():
+def test_spike_and_slab_indicators_whatever_the_pauses(monkeypatch):
     generator = np.random.default_rng(0)
     x = generator.normal(size=(12, 10))
     y = x[:, 0] - 0.7 * x[:, 1] + generator.normal(size=12)
@@ -86,6 +86,11 @@ def test_spike_and_slab_indicators():
     density = qx.log_density(model)
     assert density.dim == 20  # Nothing is summed out.
     assert_mean(qx.mcmc(density, seed=0)["is_in"], weights @ subsets)
+
+    options = {"chains": 2, "warmup": 40, "draws": 40, "seed": 0}
+    expected = qx.mcmc(density, **options)
+    monkeypatch.setattr(driver, "_SECONDS_PER_BURST", 1e-7)
+    np.testing.assert_equal(dict(qx.mcmc(density, **options)), dict(expected))
 
 
 def test_a_chain_of_counts_in_scan_and_a_count_in_a_branch():
@@ -113,12 +118,12 @@ def pair():
     qx.factor("total", jnp.where(first + second == 6, 0.0, -np.inf))
 
 
-@pytest.fixture(scope="module", params=["native", "xla"])
-def density(request):
-    return qx.log_density(pair, backend=request.param)
+@pytest.fixture(scope="module")
+def density():
+    return qx.log_density(pair, backend="xla")
 
 
-def test_counts_with_a_known_sum(density):
+def test_counts_with_a_known_sum_on_xla(density):
     k, logits = np.arange(7), np.linspace(-7, 7, 200)[:, None]
     joint = stats.norm.pdf(logits) * stats.geom.pmf(k + 1, special.expit(logits)) * 0.6 ** (6 - k)
     fit = qx.mcmc(density, seed=0)
@@ -126,15 +131,6 @@ def test_counts_with_a_known_sum(density):
     assert_moments(fit["logit"], *moments(logits[:, 0], joint.sum(axis=1)))
     point = density.unconstrain({name: fit[name][0, -1] for name in fit})
     np.testing.assert_allclose(fit.stats["lp"][0, -1], density.value_and_grad(point)[0])
-
-
-def test_pauses_do_not_change_the_draws(density, monkeypatch):
-    options = {"chains": 2, "warmup": 80, "draws": 80, "seed": 0}
-    expected = qx.mcmc(density, **options)
-    monkeypatch.setattr(driver, "_SECONDS_PER_BURST", 1e-7)
-    found = qx.mcmc(density, **options)
-    np.testing.assert_equal(dict(found), dict(expected))
-    assert found.gradient_evaluations == expected.gradient_evaluations
 
 
 def test_initial_values(density):

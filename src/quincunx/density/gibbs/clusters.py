@@ -138,9 +138,7 @@ class Clusters(Move):
             proposal = restaurant.renumbered(new, at(numbers, shuffle))
 
         def whole(state: State) -> Array:
-            return mixture.of_customers.summands.total(state) + mixture.of_tables.summands.total(
-                state
-            )
+            return mixture.of_customers.total(state) + mixture.of_tables.total(state)
 
         def assumed(state: State) -> Array:
             return mixture.of_customers(state).sum() + mixture.of_tables(state).sum()

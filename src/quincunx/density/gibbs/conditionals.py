@@ -12,8 +12,9 @@ from jax import Array
 from numpy.typing import NDArray
 
 from quincunx.compiler.jaxpr.rows import row
+from quincunx.density.enumeration.labels import Ids
 from quincunx.density.gibbs.dice import Dice
-from quincunx.density.gibbs.summands import Owners, State, Summands, sum_by_owner
+from quincunx.density.gibbs.summands import Shares, State
 from quincunx.density.latents import Piece
 from quincunx.density.terms import Terms
 
@@ -27,12 +28,14 @@ class Conditional:
     def __init__(self, terms: Terms, piece: Piece, width: int = 1) -> None:
         self.piece, self.width = piece, width
         self.units = math.prod(piece.shape) // width
-        self._summands = Summands(terms, [piece.name], width)
-        self._slots = self._summands.readers() if self.units > 1 else None
-        if self._slots is None:
+        owners = np.arange(self.units, dtype=np.int32).repeat(width).reshape(piece.shape)
+        self._shares = Shares(terms, {piece.name: owners}, self.units)
+        readers = self._shares.readers if self.units > 1 else None
+        self._goes_singly = readers is None
+        if readers is None:
             self._members = np.arange(self.units)[:, None]
         else:
-            self._members = _members_by_round(self._slots, self.units)
+            self._members = _members_by_round(readers, self.units)
         self.rounds = len(self._members)
 
     def update(self, state: State, tuning: Any, kernel: Kernel, dice: Dice) -> tuple[State, Any]:
@@ -51,12 +54,7 @@ class Conditional:
         return array.reshape(self.units, self.width)
 
     def log_densities(self, state: State, take: Callable[[Array], Array]) -> Array:
-        if self._slots is None:
-            return self._summands.total(state)[None]
-        arrays = self._summands.evaluate(state)
-        repeated = [array for array, slots in zip(arrays, self._slots) for _ in slots]
-        owners = [slot for slots in self._slots for slot in slots]
-        return take(sum_by_owner(repeated, owners, self.units))
+        return self._shares.total(state)[None] if self._goes_singly else take(self._shares(state))
 
 
 @dataclass(frozen=True)
@@ -92,10 +90,10 @@ class Round:
         return self.conditional.as_rows(self.state[self.conditional.piece.name])
 
 
-def _members_by_round(slots: list[Owners], units: int) -> NDArray[np.int64]:
+def _members_by_round(readers: list[Ids], units: int) -> NDArray[np.int64]:
     """A greedy colouring, in which units that some element reads together get different rounds."""
     earlier: list[list[int]] = [[] for _ in range(units)]
-    for rows in slots:
+    for rows in readers:
         for first, second in zip(*np.triu_indices(len(rows), 1)):
             pairs = np.unique(np.sort(rows[[first, second]], axis=0), axis=1)
             for low, high in pairs.T[pairs[0] >= 0].tolist():

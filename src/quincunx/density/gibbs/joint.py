@@ -13,20 +13,20 @@ from quincunx.density.gibbs.dice import Dice
 from quincunx.density.gibbs.kernels import is_accepted
 from quincunx.density.gibbs.moves import Move
 from quincunx.density.gibbs.restaurant import Restaurant
-from quincunx.density.gibbs.summands import State, Summands
+from quincunx.density.gibbs.summands import State, sites_reading, total_of
 from quincunx.density.gibbs.vectors import joined, named
 from quincunx.density.latents import Piece
 from quincunx.density.terms import Terms
 
-# From a step's number, the pieces as one vector, and dice, to a proposal and its log Hastings ratio.
+# From a step's number, the pieces as a vector, and dice, to a proposal and its log Hastings ratio.
 _Proposer = Callable[[Array, Array, Dice], tuple[Array, Array | float]]
 
-_RIDGE_STEPS = 16
+_RIDGE_STEPS = 20
 _LONGEST_RIDGE_STEP = 3.0  # In standard deviations.
 _ARRIVAL = 60  # Until this draw of warm-up a chain may be far out, so its memory is kept short.
 _LARGEST_LOG_FACTOR = 6.0
-# The shift and the log growth of draws, for a unit more in a location, or in the logarithm of a rate,
-# a standard deviation, a variance or a precision.
+# The shift and the log growth of draws, for a unit more in a location, or in the logarithm of a
+# rate, a standard deviation, a variance or a precision.
 _RESPONSES = np.array([[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, 0.5], [0.0, -0.5]])
 _MOST_GUESSES = 200
 
@@ -36,7 +36,7 @@ class _Joint(Move):
 
     def __init__(self, terms: Terms, pieces: Sequence[Piece], cost: int) -> None:
         self._pieces, self.cost = pieces, cost
-        self._summands = Summands(terms, [piece.name for piece in pieces])
+        self._terms, self._sites = terms, sites_reading(terms, [piece.name for piece in pieces])
         sizes = [math.prod(piece.shape) for piece in pieces]
         self._bounds = np.repeat([piece.bounds for piece in pieces], sizes, axis=0).T
 
@@ -49,7 +49,7 @@ class _Joint(Move):
             (vector, old), is_first = now, index == 0
             proposal, log_hastings = propose(jnp.maximum(index - 1, 0), vector, dice)
             proposal = jnp.where(is_first, vector, proposal)
-            new = self._summands.total(state | named(proposal, self._pieces))
+            new = total_of(self._terms, state | named(proposal, self._pieces), self._sites)
             is_inside = ((proposal >= self._bounds[0]) & (proposal <= self._bounds[1])).all()
             moves = is_first | (is_inside & is_accepted(new, old, dice, log_hastings))
             return jnp.where(moves, proposal, vector), jnp.where(moves, new, old)
@@ -120,7 +120,9 @@ class Ridge(_Joint):
         slopes = jnp.where(variance > 0.0, tuning.covariances / variance, 0.0)
 
         def propose(_: Array, vector: Array, dice: Dice) -> tuple[Array, float]:
-            change = _LONGEST_RIDGE_STEP * jnp.sqrt(abs(variance)) * (2 * dice.uniform() - 1)
+            # Short steps can follow a bend. Whole steps for the mean count lose least to rounding.
+            length = _LONGEST_RIDGE_STEP * jnp.sqrt(abs(variance)) * dice.uniform() ** 2
+            change = (2 * dice.below(2) - 1) * self._size * jnp.ceil(length / self._size)
             counts = jnp.round(change * slopes[: self._size])
             return vector + jnp.concatenate([counts, counts.sum() * slopes[self._size :]]), 0.0
 

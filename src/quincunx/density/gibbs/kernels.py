@@ -1,6 +1,6 @@
 """Updates of many conditionally independent numbers at once.
 
-Each takes a function from a vector of candidates to the log density of each, up to its own constant.
+Each takes a function from a vector of candidates to their log densities, up to a constant each.
 """
 
 from collections.abc import Callable
@@ -53,7 +53,7 @@ def draw_exactly(log_densities: LogDensities, values: range, size: int, dice: Di
 
 
 class _Search(NamedTuple):
-    count: Array
+    attempts: Array
     level: Array
     low: Array
     high: Array
@@ -83,7 +83,7 @@ def slice_moves(
         )
 
     def attempt(search: _Search) -> _Search:
-        """The first, with a window of no width, scores the start. So the density is compiled once."""
+        """The first has no width and scores the start, so that the density is compiled once."""
         count, level, low, high, moves, is_found = search
         point = low + (high - low) * dice_at(count).uniform(shape)
         moves = jnp.where(is_found, moves, jnp.floor(origin + point) if is_whole else point)
@@ -94,7 +94,7 @@ def slice_moves(
         return next_search
 
     def goes_on(search: _Search) -> Array:
-        return (search.count <= tries + _TRIES_PER_DOUBLING * doublings) & ~search.is_found.all()
+        return (search.attempts <= tries + _TRIES_PER_DOUBLING * doublings) & ~search.is_found.all()
 
     zeros = jnp.zeros(shape)
     first = _Search(jnp.zeros((), int), zeros + np.inf, zeros, zeros, zeros, jnp.zeros(shape, bool))

@@ -13,7 +13,7 @@ from quincunx.density.gibbs.moves import Move
 from quincunx.density.gibbs.restaurant import Restaurant
 from quincunx.density.gibbs.seatings import OneByOne
 from quincunx.density.gibbs.structure import Kind, Structure
-from quincunx.density.gibbs.summands import Summands
+from quincunx.density.gibbs.summands import sites_reading
 from quincunx.density.latents import Piece
 from quincunx.errors import ModelError
 
@@ -21,7 +21,7 @@ from quincunx.errors import ModelError
 _FEW_VALUES = 16
 _FEW_IN_ALL = 1024
 _MOST_ON_A_RIDGE = (
-    2000  # With more, the errors from rounding each count's share add up to too much.
+    1000  # With more, the errors from rounding each count's share add up to too much.
 )
 
 
@@ -54,13 +54,13 @@ def plan(flat: FlatModel, compiler: Compiler) -> list[Move]:
 
 def _for_seating(flat: FlatModel, piece: Piece, compiler: Compiler) -> Iterator[Move]:
     restaurant = Restaurant(piece.name, piece.shape[-1], flat.tables[piece.name])
-    mixture = find_mixture(flat.terms, piece, restaurant.tables, compiler)
+    mixture = find_mixture(flat.terms, restaurant, compiler)
     if mixture is not None:
         yield (clusters := Clusters(flat.terms, restaurant, mixture))
         own = [flat.terms.pieces[name] for name in clusters.takes_over]
         others = (x for x in flat.pieces if not (x.is_discrete or x in own or 0 in x.shape))
-        sites = set(mixture.of_tables.summands.sites)
-        priors = [x for x in others if sites.intersection(Summands(flat.terms, [x.name]).sites)]
+        sites = set(mixture.of_tables.sites)
+        priors = [x for x in others if sites.intersection(sites_reading(flat.terms, [x.name]))]
         if own and priors:
             yield EmptyTables(flat.terms, restaurant, own, priors)
     if not (mixture and mixture.is_exchangeable) and restaurant.size > 1:
@@ -101,15 +101,15 @@ def _refusal(flat: FlatModel, piece: Piece, structure: Structure) -> str | None:
         )
     if structure.kind in (Kind.TALLY, Kind.SEATING) and structure.is_in_branch:
         return (
-            "a latent seating or vector of counts cannot be in a branch of cond. Sample it outside, "
-            "and use it inside."
+            "a latent seating or vector of counts cannot be in a branch of cond. Sample it "
+            "outside, and use it inside."
         )
     if structure.has_traced_total:
         for other in (x for x in flat.terms.pieces.values() if x.is_discrete and x != piece):
-            if piece.name in Summands(flat.terms, [other.name]).sites:
+            if piece.name in sites_reading(flat.terms, [other.name]):
                 return (
                     f"its total may depend on the latent site {other.name!r}, and neither could "
-                    "change without the other. Sample the counts one by one, as Poisson or Binomial "
-                    "sites, and compute the total or the last count from them."
+                    "change without the other. Sample the counts one by one, as Poisson or "
+                    "Binomial sites, and compute the total or the last count from them."
                 )
     return None

@@ -11,7 +11,7 @@ from quincunx.density.gibbs.dice import Dice
 from quincunx.density.gibbs.kernels import is_accepted
 from quincunx.density.gibbs.moves import Move
 from quincunx.density.gibbs.restaurant import Restaurant, at
-from quincunx.density.gibbs.summands import State, Summands
+from quincunx.density.gibbs.summands import State, sites_reading, total_of
 from quincunx.density.latents import Piece
 from quincunx.density.terms import Terms
 
@@ -27,7 +27,10 @@ class OneByOne(Move):
 
     def __init__(self, terms: Terms, piece: Piece, restaurant: Restaurant) -> None:
         self._piece, self._restaurant = piece, restaurant
-        self._summands = Summands(terms, [piece.name, *restaurant.tables.axes])
+        self._terms, self._sites = (
+            terms,
+            sites_reading(terms, [piece.name, *restaurant.tables.axes]),
+        )
         self._customers = math.prod(piece.shape)
         self.cost = self._customers * -(-_FEWEST_VISITS // self._customers)
 
@@ -35,7 +38,7 @@ class OneByOne(Move):
         restaurant, name = self._restaurant, self._piece.name
 
         def log_density(own: State) -> Array:
-            return self._summands.total({**state, **own})
+            return total_of(self._terms, state | own, self._sites)
 
         def visit(step: Array, dice: Dice, now: tuple[State, Array]) -> tuple[State, Array]:
             own, old = now

@@ -1,91 +1,34 @@
-"""The part of a log density that depends on some pieces, as arrays whose elements add to it."""
+"""The part of a log density that depends on some pieces: in total, or shared among their units."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
-from quincunx.density.enumeration.control import without_control
-from quincunx.density.enumeration.dependence import Dependence
-from quincunx.density.enumeration.evaluation import evaluate, stretched
-from quincunx.density.enumeration.graph import Value, inline
-from quincunx.density.enumeration.labels import NOBODY, Entangled, Ids, Labels
-from quincunx.density.enumeration.summands import summands
+from quincunx.density.enumeration.labels import NOBODY, Ids, Labels
+from quincunx.density.enumeration.term_graph import Summand, TermGraph
 from quincunx.density.gibbs.kernels import penalised
 from quincunx.density.terms import Terms
 
 State = dict[str, Array]  # Every piece by name, in floats even if it is discrete.
-Owners = NDArray[np.integer]  # For each element of a summand, a number from 0, or NOBODY.
-
-
-class Summands:
-    """Of the sites that read the pieces `names`, whose units are runs of `width` elements."""
-
-    def __init__(
-        self, terms: Terms, names: Sequence[str], width: int = 1, but_for: Container[str] = ()
-    ) -> None:
-        self._terms, recording = terms, terms.recording
-        self._inputs = {
-            x.name: Value(x.shape, x.dtype, x.name in names) for x in terms.pieces.values()
-        }
-        values = inline(
-            recording.jaxpr, recording.constants, [*self._inputs.values()], without_control
-        )
-        results = {id(atom): value for atom, value in zip(recording.jaxpr.outvars, values)}
-        by_site = {site: [results[id(x)] for x in own] for site, own in terms.results.terms.items()}
-        self.sites = [
-            site
-            for site, own in by_site.items()
-            if site not in but_for and any(term.is_labelled for term in own)
-        ]
-        self._names, self._width = names, width
-        self._whole = [term for site in self.sites for term in by_site[site]]
-
-    @cached_property
-    def _dependence(self) -> Dependence:
-        sources, first = {}, 0
-        for name in self._names:
-            units = _Units(self._terms.pieces[name], first, width=self._width)
-            sources[self._inputs[name]], first = units, first + units.count
-        return Dependence(sources, uses_masks=True)
-
-    @cached_property
-    def parts(self) -> list[Value]:
-        return [part for term in self._whole for part in summands(term, self._dependence)]
-
-    def readers(self) -> list[Owners] | None:
-        """For each part, rows that name the units which each element reads, unless those are many."""
-        found = []
-        for part in self.parts:
-            slots = self._dependence.slots(part)
-            if isinstance(slots, Entangled):
-                return None
-            rows = np.array([np.broadcast_to(slot.owners, part.shape) for slot in slots], int)
-            rows = np.sort(rows.reshape(len(slots), math.prod(part.shape)), axis=0)
-            rows[1:][rows[1:] == rows[:-1]] = NOBODY
-            found.append(rows)
-        return found
-
-    def evaluate(self, state: State) -> list[Array]:
-        """The parts as vectors, with a penalty for any element that is not finite."""
-        given = {self._inputs[name]: value for name, value in typed(self._terms, state).items()}
-        tables = zip(evaluate(self.parts, given, {}), self.parts)
-        return [
-            penalised(jnp.asarray(stretched(x, part.shape), float)).ravel() for x, part in tables
-        ]
-
-    def total(self, state: State) -> Array:
-        return total_of(self._terms, state, self.sites)
 
 
 def typed(terms: Terms, state: State) -> State:
     return {name: value.astype(terms.pieces[name].dtype) for name, value in state.items()}
+
+
+def sites_reading(terms: Terms, names: Iterable[str]) -> list[str]:
+    """The sites whose terms depend on any of these pieces."""
+    inputs = dict(zip(terms.pieces, terms.recording.jaxpr.invars))
+    reached = {id(inputs[name]) for name in names}
+    for equation in terms.recording.jaxpr.eqns:
+        if not reached.isdisjoint(map(id, equation.invars)):
+            reached.update(map(id, equation.outvars))
+    return [site for site, own in terms.results.terms.items() if reached & set(map(id, own))]
 
 
 def total_of(terms: Terms, state: State, sites: Sequence[str]) -> Array:
@@ -94,12 +37,53 @@ def total_of(terms: Terms, state: State, sites: Sequence[str]) -> Array:
     return sum((penalised(array).sum() for array in arrays), start=jnp.zeros(()))
 
 
-def sum_by_owner(arrays: Sequence[Array], owners: Sequence[Owners], count: int) -> Array:
-    sums = (_sum_by_owner(x, own, count) for x, own in zip(arrays, owners) if (own != NOBODY).any())
-    return sum(sums, start=jnp.zeros(count))
+class Shares:
+    """The terms that read some pieces, whose elements `owners` assigns to `count` units.
+
+    `readers` has, for each summand, rows that name the units which each of its elements reads. It
+    is None if some element may read too many.
+    """
+
+    def __init__(
+        self, terms: Terms, owners: Mapping[str, Ids], count: int, but_for: Container[str] = ()
+    ) -> None:
+        self._terms, self._count = terms, count
+        self.sites = [site for site in sites_reading(terms, owners) if site not in but_for]
+        units = [_Units(terms.pieces[name], 0, own) for name, own in owners.items()]
+        others = terms.places.keys() - self.sites
+        self._graph = TermGraph(terms, units, uses_masks=True, leaving_out=others)
+        self.readers = None if self._graph.culprits else list(map(_readers, self._graph.summands))
+
+    @property
+    def are_disjoint(self) -> bool:
+        return self.readers is not None and all((x[:-1] == NOBODY).all() for x in self.readers)
+
+    def __call__(self, state: State) -> Array:
+        """For each unit, the sum of the elements that read it."""
+        assert self.readers is not None
+        arrays = self._graph.values(typed(self._terms, state))
+        sums = (
+            _sum_by_owner(penalised(jnp.asarray(array, float)).ravel(), owners, self._count)
+            for array, rows in zip(arrays, self.readers)
+            for owners in rows
+            if (owners != NOBODY).any()
+        )
+        return sum(sums, start=jnp.zeros(self._count))
+
+    def total(self, state: State) -> Array:
+        return total_of(self._terms, state, self.sites)
 
 
-def _sum_by_owner(array: Array, owners: Owners, count: int) -> Array:
+def _readers(summand: Summand) -> Ids:
+    """Each column is in order, and names no unit twice."""
+    shape = summand.value.shape
+    rows = np.array([np.broadcast_to(slot.owners, shape) for slot in summand.slots], np.int32)
+    rows = np.sort(rows.reshape(len(summand.slots), math.prod(shape)), axis=0)
+    rows[:-1][rows[:-1] == rows[1:]] = NOBODY
+    return rows
+
+
+def _sum_by_owner(array: Array, owners: Ids, count: int) -> Array:
     each, everyone, is_owned = len(owners) // count, np.arange(count), owners != NOBODY
     # The usual layouts need no scattering, even if a mask has left holes in them.
     for axis, regular in enumerate([np.tile(everyone, each), everyone.repeat(each)]):
@@ -113,16 +97,11 @@ def _sum_by_owner(array: Array, owners: Owners, count: int) -> Array:
 class _Units(Labels):
     """Nothing is tabulated here, so `states` only limits how many units an element may read."""
 
-    width: int = 1
-
-    @property
-    def count(self) -> int:
-        return math.prod(self.piece.shape) // self.width
+    numbers: Ids
 
     @property
     def states(self) -> int:
         return 2
 
     def owners(self) -> Ids:
-        numbers = np.arange(self.first, self.first + self.count, dtype=np.int32)
-        return numbers.repeat(self.width).reshape(self.piece.shape)
+        return np.broadcast_to(self.numbers.astype(np.int32), self.piece.shape)

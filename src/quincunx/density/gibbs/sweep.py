@@ -1,4 +1,4 @@
-"""A model as the sampler sees it: a position that NUTS moves, and a vector that NUTS holds still."""
+"""A model as the sampler sees it: a position that NUTS moves, and a vector that it holds still."""
 
 import math
 from collections.abc import Iterator

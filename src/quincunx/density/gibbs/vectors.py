@@ -19,7 +19,7 @@ def cut(vector: Any, like: Any) -> Any:
     leaves, structure = jax.tree.flatten(like)
     ends = np.cumsum([0, *(math.prod(leaf.shape) for leaf in leaves)])
     parts = (vector[a:b].reshape(leaf.shape) for a, b, leaf in zip(ends, ends[1:], leaves))
-    return structure.unflatten(parts)
+    return jax.tree.unflatten(structure, parts)
 
 
 def joined(arrays: Any, xp: Any) -> Any:

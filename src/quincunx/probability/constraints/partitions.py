@@ -36,6 +36,7 @@ class Seating(Constraint):
 def tables_in_use(tables: Numeric) -> Numeric:
     """How many tables each customer finds occupied on arriving."""
     xp = namespace(tables)
+    highest: Numeric
     if is_traced(tables):
         highest = lax.cummax(tables, tables.ndim - 1)
     else:

@@ -29,7 +29,7 @@ class ChineseRestaurantProcess(Discrete):
     """
 
     concentration: Numeric = parameter(positive)
-    size: int = static()
+    size: int = static()  # type: ignore[misc]
 
     @property
     def event_shape(self) -> Shape:
