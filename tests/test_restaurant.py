@@ -12,7 +12,7 @@ from tests.monte_carlo import assert_moments
 def test_simulation_has_the_exact_distribution_of_the_number_of_tables():
     concentrations, size, count = np.array([1.0, 100.0]), 10, 5000
     process = dist.CustomDist(seat_in_two_draws, concentrations, size)
-    seatings = np.asarray(process.sample(jax.random.key(0), (count,)))
+    seatings = qx.jit(lambda: process.sample(jax.random.key(0), count))()
     for seating, a, mean in zip(seatings.swapaxes(0, 1), concentrations, [2.92896825, 9.57661715]):
         # Each customer opens a table independently of the others.
         masses = np.ones(1)
@@ -33,9 +33,11 @@ def test_the_derived_density_is_the_built_in_one():
     seatings = np.array(
         [[0, 0, 1, 0, 2, 1], [0, 1, 2, 3, 4, 5], [0, 2, 1, 0, 0, 0], [0, 9, -1, 0, 0, 0]]
     )
-    derived = dist.CustomDist(seat_in_one_draw, 1.5, 6).log_prob(seatings)
+    derived = qx.jit(dist.CustomDist(seat_in_one_draw, 1.5, 6).log_prob)(seatings)
     assert derived[0] == pytest.approx(-5.74560396950954, rel=1e-13)
-    np.testing.assert_allclose(derived, dist.ChineseRestaurantProcess(1.5, 6).log_prob(seatings))
+    np.testing.assert_allclose(
+        derived, qx.jit(dist.ChineseRestaurantProcess(1.5, 6).log_prob)(seatings)
+    )
 
 
 def test_nuts_infers_the_concentration():

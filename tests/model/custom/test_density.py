@@ -16,7 +16,7 @@ INF = np.inf
 
 
 def assert_density(fn, params, values, expected, **options):
-    found = dist.CustomDist(fn, *params, **options).log_prob(np.asarray(values))
+    found = qx.jit(dist.CustomDist(fn, *params, **options).log_prob)(np.asarray(values))
     np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
 
 
@@ -70,7 +70,7 @@ BIJECTIONS = [
 def test_bijections_have_the_jacobians_that_differentiation_gives():
     points = np.array([0.15, 0.8])
 
-    @jax.jit
+    @qx.jit
     def compare(points):
         rows = []
         for function, source, _ in BIJECTIONS:
@@ -91,7 +91,7 @@ def test_values_outside_the_image_are_impossible_and_leave_gradients_finite():
         terms = shifted.log_prob(np.array([1.5, 0.5, -1.0, INF]))
         return jax.nn.logsumexp(terms), terms
 
-    gradient, terms = jax.jit(jax.grad(total, has_aux=True))(0.5)
+    gradient, terms = qx.jit(jax.grad(total, has_aux=True))(0.5)
     np.testing.assert_allclose(terms, [norm.logpdf(0, 0.5), -INF, -INF, -INF])
     assert gradient == pytest.approx(0.0, abs=1e-12)  # By hand: (1 - 0.5) - 0.5.
 
@@ -198,16 +198,16 @@ def test_clipping_is_censoring():
     assert_density(
         lambda: jnp.minimum(jnp.exp(-noise()), 2.0), [], [2, 0], [norm.logcdf(-np.log(2)), -INF]
     )
-    counts = stats.poisson(3)
+    counts = stats.geom(0.3, loc=-1)
     expected = [counts.logcdf(1), counts.logpmf(2), counts.logsf(3), -INF]
-    assert_density(lambda: jnp.clip(draw(dist.Poisson(3.0)), 1, 4), [], [1, 2, 4, 5], expected)
+    assert_density(lambda: jnp.clip(draw(dist.Geometric(0.3)), 1, 4), [], [1, 2, 4, 5], expected)
 
 
 def test_censoring_far_in_a_tail_has_the_right_gradient():
     def log_prob(mu):
         return dist.CustomDist(lambda mu: jnp.minimum(mu + noise(), 40.0), mu).log_prob(40.0)
 
-    value, slope = jax.jit(jax.value_and_grad(log_prob))(0.0)
+    value, slope = qx.jit(jax.value_and_grad(log_prob))(0.0)
     assert value == pytest.approx(-804.608442013754, rel=1e-13)
     assert slope == pytest.approx(np.exp(norm.logpdf(40) - norm.logsf(40)))
 
@@ -234,10 +234,10 @@ def test_ties_of_discrete_draws_fall_where_the_program_puts_them():
         lambda k: jnp.floor(k / 3),
     ):
         results = np.asarray(function(counts)).astype(int)
-        masses = np.bincount(results, stats.binom.pmf(counts, 8, 0.4))
+        masses = np.bincount(results, np.full(9, 1 / 9))
         values = np.arange(len(masses))
         assert_density(
-            lambda f=function: f(draw(dist.Binomial(8, 0.4))), [], values, np.log(masses)
+            lambda f=function: f(draw(dist.DiscreteUniform(0, 8))), [], values, np.log(masses)
         )
 
 
@@ -267,7 +267,7 @@ def test_choices_by_parameters_and_by_revealed_draws():
     def log_prob(rate):
         return dist.CustomDist(separate, rate).log_prob(np.array([[1, 0.5], [0, -1], [1, -1]]))
 
-    found, slopes = jax.jit(lambda rate: (log_prob(rate), jax.jacrev(log_prob)(rate)))(2.0)
+    found, slopes = qx.jit(lambda rate: (log_prob(rate), jax.jacrev(log_prob)(rate)))(2.0)
     np.testing.assert_allclose(found, [np.log(0.6) - 1, np.log(0.7) + norm.logpdf(3), -INF])
     np.testing.assert_allclose(slopes, [0, -3, 0], atol=1e-12)
 
@@ -285,7 +285,7 @@ def test_tails_let_it_be_truncated_and_censored():
         stats.lognorm(0.5, scale=np.exp(0.2)),
     )
 
-    @jax.jit
+    @qx.jit
     def results(x):
         truncated, censored = dist.Truncated(custom, high=2.0), dist.Censored(custom, high=2.0)
         return custom.log_cdf(x), custom.log_sf(x), truncated.log_prob(x), censored.log_prob(x)

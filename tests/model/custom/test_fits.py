@@ -49,7 +49,7 @@ def test_a_latent_sites_terms_are_its_density_and_its_jacobian():
     custom = dist.CustomDist(fn, 0.5)
     bijection, x = custom._bijection, np.array([0.3, -0.2, 0.1])
 
-    @jax.jit
+    @qx.jit
     def results(x):
         value, log_jacobian = bijection.forward(x)
         found = log_jacobian, custom._as_latent(x).log_prob(value), bijection.inv(value)

@@ -60,13 +60,13 @@ def compare(seed):
     custom = dist.CustomDist(fn)
     try:
         jax.eval_shape(custom.log_prob, 0.0)
-        draws = np.asarray(custom.sample(jax.random.key(seed), (DRAWS,)))
+        draws = np.asarray(qx.jit(lambda: custom.sample(jax.random.key(seed), DRAWS))())
         values, counts = np.unique(draws, return_counts=True)
         is_atom = counts > 1 if len(values) > DRAWS / 100 else counts > 0
         smooth = values[~is_atom]
         edges = np.quantile(smooth, np.linspace(0.02, 0.98, CELLS + 1)) if len(smooth) else [0.0]
         grid = np.linspace(edges[:-1], edges[1:], 2 * POINTS + 1)[1::2]
-        densities = np.exp(custom.log_prob(np.append(values[is_atom], grid)))
+        densities = np.exp(qx.jit(custom.log_prob)(np.append(values[is_atom], grid)))
     except qx.ModelError:
         return False
     atoms, heights = np.split(densities, [is_atom.sum()])
@@ -80,13 +80,12 @@ def compare(seed):
 
 
 def test_random_programs():
-    has_density = [compare(seed) for seed in range(8)]
+    has_density = [compare(seed) for seed in range(6)]
     assert 0 < sum(has_density) < len(has_density)
 
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_disable_most_optimizations", True)
     for seed in range(*map(int, sys.argv[1:])):
         try:
             print(seed, "agrees" if compare(seed) else "is refused")

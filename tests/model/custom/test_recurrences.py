@@ -179,7 +179,7 @@ def steps_on_a_lattice():
 def test_density(name):
     fn, value, expected = CASES[name]
     np.testing.assert_allclose(
-        dist.CustomDist(fn).log_prob(np.asarray(value)), expected, rtol=1e-11
+        qx.jit(dist.CustomDist(fn).log_prob)(np.asarray(value)), expected, rtol=1e-11
     )
 
 

@@ -117,7 +117,7 @@ def test_invalid_parameters_inside_have_the_usual_errors():
     with pytest.raises(qx.ValidationError, match=message):
         custom.log_prob(1.0)
     with pytest.raises(qx.ValidationError, match="Normal's scale must be positive"):
-        custom.sample(jax.random.key(0))
+        qx.jit(custom.sample)(jax.random.key(0))
 
 
 @pytest.mark.parametrize(

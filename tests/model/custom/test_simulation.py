@@ -98,12 +98,12 @@ def test_param_ndims_settles_the_shapes():
 
 def test_every_member_and_step_has_its_own_noise_and_its_own_density():
     custom = dist.CustomDist(autoregression, FOUR, 2.0, 3).expand((2, 4))
-    paths = np.asarray(custom.sample(KEY, (500,)))
+    paths = qx.jit(lambda: custom.sample(KEY, 500))()
     shocks = (paths - FOUR[:, None] * before(paths)) / 2
     assert len(np.unique(shocks.round(12))) == shocks.size
     assert stats.kstest(shocks.ravel(), "norm").pvalue > SIGNIFICANCE
     np.testing.assert_allclose(
-        custom.log_prob(paths), (stats.norm.logpdf(shocks) - np.log(2)).sum(-1)
+        qx.jit(custom.log_prob)(paths), (stats.norm.logpdf(shocks) - np.log(2)).sum(-1)
     )
 
 
@@ -114,7 +114,7 @@ def test_draws_in_a_while_loop():
 
         return qx.while_loop(lambda state: ~state[1], again, (0, False))[0]
 
-    counts = dist.CustomDist(trials, 0.3).sample(KEY, (4000,))
+    counts = qx.jit(lambda: dist.CustomDist(trials, 0.3).sample(KEY, 4000))()
     expected = 4000 * np.diff(stats.geom.cdf([0, 1, 2, 3, 4, np.inf], 0.3))
     assert stats.chisquare(np.bincount(np.minimum(counts, 5))[1:], expected).pvalue > SIGNIFICANCE
 
@@ -123,7 +123,7 @@ def test_closures_over_traced_values_have_pathwise_gradients():
     def drawn(mu, key):
         return dist.CustomDist(lambda: log_normal(mu, 0.5)).sample(key)
 
-    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(drawn)))(THREE, jax.random.split(KEY, 3))
+    values, slopes = qx.jit(jax.vmap(jax.value_and_grad(drawn)))(THREE, jax.random.split(KEY, 3))
     np.testing.assert_allclose(slopes, values)
 
 
@@ -132,10 +132,16 @@ def test_inner_sites_stay_out_of_the_model():
         with qx.plate("row", 3):
             qx.sample("y", dist.CustomDist(log_normal, THREE, 1.0))
 
-    sites = handlers.trace(handlers.seed(handlers.condition(model, {"draw": 0.0}), 0)).get_trace()
-    assert list(sites) == ["y"]
-    expected = stats.lognorm.logpdf(sites["y"].value, 1, scale=np.exp(THREE))
-    np.testing.assert_allclose(sites["y"].log_prob(), expected)
+    @qx.jit
+    def run():
+        conditioned = handlers.condition(model, {"draw": 0.0})
+        sites = handlers.trace(handlers.seed(conditioned, 0)).get_trace()
+        assert list(sites) == ["y"]
+        return sites["y"].value, sites["y"].log_prob()
+
+    value, log_prob = run()
+    assert len(set(value)) == 3
+    np.testing.assert_allclose(log_prob, stats.lognorm.logpdf(value, 1, scale=np.exp(THREE)))
 
 
 def test_a_new_instance_compiles_nothing_unless_its_function_has_changed(caplog):

@@ -35,10 +35,8 @@ def score_draw(ledger: Ledger, draw: Draw, claim: Claim) -> None:
     is_random = any(ledger.facts[x].worst_kind for x in draw.operands)
     matters = both(evidence.active, ledger.values.is_checked if is_random else True)
     with errors_at(draw.marker.place):
-        valid = distribution.validated(
-            matters,
-            for_density=evidence.is_certain and constraints.is_unconstrained(distribution.support),
-        )
+        for_density = evidence.is_certain and ledger.aim is not Aim.ZERO_MASSES
+        valid = distribution.validated(matters, for_density=for_density)
     if evidence.domain is not None:
         low, high = constraints.bounds(constraints.without_independence(valid.support))
         strays = _exceeds(evidence.domain.low, low) | _exceeds(high, evidence.domain.high)
