@@ -66,7 +66,8 @@ def evaluate(
     def read(value: Value) -> Any:
         if value in tables:
             return tables[value]
-        return value.constant if value.shape else np.asarray(value.constant, value.dtype)
+        is_number = value.is_data and not value.shape
+        return np.asarray(value.constant, value.dtype) if is_number else value.constant
 
     steps = steps_behind(wanted, tables)
     needed = {*wanted, *(x for step in steps for x in step.args)}
