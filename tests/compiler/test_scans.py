@@ -187,3 +187,12 @@ def test_noise_made_ahead_of_a_wide_loop_is_the_same(reverse):
         return lax.scan(step, state, jnp.arange(40), reverse=reverse)
 
     assert_agrees(simulate, 7, np.arange(20, dtype=np.uint32))
+
+
+def test_a_few_short_rows_stored_last_to_first_can_be_read_at_once():
+    def flattened(x):
+        return (
+            2 * lax.scan(lambda c, row: (c * row + row, c * row), x[0], x, reverse=True)[1].ravel()
+        )
+
+    assert_agrees(flattened, whole(2, 3), tolerance=EQUAL)

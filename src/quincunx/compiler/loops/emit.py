@@ -46,10 +46,20 @@ class _Emitter:
                 self._branch(value)
             elif value.op == "repeat":
                 self._repeat(value)
+            elif value.op == "stack":
+                self._stack(value)
             elif value.dtype != NOTHING:
                 self._names[value] = self._assign(self._expression(value))
             elif value.op != "snapshot":
                 self.lines.append(self._expression(value))
+
+    def _stack(self, value: Value) -> None:
+        alignment = 64 if value.detail >= 64 else 8
+        self._names[value] = self._assign(f"alloca [{value.detail} x i8], align {alignment}")
+        # LLVM 22 aborts if it joins vectors that were stored last to first, as a reversed scan's
+        # rows are, for one wide load. It does not try that on memory with a lifetime marker.
+        self.declarations["declare void @llvm.lifetime.start.p0(i64, ptr)"] = None
+        self.lines.append(f"call void @llvm.lifetime.start.p0(i64 -1, {self._typed(value)})")
 
     def _branch(self, value: Value) -> None:
         yes, no, done = self._label(), self._label(), self._label()
@@ -100,8 +110,6 @@ class _Emitter:
             case "shuffle":
                 positions = ", ".join(f"i32 {position}" for position in value.detail)
                 return f"shufflevector {self._list(args)}, <{value.lanes} x i32> <{positions}>"
-            case "stack":
-                return f"alloca [{value.detail} x i8], align {64 if value.detail >= 64 else 8}"
             case "offset":
                 return f"getelementptr [{value.detail} x i8], {self._list(args)}"
             case "load":
