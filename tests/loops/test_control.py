@@ -135,6 +135,7 @@ def test_a_branch_that_is_not_taken_under_vmap_does_no_harm(backend):
         (lambda x, n: jnp.arange(n), "qx.prefix"),
         (lambda x, n: jnp.zeros(n), "qx.prefix"),
         (lambda x, n: np.ones(3)[n], r"jnp.asarray\(x\)\[i\]"),
+        (lambda x, n: x["price"], r"dict\(table\)"),
         (lambda x, n: 1 if n > 0 else 2, "qx.cond"),
     ],
 )

@@ -125,6 +125,7 @@ def test_empty_list_takes_no_step():
         ((1, 2, 3), r"xs\[0\] is of type int.*Put the items in a list"),
         (iter([1]), "xs is of type list_iterator"),
         (np.ma.array([1, 2], mask=[0, 1]), "masked elements"),
+        (np.arange("2020", "2023", dtype="datetime64"), "datetime64.* JAX cannot compute"),
         (None, "needs xs"),
     ],
 )
@@ -147,6 +148,19 @@ def test_a_list_meant_as_a_tuple_is_explained():
 def test_integers_do_not_wrap_without_x64():
     with jax.enable_x64(False), pytest.raises(qx.ModelError, match=r"xs\[1\].x is 4294967296"):
         qx.map(lambda p: p.x, [Point(1, 1), Point(2**32, 1)])
+    with jax.enable_x64(False), pytest.raises(qx.ModelError, match=r"xs\[1\] is 4294967296"):
+        qx.map(lambda x: x, np.array([1, 2**32]))
+
+
+def test_a_structured_array_gives_rows_by_name():
+    table = np.array([(0.5, 2), (1.5, 4)], dtype=[("price", float), ("count", int)])
+    np.testing.assert_array_equal(qx.map(lambda row: row["price"] * row["count"], table), [1, 6])
+
+
+def test_length_and_unroll_are_taken_as_in_jax():
+    count = jnp.asarray(5)
+    jaxpr = jax.make_jaxpr(lambda: qx.scan(lambda c, _: (c + 1, c), 0, length=count, unroll=2))()
+    assert (jaxpr.eqns[-1].params["length"], jaxpr.eqns[-1].params["unroll"]) == (5, 2)
 
 
 @pytest.mark.parametrize("make", [Point, lambda x, y: {"x": x, "y": y}, Pair])

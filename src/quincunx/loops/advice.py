@@ -57,4 +57,6 @@ def _advice(error: Exception) -> str | None:
             )
         case TypeError() if "sequences of concrete values" in text:
             return f"a traced value cannot set a shape. Keep arrays at their full size. {_SLICE}"
+        case TypeError() if "string indexing" in text:
+            return "the row of a table is an array. To read it by name, loop over dict(table)."
     return None

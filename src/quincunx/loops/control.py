@@ -25,6 +25,7 @@ def scan(
     xs: Any = None,
     length: int | None = None,
     reverse: bool = False,
+    unroll: int | bool = 1,
 ) -> tuple[Any, Any]:
     """A `new_input` in `f` is this step's row of what its source, a function, returns out here."""
     xs, length = as_stacks(xs, length)
@@ -39,7 +40,7 @@ def scan(
         return conform(carry, types), y
 
     def loop(init: Any, *stacks: Any) -> tuple[Any, Any]:
-        return lax.scan(step, conform(init, types), stacks, length, reverse)
+        return lax.scan(step, conform(init, types), stacks, length, reverse, unroll)
 
     carry, ys = eager.run(loop, init, [source() for source in body.sources], xs)
     return carry, ys

@@ -53,6 +53,13 @@ def packed(items: list[Any], name: str) -> Any:
     return _packed(items, _Place(name))
 
 
+def packed_array(array: np.ndarray, name: str) -> Any:
+    """The same for the rows of an array. Named fields become a dictionary."""
+    if fields := array.dtype.names:
+        return {field: packed_array(array[field], f"{name}[{field!r}]") for field in fields}
+    return _checked(array, _Place(name))
+
+
 def _packed(column: list[Any], place: _Place) -> Any:
     first, kinds = column[0], set(map(type, column))
     if _all_are(kinds, _ARRAYS) or _are_nested_numbers(column, kinds):
@@ -164,6 +171,10 @@ def _array(column: list[Any], kinds: set[type], place: _Place) -> Any:
     except (TypeError, ValueError):
         _require_alike(column, place, _describe_shape, _SAME_SHAPES)
         raise ModelError(f"{user_location()}: {place.of(0)} is ragged. {_SAME_SHAPES}") from None
+    return _checked(array, place)
+
+
+def _checked(array: np.ndarray, place: _Place) -> np.ndarray:
     if array.dtype.kind in "OSUMm":
         raise ModelError(
             f"{user_location()}: {place.of(0)} and the rest make an array of {array.dtype}, which "
@@ -173,7 +184,7 @@ def _array(column: list[Any], kinds: set[type], place: _Place) -> Any:
         kept = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
         if kept is not array and (lost := np.argwhere(kept != array)).size:
             raise ModelError(
-                f"{user_location()}: {place.of(lost[0, 0])} is {column[lost[0, 0]]}, which does "
+                f"{user_location()}: {place.of(lost[0, 0])} is {array[lost[0, 0]]}, which does "
                 "not fit in 32 bits. Use floats, or jax.enable_x64."
             )
     return array

@@ -3,8 +3,9 @@
 A list is a sequence of items. Tuples, dictionaries and records hold sequences side by side.
 """
 
+import operator
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 from jax.tree_util import keystr
 
 from quincunx.errors import ModelError, raising_location, user_location
-from quincunx.loops.packing import Constant, packed
+from quincunx.loops.packing import Constant, packed, packed_array
 from quincunx.records import record, static
 
 _LIST_OR_TUPLE = (
@@ -40,17 +41,12 @@ def pack(items: Iterable[Any]) -> Packed:
 
 def as_stacks(xs: Any, length: int | None) -> tuple[Any, int]:
     """A pytree of arrays with one row for each step, and the number of steps. It is idempotent."""
-    if length is not None and not (isinstance(length, int | np.integer) and length >= 0):
-        raise ModelError(
-            f"{user_location()}: length must be a Python integer of zero or more, but it is "
-            f"{length!r}. For a traced number of steps, use qx.while_loop."
-        )
-    lengths = {} if length is None else {"length is": int(length)}
+    lengths = {} if length is None else {"length is": _as_length(length)}
 
     def stacked(path: tuple[Any, ...], part: Any) -> Any:
         name = f"xs{keystr(path)}"
         stacks = _stacked(part, name)
-        lengths[f"{name} has length"] = stacks.length if _is_packed(stacks) else len(stacks)
+        lengths[f"{name} has length"] = stacks.length if _is_packed(stacks) else len(part)
         return stacks
 
     stacks = jax.tree.map_with_path(stacked, xs, is_leaf=_is_sequence)
@@ -90,6 +86,16 @@ def explaining_lists(stacks: Any) -> Iterator[None]:
         raise ModelError(f"{raising_location(error)}: {error}. {_LIST_OR_TUPLE}") from error
 
 
+def _as_length(length: Any) -> int:
+    with suppress(TypeError):
+        if (steps := operator.index(length)) >= 0:
+            return steps
+    raise ModelError(
+        f"{user_location()}: length must be a Python integer of zero or more, but it is "
+        f"{length!r}. For a traced number of steps, use qx.while_loop."
+    )
+
+
 def _stacked(part: Any, name: str) -> Any:
     if _is_packed(part):
         return part
@@ -110,7 +116,7 @@ def _stacked(part: Any, name: str) -> Any:
             f"{user_location()}: {name} is of type {type(part).__name__} and has no axis to loop "
             "over. Put the items in a list: a tuple or dictionary holds sequences side by side."
         )
-    return part
+    return packed_array(part, name) if isinstance(part, np.ndarray) else part
 
 
 def _packed_list(items: list[Any], name: str) -> Packed:

@@ -4,7 +4,10 @@ A site goes out through the handlers once, while the body is traced, and stands 
 Handlers that record it see it only after the loop, with its steps stacked.
 """
 
+import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -26,30 +29,41 @@ Outputs = dict[Key, dict[str, Numeric]]
 
 NAN_IF_ABSENT = "value."  # Starts the names of notes that are values of a site.
 _VALUE, _LOG_PROB = f"{NAN_IF_ABSENT}own", "log_prob"
+_PRINTED_TRACER = re.compile(r"Tracer[(<]|Traced<")
 
 
 class _Held(NamedTuple):
-    site: Site
+    site: Site  # Without its arrays, which must not outlive the body's trace.
     handlers: list[Handler]  # Those that have yet to see it finished.
     refusal: str | None  # Why it has no density.
 
 
 class Body(Handler):
-    """Open while a body is traced. `outputs` are the arrays that its sites send out of it."""
+    """Holds the sites of a body back from the handlers outside, until their arrays are out too."""
 
     def __init__(self, level: Level) -> None:
         super().__init__()
         self._level, self._outside = level, jax_trace()
         self._held: dict[Key, _Held] = {}
-        self.outputs: Outputs = {}
+        self._outputs: Outputs = {}
 
-    def during(self, index: Array | None = None) -> "Body":
-        """Forget any earlier trace: a body is traced again when its carry has to widen."""
-        self._held, self.outputs = {}, {}
-        self._level = replace(self._level, index=index, outside=self._outside, inside=jax_trace())
-        return self
+    @contextmanager
+    def during(self, index: Array | None = None) -> Iterator[Outputs]:
+        """Open for one trace of the body. It yields the arrays that the sites send out."""
+        level, self._held = self._level, {}  # A body is traced again when its carry has to widen.
+        self._level = replace(level, index=index, outside=self._outside, inside=jax_trace())
+        try:
+            with self:
+                yield self._outputs
+        finally:
+            self._level, self._outputs = level, {}
 
     def process(self, site: Site) -> Site:
+        if _PRINTED_TRACER.search(site.name):
+            raise ModelError(
+                f"{site.place} has a traced value in its name. A body is traced once for all "
+                "steps, so give the site a plain name: its steps are stacked under it."
+            )
         return replace(site, levels=(self._level, *site.levels))
 
     def detains(self, site: Site, outer: list[Handler]) -> bool:
@@ -62,14 +76,14 @@ class Body(Handler):
             )
         key = (site.name, Counter(name for name, _ in self._held)[site.name])
         with errors_at(site.place):
-            self.outputs[key] = {**site.notes, _VALUE: as_numeric(site.value, "Its value")}
+            self._outputs[key] = {**site.notes, _VALUE: as_numeric(site.value, "Its value")}
         refusal = None
         if site.distribution is not None and any(handler.scores_sites for handler in outer):
             try:
-                self.outputs[key][_LOG_PROB] = site.log_prob()
+                self._outputs[key][_LOG_PROB] = site.log_prob()
             except ModelError as error:  # A simulation may never ask for the density.
                 refusal = f"{site.place}: {vars(error).get('unplaced_message', error)}"
-        self._held[key] = _Held(site, outer, refusal)
+        self._held[key] = _Held(_emptied(site), outer, refusal)
         return True
 
     def release(self, outputs: Outputs, *others: "Body") -> None:
@@ -79,7 +93,7 @@ class Body(Handler):
             found = [body._held[key] for body in bodies if key in body._held]
             site, handlers, _ = min(found, key=_precedence)
             refusal = next((held.refusal for held in found if held.refusal), None)
-            finish_site(_outside(site, outputs[key], refusal), handlers)
+            finish_site(_filled(site, outputs[key], refusal), handlers)
 
 
 def with_absent_sites(outputs: Outputs, other: Outputs) -> Outputs:
@@ -114,25 +128,28 @@ def _precedence(held: _Held) -> tuple[bool, bool]:
     return held.site.distribution is None, held.site.is_observed
 
 
-def _outside(site: Site, arrays: dict[str, Numeric], refusal: str | None) -> Site:
+def _emptied(site: Site) -> Site:
+    """The site as it is outside the body, but without its arrays."""
+    own = site.distribution
+    return Site(
+        site.name,
+        site.kind,
+        site.location,
+        site.plates,
+        None if own is None else _Scored(None, None, None, own.family, own.event_shape),
+        is_observed=site.is_observed,
+        lacks_observation=site.lacks_observation,
+        levels=site.levels[:-1],
+    )
+
+
+def _filled(site: Site, arrays: dict[str, Numeric], refusal: str | None) -> Site:
     notes = dict(arrays)
     value, log_prob = notes.pop(_VALUE), notes.pop(_LOG_PROB, None)
-    distribution = site.distribution
-    if distribution is not None:
-        distribution = _Scored(
-            value, log_prob, refusal, distribution.family, distribution.event_shape
-        )
-    return replace(
-        site,
-        value=value,
-        distribution=distribution,
-        notes=notes,
-        levels=site.levels[:-1],
-        scale=None,
-        key=None,
-        is_given=None,
-        intervention=None,
-    )
+    if (empty := site.distribution) is not None:
+        scored = _Scored(value, log_prob, refusal, empty.family, empty.event_shape)
+        site = replace(site, distribution=scored)
+    return replace(site, value=value, notes=notes)
 
 
 @record

@@ -24,24 +24,26 @@ def scan(
     xs: Any = None,
     length: int | None = None,
     reverse: bool = False,
+    unroll: int | bool = 1,
 ) -> tuple[Any, Any]:
     """Run `carry, y = f(carry, x)` for each `x` in `xs`. Return the last carry and the stacked `y`.
 
     `init` is broadcast and promoted to the type that `f` gives the carry. `xs` is a list, or a
-    pytree of arrays to take rows from. Sites in `f` are stacked along a new first axis.
+    pytree of arrays to take rows from. Sites in `f` are stacked along a new first axis. `unroll`
+    is for XLA, and the native back end ignores it.
     """
     xs, length = as_stacks(xs, length)
     if not has_handlers() or has_empty_list(xs):
-        return control.scan(f, init, xs, length, reverse)
+        return control.scan(f, init, xs, length, reverse, unroll)
     body = Body(Level("scan", length, reverse))
     count = partial(jnp.arange, length)
 
     def step(carry: Any, x: Any) -> tuple[Any, Any]:
-        with body.during(new_input(count, (), int)):
+        with body.during(new_input(count, (), int)) as outputs:
             carry, y = control.carry_and_output(f(carry, x))
-        return carry, (y, body.outputs)
+        return carry, (y, outputs)
 
-    carry, (ys, outputs) = control.scan(step, init, xs, length, reverse)
+    carry, (ys, outputs) = control.scan(step, init, xs, length, reverse, unroll)
     body.release(outputs)
     return carry, ys
 
@@ -62,8 +64,8 @@ def cond(
         return control.cond(pred, true_fun, false_fun, *operands)
 
     def run(body: Body, branch: Callable[..., Any], *operands: Any) -> tuple[Any, Any]:
-        with explaining_body_errors(), body.during():
-            return branch(*operands), body.outputs
+        with explaining_body_errors(), body.during() as outputs:
+            return branch(*operands), outputs
 
     bodies = Body(Level("cond")), Body(Level("cond"))
     first = Recording(partial(run, bodies[0], true_fun), *operands)
