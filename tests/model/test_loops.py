@@ -211,6 +211,8 @@ def wide_draw():
         (lambda: qx.map(jax.vmap(draw), jnp.ones((3, 2))), "site 'x' .* JAX transformation"),
         (lambda: jax.vmap(lambda x: qx.map(draw, x))(jnp.ones((3, 2))), "JAX transformation"),
         (lambda: qx.map(lambda _: draw() + draw(), jnp.ones(3)), "site 'x' .* repeats a name"),
+        (lambda: qx.map(lambda t: qx.factor(f"x{t}", 0), range(3)), "traced value in its name"),
+        (lambda: qx.while_loop(lambda c: draw() > c, abs, 0), "condition of a while_loop"),
         (lambda: qx.cond(draw() > 0, draw, lambda: 0.0), "site 'x' .* repeats a name"),
         (lambda: qx.cond(True, draw, wide_draw), r"site 'x' has .* \(\) in one branch and \(2,\)"),
         (handlers.condition(walk, {"x": np.ones(7)}), r"shape \(7,\), .* loops of 5 steps"),
@@ -235,3 +237,25 @@ def test_bad_data_in_a_loop_is_named_with_its_step():
 
     with pytest.raises(qx.QuincunxError, match=r"site 'y' .* At step 2: .* y is 2\.7"):
         qx.mcmc(model, {"y": [1, 0, 2.7]})
+
+
+def test_no_tracer_outlives_its_body():
+    def model():
+        def step(last, _):
+            return qx.cond(last > 0, draw, lambda: qx.sample("x", dist.Normal(last))), None
+
+        qx.scan(lambda last, _: qx.scan(step, last, length=3), 0, length=2)
+
+    with jax.checking_leaks():
+        drawn = jax.eval_shape(lambda: sites_of(model)["x"].value)
+    assert drawn.shape == (2, 3)
+
+
+def test_data_given_as_a_jax_array_take_a_traced_index():
+    def model(y):
+        assert type(y.max()) is np.float64
+        mean = qx.sample("mean", dist.Normal())
+        qx.map(lambda t: qx.deterministic("error", (2 * y)[t] - mean), range(5))
+
+    drawn = qx.predict(model, {"y": jnp.asarray(SERIES)}, draws=2)
+    np.testing.assert_allclose(drawn["error"], 2 * SERIES - drawn["mean"][..., None])

@@ -37,7 +37,6 @@ class Terms:
         self.recording = Recording(lambda: self._results(run(self._placeholder)))
         self.results: Results = self.recording.results
         check_indices(self.recording.jaxpr, self.recording.constants)
-        self._inputs.clear()
 
     def replay(self, inputs: Inputs, only: Any) -> Any:
         """The values of `only`, a pytree of some of the `results`."""
@@ -84,6 +83,7 @@ class Terms:
                 terms[name] = [jnp.asarray(term, np.float64) for term in self._terms_of(site)]
         self.places = {name: sites[name].place for name in terms}
         self.labels = {name: sites[name].axes for name in values}
+        self._inputs.clear()  # They must not outlive the trace.
         return Results(terms, values)
 
     def _terms_of(self, site: Site) -> list[Numeric]:

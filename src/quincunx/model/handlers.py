@@ -36,8 +36,8 @@ class trace(Handler):
         if site.name in self.sites:
             raise ModelError(
                 f"{site.place} repeats a name that was first used at "
-                f"{self.sites[site.name].location}. Every site needs its own name: in a loop, put "
-                "the index in the name or use a plate."
+                f"{self.sites[site.name].location}. Every site needs its own name: in a Python "
+                "loop, put the index in the name, or use a plate or qx.scan."
             )
         self.sites[site.name] = site
 

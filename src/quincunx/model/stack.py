@@ -88,7 +88,8 @@ class Handler:
             raise ModelError(
                 f"{site.place} is inside a JAX transformation such as jit, vmap, lax.scan or "
                 "lax.cond, where statements cannot be followed. Use qx.scan, qx.cond or "
-                "qx.while_loop in place of JAX's, and a plate or qx.map in place of vmap."
+                "qx.while_loop in place of JAX's, and a plate or qx.map in place of vmap. The "
+                "condition of a while_loop cannot have statements either: move them to its body."
             )
 
 
