@@ -29,35 +29,37 @@ from quincunx.density.enumeration.graph import (
 from quincunx.density.enumeration.moves import MOVES
 
 
-def without_control(step: Step) -> Sequence[Value] | None:
-    """The rewrite that does so. It leaves alone what does not depend on labels."""
-    if any(x.is_marked for x in step.args):
-        if step.name == "scan" and step.params["length"]:
-            return _Scan(step.params, list(step.args)).results()
-        if step.name == "cond":
-            return _every_branch(step.params["branches"], *step.args)
-        if step.name in ("closed_call", "remat2"):
-            return inline(*body_of(step.params), step.args, without_control)
-    return without_copies(step)
+def without_control(operation: Step) -> Sequence[Value] | None:
+    """A rewrite for `inline`. It leaves alone what does not depend on labels."""
+    if any(x.is_marked for x in operation.args):
+        if operation.name == "scan" and operation.params["length"]:
+            return _Scan(operation.params, list(operation.args)).results()
+        if operation.name == "cond":
+            return _every_branch(operation.params["branches"], *operation.args)
+        if operation.name in ("closed_call", "remat2"):
+            return inline(*body_of(operation.params), operation.args, without_control)
+    return without_copies(operation)
 
 
 def _every_branch(branches: Sequence[Any], index: Value, *operands: Value) -> list[Value]:
-    def operand(branch: int, value: Value) -> Value:
-        """Gets no gradient from a branch that is not taken, not even 0 * NaN."""
-        if value.is_data or not jnp.issubdtype(value.dtype, jnp.floating):
-            return value
-        return call(lambda at, x: lax.select(at == branch, x, lax.stop_gradient(x)), index, value)[
-            0
-        ]
-
     results = [
-        inline(*opened(jaxpr), [operand(branch, x) for x in operands], without_control)
-        for branch, jaxpr in enumerate(branches)
+        inline(*opened(jaxpr), [_for_branch(at, index, x) for x in operands], without_control)
+        for at, jaxpr in enumerate(branches)
     ]
     return [
         cases[0] if len(set(cases)) == 1 else call(lax.select_n, index, *cases)[0]
         for cases in zip(*results)
     ]
+
+
+def _for_branch(branch: int, index: Value, operand: Value) -> Value:
+    """The operand, with no gradient from the branch unless that is taken: not even 0 * NaN."""
+
+    def gated(index: Array, operand: Array) -> Array:
+        return lax.select(index == branch, operand, lax.stop_gradient(operand))
+
+    has_gradient = not operand.is_data and jnp.issubdtype(operand.dtype, jnp.floating)
+    return call(gated, index, operand)[0] if has_gradient else operand
 
 
 class _Scan:
@@ -79,10 +81,11 @@ class _Scan:
         # The body's parameters that are known at all steps.
         self._whole: dict[Value, Value] = dict(zip(rows, stacks))
         self._ranges: dict[tuple[int, int], dict[Value, Value]] = {}
-        self._reads = {x: frozenset([x]) for x in (*carries, *rows)}
-        for step in steps_behind(results, set(constants)):
-            reads = frozenset().union(*map(self._read_by, step.args))
-            self._reads.update(dict.fromkeys(step.results, reads))
+        self._parameters = [*carries, *rows]
+        self._reads = {x: frozenset([x]) for x in self._parameters}
+        for operation in steps_behind(results, set(constants)):
+            reads = frozenset().union(*map(self._read_by, operation.args))
+            self._reads.update(dict.fromkeys(operation.results, reads))
 
     def results(self) -> list[Value]:
         labelled = [x for x in self._starts if x.is_marked]
@@ -107,10 +110,10 @@ class _Scan:
 
     def _choice_to_keep(self, carry: Value) -> tuple[Value, Value, bool] | None:
         """For an update like `where(mask, new, carry)`: mask, new, and which mask chooses new."""
-        step = self._updates[carry].step
-        if step is None or step.name != "select_n" or len(step.args) != 3:
+        operation = self._updates[carry].step
+        if operation is None or operation.name != "select_n" or len(operation.args) != 3:
             return None
-        mask, first, second = step.args
+        mask, first, second = operation.args
         if mask.is_marked or carry not in (first, second):
             return None
         return (mask, second, True) if first is carry else (mask, first, False)
@@ -141,10 +144,11 @@ class _Scan:
 
     def _over(self, value: Value, start: int, stop: int) -> Value:
         stacks = self._ranges.setdefault((start, stop), {})
-        for source in self._read_by(value) - stacks.keys():
-            stacks[source] = self._source_over(source, start, stop)
-        for step in steps_back_to(lambda x: x in stacks or not self._read_by(x), [value]):
-            stacks.update(zip(step.results, _at_every_step(step, stacks, stop - start)))
+        for source in self._parameters:  # In a fixed order, so that the code is always the same.
+            if source in self._read_by(value) and source not in stacks:
+                stacks[source] = self._source_over(source, start, stop)
+        for operation in steps_back_to(lambda x: x in stacks or not self._read_by(x), [value]):
+            stacks.update(zip(operation.results, _at_every_step(operation, stacks, stop - start)))
         return stacks.get(value) or _repeated(value, stop - start)
 
     def _source_over(self, source: Value, start: int, stop: int) -> Value:
@@ -182,7 +186,7 @@ class _Scan:
             return members.isdisjoint(self._read_by(value))
 
         inside = steps_back_to(is_outside, updates)
-        used = dict.fromkeys([*updates, *(x for step in inside for x in step.args)])
+        used = dict.fromkeys([*updates, *(x for operation in inside for x in operation.args)])
         read = [x for x in used if is_outside(x) and x.constant is None]
         fixed, rows = (
             [x for x in read if bool(self._read_by(x)) is varies] for varies in (False, True)
@@ -208,22 +212,24 @@ def _repeated(value: Value, steps: int) -> Value:
     return broadcast(value, (steps, *value.shape), range(1, len(value.shape) + 1))
 
 
-def _at_every_step(step: Step, stacks: dict[Value, Value], count: int) -> list[Value]:
+def _at_every_step(operation: Step, stacks: dict[Value, Value], count: int) -> list[Value]:
     """An operation's stacked results. Operands that have no stack are the same at every step."""
-    if step.name in MOVES or step.name.startswith("scatter"):
+    if operation.name in MOVES or operation.name.startswith("scatter"):
         # JAX knows which other move makes many of these at once.
-        function = jax.vmap(partial(bind, step), [0 if x in stacks else None for x in step.args])
-        return call(function, *(stacks.get(x, x) for x in step.args))
-    avals = [jax.core.ShapedArray((count, *x.shape), x.dtype) for x in step.results]
-    if step.name not in ELEMENTWISE:
-        args = tuple(stacks.get(x) or _repeated(x, count) for x in step.args)
-        return Step(step.equation, args, step.depth + 1).giving(avals)
+        function = jax.vmap(
+            partial(bind, operation), [0 if x in stacks else None for x in operation.args]
+        )
+        return call(function, *(stacks.get(x, x) for x in operation.args))
+    avals = [jax.core.ShapedArray((count, *x.shape), x.dtype) for x in operation.results]
+    if operation.name not in ELEMENTWISE:
+        args = tuple(stacks.get(x) or _repeated(x, count) for x in operation.args)
+        return Step(operation.equation, args, operation.depth + 1).giving(avals)
 
     def operand(value: Value) -> Value:
         if value in stacks:
             return broadcast(stacks[value], avals[0].shape, range(len(value.shape) + 1))
-        if not value.shape and step.name not in ("clamp", "select_n"):
+        if not value.shape and operation.name not in ("clamp", "select_n"):
             return value
         return broadcast(value, avals[0].shape, range(1, len(value.shape) + 1))
 
-    return Step(step.equation, tuple(map(operand, step.args))).giving(avals)
+    return Step(operation.equation, tuple(map(operand, operation.args))).giving(avals)

@@ -16,9 +16,7 @@ from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.dataflow import Step, Value
 from quincunx.density.enumeration.axes import MIXED, followed
 from quincunx.density.enumeration.evaluation import Route, Split
-from quincunx.density.enumeration.graph import (
-    steps_back_to,
-)
+from quincunx.density.enumeration.graph import steps_back_to
 from quincunx.density.enumeration.labels import (
     MOST_JOINT_STATES,
     MOST_LABELS,
@@ -104,11 +102,9 @@ class Dependence:
         if (split := _split(slot, tuple(axis for axis in to if to[axis] == MIXED))) is None:
             return None
         parts = [_along(part, to, len(step.results[output].shape)) for part in split[0]]
-        if name == "select_n" and position and self._uses_masks:
-            mask = _known(step.args[0])
-            parts = [
-                x if mask is None else np.where(mask == position - 1, x, NOBODY) for x in parts
-            ]
+        is_case = name == "select_n" and position > 0
+        if is_case and self._uses_masks and (mask := _known(step.args[0])) is not None:
+            parts = [np.where(mask == position - 1, part, NOBODY) for part in parts]
         return parts, split[1]
 
 
@@ -168,9 +164,7 @@ def _scattered(step: Step, position: int, owners: Ids, starts: Any) -> Ids | Non
     if starts is None or not array.shape:
         return None
     where = windows(array.shape, starts, updates.shape, step.params["dimension_numbers"])
-    if any(
-        at.min(initial=0) < 0 or at.max(initial=0) >= size for at, size in zip(where, array.shape)
-    ):
+    if any(((at < 0) | (at >= size)).any() for at, size in zip(where, array.shape)):
         return None
     where = tuple(np.broadcast_to(at, updates.shape) for at in where)
     result = np.array(np.broadcast_to(owners if position == 0 else np.int32(NOBODY), array.shape))

@@ -71,7 +71,7 @@ class Marginal:
         """All the tables that factors use, and the totals of the summands that have no labels."""
         summands, shapes = self._graph.summands, iter(self._shapes)
         tables, rest = [], []
-        for (site, value, slots), table in zip(summands, self._graph.tables(inputs, summands)):
+        for (site, value, slots), table in zip(summands, self._graph.tables(inputs)):
             if not slots:
                 rest.append(jnp.sum(stretched(table, value.shape)))
                 continue

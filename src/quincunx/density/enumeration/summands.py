@@ -9,10 +9,7 @@ from jax import Array
 from quincunx.dataflow import Step, Value
 from quincunx.density.enumeration.dependence import Dependence
 from quincunx.density.enumeration.evaluation import bind
-from quincunx.density.enumeration.graph import (
-    call,
-    steps_back_to,
-)
+from quincunx.density.enumeration.graph import call, steps_back_to
 from quincunx.density.enumeration.labels import Entangled
 
 _REARRANGEMENTS = ("concatenate", "reshape", "rev", "squeeze", "stack", "transpose")
@@ -78,9 +75,7 @@ def _weights_of_inputs(step: Step, positions: list[int], weights: Value | None) 
     def transposed(weights: Array, *fixed: Array) -> list[Array]:
         def function(*parts: Array) -> Array:
             arrays = dict(zip([*others, *positions], [*fixed, *parts]))
-            return jnp.broadcast_to(
-                _apply(step, *(arrays[at] for at in sorted(arrays))), result.shape
-            )
+            return _apply(step, *(arrays[at] for at in sorted(arrays)))
 
         types = (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in linear)
         return list(jax.linear_transpose(function, *types)(weights))

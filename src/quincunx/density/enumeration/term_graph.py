@@ -59,11 +59,11 @@ class TermGraph:
                 else:
                     self.summands.append(Summand(site, value, slots))
 
-    def tables(self, inputs: Inputs, wanted: Sequence[Summand]) -> list[Any]:
-        """Their values for all states of their slots. Axes that are constant may have length 1."""
+    def tables(self, inputs: Inputs) -> list[Any]:
+        """The summands for all states of their slots. Axes that are constant may have length 1."""
         given: dict[Value, Any] = {value: inputs.get(name) for name, value in self._inputs.items()}
         given |= {value: labels.table() for value, labels in self._sources.items()}
-        return evaluate([summand.value for summand in wanted], given, self._dependence.routes)
+        return evaluate([x.value for x in self.summands], given, self._dependence.routes)
 
     def values(self, inputs: Inputs) -> list[Any]:
         """All the summands, with every piece given, its labels included."""
