@@ -81,7 +81,7 @@ def test_every_chain_finds_three_clusters_in_500_points():
         noise = qx.sample("noise", dist.HalfNormal(5.0))
         mixture(0.0, 5.0, y, noise, qx.sample("concentration", dist.Gamma(1.0, 1.0)))
 
-    fit = qx.mcmc(model, warmup=100, draws=50, seed=0)
+    fit = qx.mcmc(model, draws=50, seed=0)
     assert not fit.stats["diverging"].any()
     np.testing.assert_allclose(fit["noise"].mean(axis=1), 1.0, atol=0.1)
     for z in fit["z"]:

@@ -30,6 +30,10 @@ _CYCLES = 3
 _TRIES = 60  # A full table can be far narrower than the window, which suits the empty ones.
 _NARROWEST = 1e-12
 
+_SHARP_DRAWS, _BLURRED_DRAWS = 10, 120  # The last draws of warm-up that are so.
+_SHARP, _BLURRED = 2.0, 0.8
+_MANY_TABLES = 12  # Blurring fewer could run them all into one.
+
 
 class Clusters(Move):
     """Also moves the tables' parameters, since no one metric suits a table both full and empty."""
@@ -46,10 +50,13 @@ class Clusters(Move):
     def __call__(self, state: State, tuning: Any, dice: Dice, lesson: Array) -> tuple[State, Any]:
         restaurant, is_reversed = self._restaurant, dice.uniform() < 0.5
         concentration = self._concentration(state)
+        sharpness = _sharpness(lesson, tables=restaurant.seats(state).max() + 1)
         Carry = tuple[State, Array]
 
         def host(own: State) -> Host:
-            fits = partial(self._fits, {**state, **own})
+            def fits(seats: Array) -> Array:
+                return sharpness * self._mixture.of_customers(restaurant.seated(state | own, seats))
+
             return Host(restaurant, restaurant.seats(own), fits, concentration)
 
         def fit(dice: Dice, own: State, windows: Array) -> Carry:
@@ -82,9 +89,6 @@ class Clusters(Move):
             for seats in (0 * last_alone, last_alone)
         )
         return jnp.exp(two - one) * (restaurant.size - 1)
-
-    def _fits(self, state: State, seats: Array) -> Array:
-        return self._mixture.of_customers(self._restaurant.seated(state, seats))
 
     def _fit(
         self,
@@ -147,3 +151,14 @@ class Clusters(Move):
         moves = kernels.is_accepted(after, before, dice, assumed(old) - assumed(new))
         chosen: State = jax.tree.map(partial(jnp.where, moves), proposal, old)
         return chosen
+
+
+def _sharpness(lesson: Array, tables: Array) -> Array:
+    """The power of the likelihood that customers see. It is 1 but for the start of warm-up.
+
+    Two states can last for hundreds of draws: one table with a large noise, and many with a small
+    one. So the clusters are first pulled apart, and then neighbouring tables are run together.
+    """
+    is_blurred = (lesson <= _BLURRED_DRAWS) & (tables > _MANY_TABLES)
+    early = jnp.where(lesson <= _SHARP_DRAWS, _SHARP, jnp.where(is_blurred, _BLURRED, 1.0))
+    return jnp.where(lesson > 0, early, 1.0)
