@@ -199,6 +199,10 @@ def draw(_=None):
     return qx.sample("x", dist.Normal())
 
 
+def narrow_draws():
+    return qx.map(lambda mean: qx.sample("x", dist.Normal(mean)), np.zeros((5, 1)))
+
+
 def wide_draw():
     return qx.sample("x", dist.Normal(np.zeros(2))).sum()
 
@@ -216,6 +220,8 @@ def wide_draw():
         (lambda: qx.cond(draw() > 0, draw, lambda: 0.0), "site 'x' .* repeats a name"),
         (lambda: qx.cond(True, draw, wide_draw), r"site 'x' has .* \(\) in one branch and \(2,\)"),
         (handlers.condition(walk, {"x": np.ones(7)}), r"shape \(7,\), .* loops of 5 steps"),
+        (handlers.condition(narrow_draws, {"x": SERIES}), "each of the 5 steps would take all"),
+        (handlers.mask(narrow_draws, SERIES > 0), "each of the 5 steps would take all"),
         (handlers.mask(walk, np.ones(3, bool)), r"The mask has shape \(3,\), .* 5 steps"),
     ],
 )

@@ -9,7 +9,7 @@ import numpy as np
 
 from quincunx.errors import ModelError
 from quincunx.model.site import Level, Site
-from quincunx.probability.arrays import Numeric, Shape, as_numeric, namespace
+from quincunx.probability.arrays import Numeric, Shape, as_numeric, common_shape, namespace
 from quincunx.probability.validation import errors_at
 from quincunx.recording import new_input
 
@@ -46,6 +46,7 @@ def _share_so_far(site: Site, values: Numeric, rank: int, what: str) -> tuple[Nu
     with errors_at(site.place):
         values = as_numeric(values, what)
     if np.ndim(values) <= rank:
+        _refuse_spreading(site, values, rank, what)
         return values, None
     lengths, shape = np.shape(values)[: len(site.steps)], np.shape(values)[len(site.steps) :]
     scans = [level for level in site.levels if level.kind == "scan"]
@@ -60,14 +61,28 @@ def _share_so_far(site: Site, values: Numeric, rank: int, what: str) -> tuple[Nu
     return at_step(site, pad, shape, values.dtype), at_step(site, lambda: is_given, (), bool)
 
 
+def _refuse_spreading(site: Site, values: Numeric, rank: int, what: str) -> None:
+    """A series would broadcast along a step's axis of size 1, and every step would count it all."""
+    declared = () if site.distribution is None else site.distribution.shape()
+    step, given = common_shape(declared, np.shape(site.value)), np.shape(values)
+    if step and given and step[rank - len(given)] == 1 < given[0] == site.steps[0]:
+        raise ModelError(
+            f"{site.place}: {what} has shape {given} and one step has shape {step}, so each of the "
+            f"{given[0]} steps would take all of it. Drop the site's axis of size 1, or add it to "
+            "the series."
+        )
+
+
 def _can_continue(level: Level, given: int) -> bool:
     return given == level.length or (0 < given < level.length and not level.reverse)
 
 
 def _wrong_length(site: Site, values: Numeric, what: str) -> ModelError:
+    is_reversed = any(level.reverse for level in site.levels)
     return ModelError(
         f"{site.place}: {what} has shape {np.shape(values)}, but the site is in loops of "
         f"{' by '.join(map(str, site.steps))} steps. Give it one row for each step."
+        + (" A reversed scan cannot go on past the given steps." if is_reversed else "")
     )
 
 
