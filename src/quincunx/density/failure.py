@@ -35,7 +35,8 @@ def explaining_tracer_errors() -> Iterator[None]:
         raise ModelError(
             f"{location} needs a concrete value but has a traced one. Parameters, and the results "
             "of all jax.numpy functions, are traced. For parameters use jax.numpy, with jnp.where "
-            "in place of if; compute sizes and indices from the data with NumPy."
+            "in place of if, and jnp.asarray(x)[i] to index data by one; compute sizes and indices "
+            "from the data with NumPy."
         ) from error
 
 
