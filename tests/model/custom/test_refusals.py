@@ -99,14 +99,17 @@ def test_refusal_names_the_obstacle_and_the_remedy(name):
 @pytest.mark.parametrize(
     ("fn", "good", "bad", "obstacle"),
     [
+        (lambda a: jnp.where(noise() > 0, a, 2.0) ** 2, 1.0, -1.0, "one-to-one"),
+        (lambda a: jnp.where(a > 0, draw(dist.Uniform()), a) ** 2, 1.0, -1.0, "one-to-one"),
+        (lambda a: (a - 1) * draw(dist.Bernoulli(0.5)) + 1, 2.0, 1.0, "mul .* zero"),
         (lambda s: 1 + s * noise(), 2.0, 0.0, "mul .* zero"),
         (lambda a: (a + draw(dist.Uniform())) ** 2, 0.5, -0.5, "integer_pow .* one-to-one"),
     ],
 )
 def test_refusals_that_depend_on_a_parameter(fn, good, bad, obstacle):
-    assert np.isfinite(dist.CustomDist(fn, good).log_prob(1.0))
+    assert np.isfinite(qx.jit(dist.CustomDist(fn, good).log_prob)(1.0))
     with pytest.raises(qx.ModelError, match=obstacle):
-        dist.CustomDist(fn, bad).log_prob(1.0)
+        qx.jit(dist.CustomDist(fn, bad).log_prob)(1.0)
 
 
 def test_invalid_parameters_inside_have_the_usual_errors():

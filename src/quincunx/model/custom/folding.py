@@ -1,4 +1,4 @@
-"""The primitives that only move elements, in NumPy, to find where they go without compiling anything."""
+"""The primitives that only move elements, in NumPy, to find where they go without compiling."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -13,7 +13,7 @@ from quincunx.model.custom.evidence import both
 from quincunx.model.custom.facts import Facts, Kind
 from quincunx.model.custom.nodes import Graph, Indices, Node, Refusal, labels_at
 from quincunx.model.custom.values import Values
-from quincunx.probability.arrays import Numeric, is_traced
+from quincunx.probability.arrays import Numeric, is_traced, sum_last_axes
 
 # From the values of a graph's nodes, one step's share of the forward map's log determinant.
 LogSlope = Callable[[Values], Numeric]
@@ -46,7 +46,8 @@ class Ledger:
         return Ledger(values, self.facts, self.aim)
 
     def add(self, terms: Numeric) -> None:
-        self.tally = self.tally._replace(log_density=self.tally.log_density + jnp.sum(terms))
+        total = sum_last_axes(terms, np.ndim(terms))
+        self.tally = self.tally._replace(log_density=self.tally.log_density + total)
 
     def include(self, steps: Tally) -> None:
         self.add(steps.log_density)
@@ -60,13 +61,8 @@ class Ledger:
         found = _any(self.tally.is_impossible, both(flags, where))
         self.tally = self.tally._replace(is_impossible=found)
 
-    def refuse_if(
-        self, flags: Numeric, where: Numeric, reason: str, *, if_impossible: bool = False
-    ) -> None:
-        """A refusal that only run-time values can decide. In a fit it gives NaN.
-
-        A value that is ruled out escapes it, unless the refusal applies even `if_impossible`.
-        """
+    def refuse_if(self, flags: Numeric, where: Numeric, reason: str) -> None:
+        """A refusal that only run-time values can decide. In a fit it gives NaN."""
         if not is_traced(flags) and not np.any(flags):
             return
 
@@ -74,8 +70,7 @@ class Ledger:
             raise Refusal(reason)
 
         failed = jnp.any(both(flags, where))
-        if if_impossible:
-            self.tally = self.tally._replace(is_refused=_any(self.tally.is_refused, failed))
+        self.tally = self.tally._replace(is_refused=_any(self.tally.is_refused, failed))
         if checks.raising.value:
             failed = checks.check(failed & self.values.is_checked, report)
         self.add(jnp.where(failed, np.nan, 0.0))

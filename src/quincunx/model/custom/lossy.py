@@ -10,7 +10,7 @@ from jax import lax
 from quincunx.model.custom.evidence import Branch, Claim, Evidence, Span, both
 from quincunx.model.custom.ledger import Ledger
 from quincunx.model.custom.nodes import Operation, Refusal
-from quincunx.model.custom.smooth import domain_reason
+from quincunx.model.custom.smooth import domain_reason, refuse_beyond_domain
 from quincunx.probability.arrays import Numeric
 
 _COMPARISONS = {"lt", "le", "gt", "ge"}
@@ -38,11 +38,13 @@ def through_flag(ledger: Ledger, claim: Claim, node: Operation) -> list[Claim]:
     if any(ledger.is_continuous(case, claim.indices).any() for case in cases):
         raise Refusal(f"{node.origin} repeats a continuous draw that another element reveals")
     evidence = claim.evidence
-    allows = [agrees(evidence, ledger.number_at(case, claim.indices)) for case in cases]
+    numbers = [ledger.number_at(case, claim.indices) for case in cases]
+    refuse_beyond_domain(ledger, claim, jnp.minimum(*numbers), jnp.maximum(*numbers))
+    allows = [agrees(evidence, number) for number in numbers]
     ledger.rule_out(~(allows[0] | allows[1]), evidence.active)
     if evidence.span is None:
         reason = f"{node.origin} chooses between equal values, which hides its condition"
-        ledger.refuse_if(allows[0] & allows[1], evidence.active, reason, if_impossible=True)
+        ledger.refuse_if(allows[0] & allows[1], evidence.active, reason)
         found = Evidence(allows[1].astype(float), active=evidence.active)
     else:
         span = Span(jnp.where(allows[0], -math.inf, 1.0), jnp.where(allows[1], math.inf, 0.0))

@@ -1,6 +1,7 @@
 """The terms that a draw adds to the density, given the evidence that reached it."""
 
 import math
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from quincunx.model.custom.graph import gated
 from quincunx.model.custom.ledger import Aim, Ledger
 from quincunx.model.custom.lossy import whole_ends
 from quincunx.model.custom.nodes import Draw, Refusal, ancestry
-from quincunx.model.custom.smooth import domain_reason
+from quincunx.model.custom.smooth import domain_reason, refuse_beyond_domain
 from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, is_traced
 from quincunx.probability.combinators.intervals import just_below, log_interval
@@ -37,10 +38,8 @@ def score_draw(ledger: Ledger, draw: Draw, claim: Claim) -> None:
     with errors_at(draw.marker.place):
         for_density = evidence.is_certain and ledger.aim is not Aim.ZERO_MASSES
         valid = distribution.validated(matters, for_density=for_density)
-    if evidence.domain is not None:
-        low, high = constraints.bounds(constraints.without_independence(valid.support))
-        strays = _exceeds(evidence.domain.low, low) | _exceeds(high, evidence.domain.high)
-        ledger.refuse_if(strays, evidence.active, domain_reason(claim), if_impossible=True)
+    ends = constraints.bounds(constraints.without_independence(valid.support))
+    refuse_beyond_domain(ledger, replace(claim, evidence=evidence), *ends)
     if evidence.is_exact is not False:
         _score_values(ledger, claim, valid, evidence)
     if evidence.span is not None:
@@ -87,12 +86,6 @@ def _refuse_unsuitable(claim: Claim, distribution: Distribution, kind: int) -> N
         )
     if claim.excludes_reals and constraints.is_unconstrained(distribution.support):
         raise Refusal(domain_reason(claim))
-
-
-def _exceeds(first: Numeric, second: Numeric) -> Numeric:
-    """By more than rounding."""
-    excess = jnp.subtract(first, second)
-    return (excess == math.inf) | (excess > 64 * np.finfo(excess.dtype).eps * (1 + jnp.abs(first)))
 
 
 def _score_values(ledger: Ledger, claim: Claim, valid: Distribution, evidence: Evidence) -> None:

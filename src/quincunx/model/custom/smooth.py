@@ -76,7 +76,7 @@ def _through_curve(
     ledger.refuse_if(margin == 0, evidence.active, reason)
     undone = evidence
     if evidence.is_exact is not False:
-        undone = _undone_value(ledger, node, step(known, evidence.is_exact)[0], evidence)
+        undone = _undone_value(ledger, claim, step(known, evidence.is_exact)[0])
     if evidence.span is not None:
         undone = undone._replace(span=_undone(step(known, evidence.is_spanned)[0], evidence.span))
     if evidence.domain is not None:
@@ -104,9 +104,13 @@ def _taken(values: Values, branches: Sequence[Branch]) -> Numeric:
     return reduce(both, flags, None)
 
 
-def _undone_value(ledger: Ledger, node: Node, transform: Transform, evidence: Evidence) -> Evidence:
+def _undone_value(ledger: Ledger, claim: Claim, transform: Transform) -> Evidence:
+    node, evidence = claim.node, claim.evidence
     y, (low, high) = gated(evidence.is_exact, evidence.value), ends(transform.codomain)
     if (low, high) != _EVERYTHING:
+        if not (is_continuous := ledger.is_continuous(node, claim.indices)).all():
+            for end in (low, high):  # Rounding must not carry a point mass off the edge.
+                y = jnp.where(evidence.equals(end) & ~is_continuous, end, y)
         ledger.rule_out((y < low) | (y > high), evidence.is_exact)
     x, log_det = transform.inverse(y)
     eps = _precision(node, y)
@@ -153,6 +157,19 @@ def _within_domain(ledger: Ledger, claim: Claim, node: Node, domain: tuple[float
     return replace(claim, domain_limit=node, excludes_reals=True)
 
 
+def refuse_beyond_domain(ledger: Ledger, claim: Claim, low: Numeric, high: Numeric) -> None:
+    """For a claim that goes no further, on elements that lie between these bounds."""
+    if (domain := claim.evidence.domain) is not None:
+        strays = _exceeds(domain.low, low) | _exceeds(high, domain.high)
+        ledger.refuse_if(strays, claim.evidence.active, domain_reason(claim))
+
+
+def _exceeds(first: Numeric, second: Numeric) -> Numeric:
+    """By more than rounding."""
+    excess = jnp.subtract(first, second)
+    return (excess == math.inf) | (excess > 64 * np.finfo(excess.dtype).eps * (1 + jnp.abs(first)))
+
+
 def domain_reason(claim: Claim) -> str:
     assert claim.domain_limit is not None
     return (
@@ -172,9 +189,7 @@ def through_matrix(ledger: Ledger, claim: Claim, node: Operation, position: int)
     factor = jnp.asarray(ledger.values.whole(matrix), float)
     factor = factor if contracted[1 - position][0] == 1 else factor.T
     sign, log_det = jnp.linalg.slogdet(factor)
-    ledger.refuse_if(
-        sign == 0, None, f"the matrix in {node.origin} is singular", if_impossible=True
-    )
+    ledger.refuse_if(sign == 0, None, f"the matrix in {node.origin} is singular")
 
     def mixed(weights: Numeric, vector: Numeric) -> Any:
         array = jnp.broadcast_to(vector, node.size).reshape(node.shape)

@@ -104,6 +104,7 @@ class _Solver:
         known = (
             ledger.number_at(claim.node, claim.indices) if known is None else known.astype(float)
         )
+        smooth.refuse_beyond_domain(ledger, claim, known, known)
         is_nan = jnp.isnan(known) | jnp.isnan(evidence.value)
         ledger.rule_out(~lossy.agrees(evidence, known) & ~is_nan, evidence.active)
         ledger.add(jnp.where(both(is_nan, evidence.active), np.nan, 0.0))
