@@ -30,7 +30,7 @@ _CYCLES = 3
 _TRIES = 60  # A full table can be far narrower than the window, which suits the empty ones.
 _NARROWEST = 1e-12
 
-_SHARP_DRAWS, _BLURRED_DRAWS = 10, 120  # The last draws of warm-up that are so.
+_SHARP_DRAWS, _BLURRED_DRAWS = 25, 130  # The last draws of warm-up that are so.
 _SHARP, _BLURRED = 2.0, 0.8
 _MANY_TABLES = 12  # Blurring fewer could run them all into one.
 
