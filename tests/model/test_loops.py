@@ -255,13 +255,3 @@ def test_no_tracer_outlives_its_body():
     with jax.checking_leaks():
         drawn = jax.eval_shape(lambda: sites_of(model)["x"].value)
     assert drawn.shape == (2, 3)
-
-
-def test_data_given_as_a_jax_array_take_a_traced_index():
-    def model(y):
-        assert type(y.max()) is np.float64
-        mean = qx.sample("mean", dist.Normal())
-        qx.map(lambda t: qx.deterministic("error", (2 * y)[t] - mean), range(5))
-
-    drawn = qx.predict(model, {"y": jnp.asarray(SERIES)}, draws=2)
-    np.testing.assert_allclose(drawn["error"], 2 * SERIES - drawn["mean"][..., None])

@@ -7,13 +7,10 @@ from itertools import chain
 from types import NoneType
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from quincunx.errors import ModelError
 from quincunx.model.stack import Model
-from quincunx.probability.arrays import is_traced
 from quincunx.records import layout_of
 
 
@@ -74,19 +71,7 @@ def to_numpy(value: Any) -> Any:
         return value
     if array.dtype.kind == "f":
         array = array.astype(np.float64, copy=False)
-    if isinstance(value, jax.Array) and array.ndim:
-        return array.view(_FromJax)
     return array[()] if isinstance(value, np.generic) else array
-
-
-class _FromJax(np.ndarray):
-    """Data that were a JAX array still take a traced index, as in `y[t]` in a loop's body."""
-
-    def __getitem__(self, index: Any) -> Any:
-        return jnp.asarray(self)[index] if is_traced(index) else super().__getitem__(index)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if array.ndim == 0 else array.view(_FromJax)
 
 
 def _items(values: list[Any]) -> list[Any] | None:
