@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from scipy import special
 
 from quincunx.dataflow import Graph, Replay, steps_behind
@@ -32,3 +33,11 @@ def test_data_are_computed_with_or_without_a_rule_in_numpy():
     np.testing.assert_array_equal(simple.array, [-3.0, 0.5, -4.0])
     np.testing.assert_allclose(compiled.array, special.gammaln([3.0, 4.0, 8.0]), rtol=1e-14)
     assert not argument.is_data
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint8])
+def test_floats_become_the_integers_that_jax_makes_of_them(dtype):
+    x = np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, 2.9, -2.9, 255.0])
+    traced = jax.make_jaxpr(lambda: jnp.asarray(x).astype(dtype))()
+    (value,) = Graph(traced.jaxpr, traced.consts).results
+    np.testing.assert_array_equal(value.array, jnp.asarray(x).astype(dtype))

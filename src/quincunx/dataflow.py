@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 from jax.extend.source_info_util import user_context
@@ -52,6 +53,9 @@ class Step:
     @property
     def params(self) -> Any:
         return self.equation.params
+
+    def bind(self, *args: Any, **changes: Any) -> list[Any]:
+        return bind(self.equation, args, **changes)
 
     def giving(self, avals: Iterable[Any]) -> list["Value"]:
         """Makes its `results`."""
@@ -156,11 +160,14 @@ def steps_behind(values: Iterable[Value], given: Container[Value] = ()) -> list[
     return sorted(steps, key=lambda step: step.order)
 
 
-def bind(equation: Any, args: Sequence[Any]) -> list[Any]:
+def bind(equation: Any, args: Sequence[Any], **changes: Any) -> list[Any]:
     """Apply the equation's primitive, as if from the line that first did."""
-    primitive = equation.primitive
+    primitive, params = equation.primitive, equation.params | changes
+    if primitive.name.startswith("custom_"):
+        # Its rule is Python, which may count on the JAX arrays that an inlined `jit` gave it.
+        args = [jnp.asarray(x) if np.ndim(x) else x for x in args]
     with user_context(equation.source_info.traceback), equation.ctx.manager:
-        results = primitive.bind(*args, **primitive.get_bind_params(equation.params))
+        results = primitive.bind(*args, **primitive.get_bind_params(params))
     return list(results) if primitive.multiple_results else [results]
 
 
@@ -206,8 +213,8 @@ def _is_numeric(aval: Any) -> bool:
 def _compute(value: Value) -> NDArray[Any]:
     steps = steps_behind([value])
     used = dict.fromkeys([value, *(x for step in steps for x in step.args)])
-    given = {x: np.asarray(x.constant, x.aval.dtype) for x in used if x.step is None}
-    if all(step.equation.primitive.name in IN_NUMPY for step in steps):
+    given = {x: np.asarray(x.constant, x.dtype) for x in used if x.step is None}
+    if all(step.name in IN_NUMPY for step in steps):
         return np.asarray(Replay(given, in_numpy)(value))
     arrays = {x: array for x, array in given.items() if array.ndim}
     with jax.enable_x64(True):
@@ -230,6 +237,15 @@ def _reshape(x: Any, *, new_sizes: Any, dimensions: Any, **_: Any) -> Any:
     return (x if dimensions is None else x.transpose(dimensions)).reshape(new_sizes)
 
 
+def _convert(x: Any, *, new_dtype: Any, **_: Any) -> Any:
+    """JAX turns NaN into the integer 0 and saturates, where NumPy's result is arbitrary."""
+    if x.dtype.kind != "f" or np.dtype(new_dtype).kind not in "iu":
+        return x
+    limits = np.iinfo(new_dtype)
+    whole = np.maximum(np.nan_to_num(x), limits.min).astype(new_dtype)
+    return np.where(x >= limits.max, limits.max, whole)
+
+
 def _ignoring_params(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **_: function(*args)
 
@@ -245,7 +261,8 @@ _UFUNCS: dict[str, np.ufunc] = {
 # What JAX does to an index before using it, and common arithmetic. The rest needs compiling.
 IN_NUMPY: dict[str, Callable[..., Any]] = {
     **{name: _ignoring_params(ufunc) for name, ufunc in _UFUNCS.items()},
-    **dict.fromkeys(("convert_element_type", "stage", "stop_gradient"), lambda x, **_: x),
+    **dict.fromkeys(("stage", "stop_gradient"), lambda x, **_: x),
+    "convert_element_type": _convert,
     "select_n": lambda which, *cases, **_: np.choose(which, cases),
     "concatenate": lambda *parts, dimension, **_: np.concatenate(parts, dimension),
     "squeeze": lambda x, *, dimensions, **_: x.squeeze(dimensions),

@@ -2,9 +2,11 @@
 
 import tracemalloc
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.ode import odeint
 from scipy import stats
 
 import quincunx as qx
@@ -67,6 +69,18 @@ def test_memory_is_a_fraction_of_the_data():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2 * sum(x.nbytes for x in data.values())  # The model's own copy is half of that.
+
+
+@pytest.mark.parametrize("has_label", [False, True])
+def test_a_derivative_rule_can_index_the_data_it_was_given_under_jit(has_label):
+    def decay():
+        rate = qx.sample("rate", dist.HalfNormal(1.0))
+        level = odeint(lambda u, t, rate: -rate * u, 1.0, np.arange(4.0), rate)
+        shift = qx.sample("z", dist.Bernoulli(0.5)) if has_label else 0.0
+        qx.sample("y", dist.Normal(level[np.arange(400) % 4] + shift, 1.0), obs=np.ones(400))
+
+    flat = FlatModel(decay)
+    assert jax.eval_shape(flat.value_and_grad, np.zeros(1))[1].shape == (1,)
 
 
 def test_a_small_sum_is_left_as_it_is():

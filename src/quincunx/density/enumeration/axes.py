@@ -12,10 +12,7 @@ from jax.extend.core import Literal
 
 from quincunx.compiler.jaxpr.importer import scan_operands
 from quincunx.dataflow import ELEMENTWISE, Step
-from quincunx.density.enumeration.graph import (
-    body_of,
-    opened,
-)
+from quincunx.density.enumeration.graph import body_of, opened
 from quincunx.probability.arrays import Shape
 
 REDUCTIONS = frozenset(

@@ -165,9 +165,8 @@ def _seated(pieces: Sequence[Labels], steps: Indices, chains: Indices) -> _Layou
         order, ranks = np.argsort(cells, kind="stable"), np.empty_like(cells)
         ranks[order] = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
         seats[labels] = len(states) + ranks
-        states += [labels.states] * min(
-            int(ranks.max()) + 1, MOST_LABELS + 1
-        )  # Enough to be refused.
+        count = min(int(ranks.max()), MOST_LABELS) + 1  # One too many is enough to be refused.
+        states += [labels.states] * count
     return _Layout(by_piece[0], by_piece[1], seats, tuple(states), grid)
 
 

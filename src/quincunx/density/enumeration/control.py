@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from quincunx.compiler.jaxpr.importer import scan_operands
 from quincunx.dataflow import ELEMENTWISE, Step, Value, inline, steps_behind
-from quincunx.density.enumeration.evaluation import bind, evaluate, stretched
+from quincunx.density.enumeration.evaluation import evaluate, stretched
 from quincunx.density.enumeration.graph import (
     argument,
     body_of,
@@ -26,7 +26,7 @@ from quincunx.density.enumeration.graph import (
     steps_back_to,
     without_copies,
 )
-from quincunx.density.enumeration.moves import MOVES
+from quincunx.density.moves import MOVES
 
 
 def without_control(operation: Step) -> Sequence[Value] | None:
@@ -216,9 +216,7 @@ def _at_every_step(operation: Step, stacks: dict[Value, Value], count: int) -> l
     """An operation's stacked results. Operands that have no stack are the same at every step."""
     if operation.name in MOVES or operation.name.startswith("scatter"):
         # JAX knows which other move makes many of these at once.
-        function = jax.vmap(
-            partial(bind, operation), [0 if x in stacks else None for x in operation.args]
-        )
+        function = jax.vmap(operation.bind, [0 if x in stacks else None for x in operation.args])
         return call(function, *(stacks.get(x, x) for x in operation.args))
     avals = [jax.core.ShapedArray((count, *x.shape), x.dtype) for x in operation.results]
     if operation.name not in ELEMENTWISE:

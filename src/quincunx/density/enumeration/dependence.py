@@ -29,7 +29,7 @@ from quincunx.density.enumeration.labels import (
     pieces_among,
     shortened,
 )
-from quincunx.density.enumeration.moves import MOVES, windows
+from quincunx.density.moves import MOVES, windows
 
 _JOINS = ("concatenate", "dynamic_update_slice", "pad", "stack")
 _FIRST_INDEX = {"dynamic_slice": 1, "dynamic_update_slice": 2, "gather": 1}  # Among the inputs.

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from quincunx.dataflow import ELEMENTWISE, IN_NUMPY, Step, Value, in_numpy, steps_behind
 from quincunx.density.enumeration.axes import MIXED, REDUCTIONS, followed
 from quincunx.density.enumeration.guards import guarded, singular_inputs
-from quincunx.density.enumeration.moves import MOVES
+from quincunx.density.moves import MOVES
 from quincunx.probability.arrays import Shape
 
 Function = Callable[..., Sequence[Array]]
@@ -95,12 +95,6 @@ def stretched(table: Any, shape: Shape, axes: Sequence[int] | None = None) -> An
     return lax.broadcast_in_dim(table, shape, axes)
 
 
-def bind(step: Step, *arrays: Any, **changes: Any) -> Sequence[Array]:
-    primitive = step.equation.primitive
-    results = primitive.bind(*arrays, **primitive.get_bind_params(step.params | changes))
-    return list(results) if primitive.multiple_results else [results]
-
-
 def _run(step: Step, route: Route, tables: list[Any]) -> Sequence[Array]:
     for split in route.splits:
         tables[split.position] = split.apply(tables[split.position])
@@ -125,7 +119,7 @@ def _run(step: Step, route: Route, tables: list[Any]) -> Sequence[Array]:
         return [tables[0].reshape(leading + changes["shape"])]
     if step.name == "slice" and changes and max(shapes[0]) == 1:
         return tables
-    return guarded(partial(_mapped, partial(bind, step, **changes), outer), tables, risky)
+    return guarded(partial(_mapped, partial(step.bind, **changes), outer), tables, risky)
 
 
 def _run_elementwise(
@@ -148,7 +142,7 @@ def _run_elementwise(
     ]
     if all(is_concrete) and math.prod(shape) <= _SMALL and step.name in IN_NUMPY:
         return in_numpy(step.equation, tables)
-    return guarded(partial(bind, step), tables, risky)
+    return guarded(step.bind, tables, risky)
 
 
 def _slot_shape(table: Any, places: tuple[int, ...], slots: int, rank: int) -> Shape:

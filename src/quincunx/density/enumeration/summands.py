@@ -8,7 +8,6 @@ from jax import Array
 
 from quincunx.dataflow import Step, Value
 from quincunx.density.enumeration.dependence import Dependence
-from quincunx.density.enumeration.evaluation import bind
 from quincunx.density.enumeration.graph import call, steps_back_to
 from quincunx.density.enumeration.labels import Entangled
 
@@ -87,7 +86,8 @@ def _weights_of_inputs(step: Step, positions: list[int], weights: Value | None) 
 def _apply(step: Step, *arrays: Array) -> Array:
     if step.depth:
         return jnp.sum(arrays[0], [step.depth + axis for axis in step.params["axes"]])
-    return bind(step, *arrays)[0]
+    result: Array = step.bind(*arrays)[0]
+    return result
 
 
 def _weighted(weights: Array, value: Array) -> Array:

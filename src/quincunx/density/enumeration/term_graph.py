@@ -9,9 +9,7 @@ from quincunx.dataflow import Value, inline
 from quincunx.density.enumeration.control import without_control
 from quincunx.density.enumeration.dependence import Dependence, Slot
 from quincunx.density.enumeration.evaluation import evaluate, stretched
-from quincunx.density.enumeration.graph import (
-    argument,
-)
+from quincunx.density.enumeration.graph import argument
 from quincunx.density.enumeration.labels import Entangled, Labels
 from quincunx.density.enumeration.summands import summands
 from quincunx.density.terms import Inputs, Terms

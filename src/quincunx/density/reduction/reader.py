@@ -79,7 +79,7 @@ class Reader:
         is_shared = all(isinstance(at, int) for at in index)
         if value.is_data and value.name != "broadcast_in_dim":
             if not is_shared:
-                return _column(value, index, value.aval.dtype)
+                return _column(value, index, value.dtype)
             if value.step is None:
                 return Constant(value.array[index])
         is_small = not value.is_data and value.size < self._size
@@ -89,7 +89,7 @@ class Reader:
         return self._through(value, value.step, index) or self._lookup(value, index)
 
     def _through(self, value: Value, step: Step, index: Index) -> Row | None:
-        name, row = step.equation.primitive.name, None
+        name, row = step.name, None
         if (found := source(value, index)) is not None:
             row, cost = self(*found), GATHER_COST if name == "gather" else 0
         elif name in ELEMENTWISE:
@@ -119,10 +119,10 @@ class Reader:
         return tuple(self(x, broadcast_index(x, index)) for x in values)
 
     def _elementwise(self, value: Value, step: Step, index: Index) -> Row:
-        name, first = step.equation.primitive.name, value.args[0]
-        if name in _COPIES and first.aval.dtype == value.aval.dtype:
+        name, first = step.name, value.args[0]
+        if name in _COPIES and first.dtype == value.dtype:
             return self(first, index)
-        if name == "select_n" and first.is_data and first.aval.dtype == bool:
+        if name == "select_n" and first.is_data and first.dtype == bool:
             mask = first.array[broadcast_index(first, index)]
             if mask.all() or not mask.any():
                 return self(value.args[2 if mask.all() else 1], index)
@@ -136,7 +136,7 @@ class Reader:
             return apply_resized(step.equation, args)[0]
 
         numbers = value.args[1:] if name == "select_n" else value.args[: 1 if exponent else None]
-        if any(x.aval.dtype != np.float64 for x in (value, *numbers)):
+        if any(x.dtype != np.float64 for x in (value, *numbers)):
             return Operation("other", function, args, primitive_cost(name))
         operation = Operation(name, function, args, primitive_cost(name), exponent)
         # So that `(y - mu) * (y - mu)` is seen to be a square.
@@ -144,7 +144,7 @@ class Reader:
 
     def _custom(self, value: Value, function: CustomFunction, index: Index) -> Row:
         args, cost = self._operands(value.args, index), function.cost
-        if value.aval.dtype == np.float64:
+        if value.dtype == np.float64:
             if function.source == source_of(reciprocal, 1):
                 return Operation("reciprocal", reciprocal, args, cost, exponent=-1.0)
             if function.source == source_of(log_outcome, 2):
@@ -154,7 +154,7 @@ class Reader:
 
     def _product(self, value: Value, index: Index) -> Row | None:
         (summed, batch), width = value.params["dimension_numbers"], _summed_length(value)
-        is_float = all(x.aval.dtype == np.float64 or x.is_data for x in (value, *value.args))
+        is_float = all(x.dtype == np.float64 or x.is_data for x in (value, *value.args))
         if not (len(summed[0]) == 1 and is_float and width):
             return None
         free = iter(index[len(batch[0]) :])
@@ -172,7 +172,7 @@ class Reader:
             return self._once(
                 (matrix, table, along), places, lambda: Product(matrix, vector, width)
             )
-        if width > _LONGEST_UNROLLED or data.aval.dtype != np.float64:
+        if width > _LONGEST_UNROLLED or data.dtype != np.float64:
             return None
 
         def summand(k: int) -> Row:
@@ -183,10 +183,10 @@ class Reader:
 
     def _solution(self, step: Step, index: Index) -> Row | None:
         """Of one small triangular system, which whitens all the rows of a multivariate Normal."""
-        (matrix, sides), options = step.args, step.equation.params
+        (matrix, sides), options = step.args, step.params
         is_plain = options["left_side"] and options["lower"] and not options["transpose_a"]
         width, at = matrix.shape[0], index[0]
-        is_small = len(index) == 2 and width <= _WIDEST_SOLVE and matrix.aval.dtype == np.float64
+        is_small = len(index) == 2 and width <= _WIDEST_SOLVE and matrix.dtype == np.float64
         if not (is_plain and is_small and isinstance(at, int)):
             return None
         invert = partial(lax.linalg.triangular_solve, b=np.eye(width), **options)
@@ -207,7 +207,7 @@ class Reader:
         name, function = _FOLDS[reduction]
         places = (interleaved(index, dict(zip(axes, at))) for at in product(*map(range, sizes)))
         parts = [self(operand, at) for at in places]
-        return _folded(name if value.aval.dtype == np.float64 else "other", function, parts)
+        return _folded(name if value.dtype == np.float64 else "other", function, parts)
 
 
 def _summed_length(dot: Value) -> int:

@@ -73,7 +73,7 @@ def _summed(value: Value) -> tuple[Value, ...] | None:
     factors = value.args
     while len(factors) == 1 and factors[0].name == "reduce_sum":
         factors = factors[0].args
-    is_float = all(x.aval.dtype == np.float64 for x in (value, *factors))
+    is_float = all(x.dtype == np.float64 for x in (value, *factors))
     is_aligned = len(factors) == 1 or len(factors[0].shape) == 1
     return factors if is_float and is_aligned and factors[0].size >= _FEWEST_ROWS else None
 
@@ -83,7 +83,7 @@ def _recorded(plans: list[Plan]) -> Recording:
 
     @cache
     def table(value: Value) -> Array:
-        return new_input(value, value.shape, value.aval.dtype)
+        return new_input(value, value.shape, value.dtype)
 
     return Recording(lambda: fold(lax.add, [plan.total(table) for plan in plans]))
 

@@ -28,7 +28,7 @@ class CustomFunction:
         """Of its value. Its rule takes longer to find out about."""
         shape = np.shape(self._equation.outvars[0].aval)
         results, args = self._body.results, self._body.arguments
-        is_plain = all(x.shape == shape and x.aval.dtype.kind == "f" for x in results)
+        is_plain = all(x.shape == shape and x.dtype.kind == "f" for x in results)
         fits = all(_fits(x.shape, shape) for x in args)
         return is_plain and fits and _is_elementwise(self._body)
 
@@ -36,7 +36,7 @@ class CustomFunction:
         """A rule may mix the rows even if the function does not: one that clips a norm, say."""
         if self.source in checked:  # Rules call their own function.
             return True
-        rule = self._rule(tuple(not x.is_data and x.aval.dtype.kind == "f" for x in step.args))
+        rule = self._rule(tuple(not x.is_data and x.dtype.kind == "f" for x in step.args))
         return _is_elementwise(rule) and all(
             CustomFunction(x.equation).has_elementwise_rule(x, checked | {self.source})
             for x in steps_behind(rule.results)
@@ -73,7 +73,7 @@ class CustomFunction:
             return jax.jvp(call, [args[at] for at in moving], tangents)
 
         if is_moving not in self._rules:
-            types = [jax.ShapeDtypeStruct(x.shape, x.aval.dtype) for x in self._body.arguments]
+            types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._body.arguments]
             traced = jax.make_jaxpr(differentiated)(types, [types[at] for at in moving])
             self._rules[is_moving] = Graph(traced.jaxpr, traced.consts)
         return self._rules[is_moving]
