@@ -61,3 +61,46 @@ def test_an_index_out_of_range_is_refused(select, index, length):
 )
 def test_other_indices_are_accepted(select):
     assert traced(select).dim == 15
+
+
+def labelled(label, select, in_scan=False):
+    def model():
+        mu = qx.sample("mu", dist.Normal().expand((3,)))
+
+        def step(_):
+            z = qx.sample("z", label)
+            return z if in_scan == "after" else select(mu, z)
+
+        result = qx.map(step, np.arange(4)) if in_scan else step(None)
+        qx.factor("chosen", select(mu, result) if in_scan == "after" else result)
+
+    return FlatModel(model)
+
+
+@pytest.mark.parametrize("in_scan", [False, "inside", "after"])
+@pytest.mark.parametrize(
+    ("label", "select", "index"),
+    [
+        (dist.DiscreteUniform(1, 3), lambda mu, z: mu[z], 3),
+        (dist.Categorical(np.ones((2, 5)) / 5), lambda mu, z: mu[z[..., np.array([0, 0, 1])]], 4),
+        (dist.Binomial(np.array([1, 3]), 0.5), lambda mu, z: mu[3 - z], 3),
+    ],
+)
+def test_a_label_out_of_range_is_refused(label, select, index, in_scan):
+    message = rf"^test_indices.py:\d+ takes index {index} along an axis of length 3\..* of 'z'"
+    with pytest.raises(qx.ModelError, match=message):
+        labelled(label, select, in_scan)
+
+
+@pytest.mark.parametrize("in_scan", [False, "inside"])
+@pytest.mark.parametrize(
+    ("label", "select"),
+    [
+        (dist.DiscreteUniform(1, 3), lambda mu, z: mu[z - 1]),
+        (dist.DiscreteUniform(0, np.array([2, 1])), lambda mu, z: mu[z + np.arange(2)]),
+        (dist.DiscreteUniform(0, 3), lambda mu, z: mu[jnp.minimum(z, 2)]),
+        (dist.Poisson(1.0), lambda mu, z: mu[z]),
+    ],
+)
+def test_other_labels_are_accepted(label, select, in_scan):
+    assert "z" in labelled(label, select, in_scan).latent_names

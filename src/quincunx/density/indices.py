@@ -1,4 +1,4 @@
-"""Finding indices from the data that are out of range.
+"""Finding indices, from the data or from labels, that are out of range.
 
 JAX clamps or drops such an index, so groups numbered from 1 would fit a wrong model without a word.
 The indices are worked out with NumPy, since running a JAX operation would compile it.
@@ -15,6 +15,7 @@ from jax.extend.source_info_util import summarize
 
 from quincunx.compiler.jaxpr.importer import scan_operands
 from quincunx.dataflow import IN_NUMPY, in_numpy
+from quincunx.density.moves import MOVES
 from quincunx.errors import ModelError
 
 _MOST_COLUMNS = 16
@@ -57,6 +58,9 @@ def check_indices(
             for axis, index in _indices_by_axis(equation, inputs[1:]):
                 if index is not None:
                     _check(index, equation.invars[0].aval.shape[axis], caller or equation)
+            if name == "gather" and all(x is not None for x in inputs):  # As in mu[z[subject]].
+                (result,) = equation.outvars
+                known[result] = MOVES[name](*inputs, **equation.params, result=result.aval.shape)
     return list(map(value, jaxpr.outvars))
 
 
@@ -105,5 +109,5 @@ def _check(index: Any, size: int, equation: Any) -> None:
         raise ModelError(
             f"{place[0] if place else 'The model'} takes index {written} along an axis of length "
             f"{size}. Indices start at 0, so subtract 1 from any that start at 1. To repeat the "
-            "last element on purpose, write x.at[index].get(mode='clip')."
+            f"last element on purpose, index by jnp.minimum(index, {size - 1})."
         )

@@ -69,8 +69,18 @@ class Latent:
         name, shape = self.site.name, self.site.steps + self.step_shape
         if not self.distribution.support.is_discrete:
             return Piece(name, shape, is_discrete=False)
-        bounds = _widest_bounds(self.distribution.support)
-        return Piece(name, shape, True, bounds, structure_of(self.site, self.distribution))
+        low, high = self.bounds
+        widest = float(np.min(low, initial=np.inf)), float(np.max(high, initial=-np.inf))
+        return Piece(name, shape, True, widest, structure_of(self.site, self.distribution))
+
+    @property
+    def bounds(self) -> tuple[Numeric, Numeric]:
+        """Of each element. Those that are not known are infinite."""
+        elementwise = constraints.without_independence(self.distribution.support)
+        if elementwise.event_dim:
+            return -np.inf, np.inf
+        low, high = constraints.bounds(elementwise)
+        return -np.inf if is_traced(low) else low, np.inf if is_traced(high) else high
 
     def from_whole(self, find: Callable[[Piece], Numeric]) -> Numeric:
         """This step's part of the piece that `find`, called outside all loops, returns."""
@@ -131,17 +141,6 @@ class LatentTrace(trace):
 
 def chooser(inputs: Mapping[str, Numeric]) -> Callable[[Latent], Numeric]:
     return lambda latent: latent.from_whole(lambda piece: inputs[piece.name])
-
-
-def _widest_bounds(support: constraints.Constraint) -> tuple[float, float]:
-    elementwise = constraints.without_independence(support)
-    if elementwise.event_dim:
-        return -np.inf, np.inf
-    low, high = constraints.bounds(elementwise)
-    return (
-        -np.inf if is_traced(low) else float(np.min(low, initial=np.inf)),
-        np.inf if is_traced(high) else float(np.max(high, initial=-np.inf)),
-    )
 
 
 def _is_identity(transform: Transform) -> bool:

@@ -34,9 +34,12 @@ class Terms:
     def __init__(self, run: Run) -> None:
         self.pieces: dict[str, Piece] = {}
         self._inputs: dict[str, Array] = {}
+        self._bounds: dict[str, tuple[Numeric, Numeric]] = {}  # Of each element of finite sites.
         self.recording = Recording(lambda: self._results(run(self._placeholder)))
         self.results: Results = self.recording.results
         check_indices(self.recording.jaxpr, self.recording.constants)
+        if self._bounds:
+            self._check_labels_as_indices()
 
     def replay(self, inputs: Inputs, only: Any) -> Any:
         """The values of `only`, a pytree of some of the `results`."""
@@ -48,7 +51,24 @@ class Terms:
         first, *rest = (total(term) for terms in self.replay(inputs, wanted) for term in terms)
         return sum(rest, start=first)
 
+    def _check_labels_as_indices(self) -> None:
+        for side, extreme in enumerate(("least", "greatest")):
+            labels = {
+                name: np.broadcast_to(np.asarray(ends[side], np.int64), self.pieces[name].shape)
+                for name, ends in self._bounds.items()
+            }
+            arguments = list(map(labels.get, self.pieces))
+            try:
+                check_indices(self.recording.jaxpr, self.recording.constants, arguments)
+            except ModelError as error:
+                raise ModelError(
+                    f"{error} The index comes from the {extreme} value of a discrete site, so "
+                    f"check the bounds or the number of categories of {quoted(labels)}."
+                ) from None
+
     def _placeholder(self, latent: Latent) -> Numeric:
+        if latent.distribution.support.is_discrete and np.isfinite(latent.piece.bounds).all():
+            self._bounds[latent.site.name] = latent.bounds
         return latent.from_whole(self._input)
 
     def _input(self, piece: Piece) -> Array:
