@@ -67,6 +67,23 @@ class Executable:
             raise_pending_error()
         return outputs
 
+    def map(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The stacked results of calls on each row of the only argument, with less overhead."""
+        ((dtype, shape),) = self._inputs
+        stacks = [np.array(rows, dtype, order="C").reshape(len(rows), *shape)]
+        stacks += [np.empty((len(rows), *shape), dtype) for shape, dtype in self._outputs]
+        starts, strides = zip(*((_address(stack), stack[:1].nbytes) for stack in stacks))
+        environment = self._borrow()
+        for addresses in (np.outer(range(len(rows)), strides) + starts).tolist():
+            self._function.call(self._table(*addresses), environment.address)
+        self._idle.append(environment)
+        raise_pending_error()
+        return stacks[1:]
+
+    def rebound(self, *first: np.ndarray) -> "Executable":
+        """The same code, with these arrays as its first data."""
+        return Executable(self.binary, [*first, *self.data[len(first) :]], self._investigators)
+
     @contextmanager
     def linked(self) -> Iterator[np.ndarray]:
         """What other generated code needs to call this, in one thread: see `foreign.call`."""
@@ -93,9 +110,10 @@ def compile_function(function: Callable[..., Any], *examples: Any) -> Executable
     return compile_jaxpr(trace(function, *examples).jaxpr, host())
 
 
-def compile_jaxpr(closed: Any, target: Target) -> Executable:
+def compile_jaxpr(closed: Any, target: Target, bound: int = 0) -> Executable:
+    """The first `bound` arguments are data instead, which `rebound` sets."""
     with _compiling:
-        program = import_jaxpr(closed)
+        program = import_jaxpr(closed, bound)
         region = Region(ARGUMENTS, tuple(program.arguments), tuple(program.results))
         data = [views.parameter(DATA, at, x.dtype, x.shape) for at, x in enumerate(program.data)]
         description = f"{len(data)} {len(region.parameters)}\n"

@@ -51,14 +51,16 @@ def trace(function: Callable[..., Any], *args: Any) -> Any:
     return jax.jit(lambda *args: function(*args)).trace(*args).lojax
 
 
-def import_jaxpr(closed: Any) -> Program:
+def import_jaxpr(closed: Any, bound: int = 0) -> Program:
+    """The first `bound` arguments, which are not scalars, become the first data, and are zero."""
     jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
     importer = _Importer()
+    data = [importer.datum(np.zeros(x.shape, x.dtype), x) for x in closed.in_avals[:bound]]
     arguments = [
         views.parameter(ARGUMENTS, position, stored_dtype(aval.dtype), aval.shape)
-        for position, aval in enumerate(closed.in_avals)
+        for position, aval in enumerate(closed.in_avals[bound:])
     ]
-    results = importer.evaluate(jaxpr, closed.consts, arguments)
+    results = importer.evaluate(jaxpr, closed.consts, data + arguments)
     return Program(arguments, results, importer.data, importer.investigators)
 
 
@@ -81,11 +83,11 @@ class _Importer:
         self._anchor = views.constant(True, bool)
 
     def evaluate(self, jaxpr: Any, consts: Sequence[Any], args: Sequence[Node]) -> list[Node]:
-        values = {var: self._datum(x, var.aval) for var, x in zip(jaxpr.constvars, consts)}
+        values = {var: self.datum(x, var.aval) for var, x in zip(jaxpr.constvars, consts)}
         values.update(zip(jaxpr.invars, args, strict=True))
 
         def read(atom: Any) -> Node:
-            return self._datum(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
+            return self.datum(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
 
         # First, or an FFT would be blamed on the conversion to complex numbers that precedes it.
         for name in (x.primitive.name for x in jaxpr.eqns if not _is_readable(x)):
@@ -99,7 +101,7 @@ class _Importer:
                 raise
         return [read(atom) for atom in jaxpr.outvars]
 
-    def _datum(self, value: Any, aval: Any) -> Node:
+    def datum(self, value: Any, aval: Any) -> Node:
         array = as_stored(value, aval.dtype)
         if array.ndim == 0 and _is_structural(array):
             return views.constant(array, array.dtype)
@@ -129,7 +131,7 @@ class _Importer:
                 return control.switch(self._level + 1, args[0], branches, args[1:])
             case "check":
                 self.investigators.append(investigator := Investigator(params["report"], args))
-                link = self._datum(investigator.link, investigator.link)
+                link = self.datum(investigator.link, investigator.link)
                 suspects = apply("and", args[0], self._anchor)
                 return [investigation(self._level + 1, link, [suspects, *args[1:]])]
             case "custom_linear_solve":
