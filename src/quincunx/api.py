@@ -5,6 +5,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quincunx.compiler.jit import Backend
 from quincunx.density.gibbs.sweep import Sweep
@@ -70,12 +71,20 @@ def mcmc(
     compiled = density.compiled(backend)
 
     generator = np.random.default_rng(seed)
-    streams = generator.integers(2**64, size=chains, dtype=np.uint64)
-    if initial_values is None:
-        starts, evaluations = find_starts(density.flat, compiled, chains, generator)
-    else:
-        starts, evaluations = given_starts(density.flat, compiled, chains, initial_values)
 
+    def launch(count: int) -> tuple[list[Start], NDArray[np.uint64], int]:
+        streams = generator.integers(2**64, size=count, dtype=np.uint64)
+        if initial_values is None:
+            starts, evaluations = find_starts(density.flat, compiled, count, generator)
+        else:
+            starts, evaluations = given_starts(density.flat, compiled, count, initial_values)
+        return starts, streams, evaluations
+
+    def launch_scouts(count: int) -> tuple[list[ChainStart], NDArray[np.uint64], int]:
+        starts, streams, evaluations = launch(count)
+        return _split(starts, None)[0], streams, evaluations
+
+    starts, streams, evaluations = launch(chains)
     sites, sweep = compiled.empty_sites(chains, draws), compiled.sweep
 
     def as_points(rows: Vector) -> Vector:
@@ -86,7 +95,9 @@ def mcmc(
         compiled.constrain_into(rest, as_points(positions), int(streams[chain]) + first)
 
     moving, held = _split(starts, sweep)
-    run = Run(_sampler(compiled), moving, streams, options, collect, held)
+    frame = compiled.centring.as_written if compiled.centring else None
+    scouts = launch_scouts if initial_values is None else None
+    run = Run(_sampler(compiled), moving, streams, options, collect, held, frame, scouts)
     run.finish(progress)
     rejected = list(map(as_points, run.rejected_positions))
     return Posterior(
@@ -129,6 +140,8 @@ def _sampler(compiled: CompiledDensity) -> Sampler:
     if compiled not in _samplers:
         sweep = compiled.sweep
         gradient, jump = (sweep.value_and_grad, sweep.jump) if sweep else (compiled.gradient, None)
+        if compiled.centring:
+            gradient = compiled.centring.as_written.value_and_grad
         if isinstance(gradient, XlaFunction):
             dim, held = (sweep.dim, sweep.held_size) if sweep else (compiled.dim, 0)
             _samplers[compiled] = XlaSampler(gradient, dim, jump, held)

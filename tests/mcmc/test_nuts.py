@@ -94,10 +94,11 @@ def test_a_wall_is_reported_and_never_crossed(beyond):
     assert_moments(fit["x"], exact.mean(), exact.std())
 
 
-def test_a_funnel_is_reported():
+def test_a_funnel_that_cannot_be_recentred_is_reported():
     def funnel():
         v = qx.sample("v", dist.Normal(0.0, 3.0))
-        qx.sample("x", dist.Normal(0.0, jnp.exp(v / 2)).expand((7,)))
+        x = qx.sample("x", dist.ImproperUniform(dist.constraints.real, (), (9,)))
+        qx.factor("prior", dist.Normal(0.0, jnp.exp(v / 2)).log_prob(x).sum())
 
     assert qx.mcmc(funnel, seed=5).problems()
 

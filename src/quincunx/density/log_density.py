@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from numpy.typing import NDArray
 
 from quincunx.compiler.jaxpr.importer import trace
@@ -20,6 +18,9 @@ from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.compiler.jit import Backend, check_backend
 from quincunx.compiler.loops.machine import host
 from quincunx.compiler.native import Executable, compile_jaxpr
+from quincunx.density.batches import Batched
+from quincunx.density.centring.frames import Centring
+from quincunx.density.centring.hierarchy import Hierarchy, find_hierarchy
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.sweep import Sweep
 from quincunx.errors import ModelError
@@ -27,8 +28,6 @@ from quincunx.model.stack import Model
 
 Vector = NDArray[np.float64]
 Sites = dict[str, NDArray[Any]]
-
-_ELEMENTS_PER_BATCH = 2**16
 
 
 def log_density(
@@ -47,6 +46,7 @@ class LogDensity:
     def __init__(self, flat: FlatModel, backend: Backend = "auto") -> None:
         self.flat = flat
         self.dim = flat.dim
+        self._hierarchy = find_hierarchy(flat)  # Now, before the data or any global can change.
         self._default = self._compile(backend)
 
     @property
@@ -105,11 +105,11 @@ class LogDensity:
 
     @cached_property
     def _native(self) -> NativeDensity:
-        return NativeDensity(self.flat)
+        return NativeDensity(self.flat, self._hierarchy)
 
     @cached_property
     def _xla(self) -> XlaDensity:
-        return XlaDensity(self.flat)
+        return XlaDensity(self.flat, self._hierarchy)
 
     def _checked(self, x: Any) -> Vector:
         vector = np.asarray(x, np.float64, order="C")
@@ -125,36 +125,27 @@ class CompiledDensity(ABC):
 
     backend: Backend
 
-    def __init__(self, flat: FlatModel) -> None:
-        self._flat, self.dim = flat, flat.dim
-        self._point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
-        constrain = jax.jit(lambda x, seed: list(flat.constrain(x, seed).values()))
-        seed = jax.ShapeDtypeStruct((), np.uint64)
+    def __init__(self, flat: FlatModel, hierarchy: Hierarchy | None) -> None:
+        self._flat, self._hierarchy, self.dim = flat, hierarchy, flat.dim
+
+        def constrain(x: Any, seed: Any) -> list[Any]:
+            return list(flat.constrain(x, seed).values())
+
         with jax.enable_x64(True):
-            self._types = dict(zip(flat.site_names, constrain.eval_shape(self._point, seed)))
-        elements = flat.dim + sum(math.prod(site.shape) for site in self._types.values())
-        self._batch_size = min(max(_ELEMENTS_PER_BATCH // max(elements, 1), 1), 1024)
-
-        def constrain_batch(points: Array, count: Array, first_seed: Array) -> list[Array]:
-            def fill(index: Array, sites: list[Array]) -> list[Array]:
-                point = lax.dynamic_index_in_dim(points, index, keepdims=False)
-                values = constrain(point, first_seed + index.astype(np.uint64))
-                return [
-                    lax.dynamic_update_index_in_dim(*pair, index, 0) for pair in zip(sites, values)
-                ]
-
-            blank = [jnp.zeros((len(points), *t.shape), t.dtype) for t in self._types.values()]
-            return list(lax.fori_loop(0, count, fill, blank))
-
-        batch = jax.ShapeDtypeStruct((self._batch_size, flat.dim), np.float64)
-        count = jax.ShapeDtypeStruct((), np.int64)
-        with jax.enable_x64(True):
-            self.gradient = self._compile(flat.value_and_grad, self._point)
-            self._constrain_batch = self._compile(constrain_batch, batch, count, seed)
+            point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
+            self.gradient = self._compile(flat.value_and_grad, point)
+            self._constrain = Batched(self._compile, constrain, flat.dim)
 
     @abstractmethod
-    def _compile(self, function: Callable[..., Any], *examples: Any) -> Any:
-        """A callable from NumPy arrays to a list of them."""
+    def _compile(self, function: Callable[..., Any], *examples: Any, bound: int = 0) -> Any:
+        """A callable from NumPy arrays to a list of them. Its `rebound` sets the first `bound`."""
+
+    @cached_property
+    def centring(self) -> Centring | None:
+        """The coordinates that warm-up may choose for any hierarchical sites."""
+        if self._hierarchy is None:
+            return None
+        return Centring(self._flat, self._hierarchy, self._compile, self.gradient)
 
     @cached_property
     def sweep(self) -> Sweep | None:
@@ -166,35 +157,27 @@ class CompiledDensity(ABC):
         return value[()], gradient
 
     def empty_sites(self, *shape: int) -> Sites:
-        return {name: np.empty(shape + t.shape, t.dtype) for name, t in self._types.items()}
+        types = zip(self._flat.site_names, self._constrain.types)
+        return {name: np.empty(shape + site.shape, site.dtype) for name, site in types}
 
     def constrain_into(self, sites: Sites, points: Vector, first_seed: int) -> None:
-        """Write the sites' values at each point to the leading rows of `sites`.
-
-        The points have consecutive seeds, so a draw does not depend on how they are batched.
-        """
-        batch = np.zeros((self._batch_size, self.dim))
-        for first in range(0, len(points), len(batch)):
-            count = min(len(batch), len(points) - first)
-            batch[:count] = points[first : first + count]
-            seed = np.array((first_seed + first) % 2**64, np.uint64)
-            results = self._constrain_batch(batch, np.array(count, np.int64), seed)
-            for destination, values in zip(sites.values(), results):
-                destination[first : first + count] = values[:count]
+        """Write the sites' values at each point, with consecutive seeds, to their leading rows."""
+        self._constrain.into(list(sites.values()), points, first_seed)
 
 
 class NativeDensity(CompiledDensity):
     backend = "native"
 
-    def _compile(self, function: Callable[..., Any], *examples: Any) -> Executable:
-        return compile_jaxpr(guard_solvers(trace(function, *examples).jaxpr, raises=False), host())
+    def _compile(self, function: Callable[..., Any], *examples: Any, bound: int = 0) -> Executable:
+        jaxpr = guard_solvers(trace(function, *examples).jaxpr, raises=False)
+        return compile_jaxpr(jaxpr, host(), bound)
 
 
 class XlaDensity(CompiledDensity):
     backend = "xla"
 
-    def _compile(self, function: Callable[..., Any], *examples: Any) -> XlaFunction:
-        return XlaFunction(function, *examples)
+    def _compile(self, function: Callable[..., Any], *examples: Any, bound: int = 0) -> XlaFunction:
+        return XlaFunction(function, *examples).rebound(*examples[:bound])
 
 
 class XlaFunction:
@@ -202,8 +185,20 @@ class XlaFunction:
 
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
         traced = guard_solvers(jax.make_jaxpr(function)(*examples), raises=False)
-        self.data = jax.device_put(list(traced.consts))
-        self.pure = jax.jit(lambda data, *args: jax.core.eval_jaxpr(traced.jaxpr, data, *args))
+        self.data = jax.device_put(list(traced.consts)), ()
+        self.pure = jax.jit(
+            lambda data, *args: jax.core.eval_jaxpr(traced.jaxpr, data[0], *data[1], *args)
+        )
+
+    def rebound(self, *first: NDArray[Any]) -> XlaFunction:
+        """The same code, with these arrays as its first arguments."""
+        rebound = copy.copy(self)
+        with jax.enable_x64(True):
+            rebound.data = self.data[0], jax.device_put(first)
+        return rebound
+
+    def map(self, rows: NDArray[Any]) -> list[NDArray[Any]]:
+        return [np.array(results) for results in zip(*map(self, rows))]
 
     def __call__(self, *args: NDArray[Any]) -> list[NDArray[Any]]:
         with jax.enable_x64(True):

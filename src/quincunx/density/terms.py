@@ -3,16 +3,18 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from quincunx.density.centring.families import loc_and_scale
 from quincunx.density.data import quoted
 from quincunx.density.indices import check_indices
 from quincunx.density.latents import IS_USED, LOG_JACOBIAN, PIECE, Latent, Piece
 from quincunx.errors import ModelError
 from quincunx.model.site import Plate, Site
-from quincunx.probability.arrays import Numeric, as_numeric
+from quincunx.probability.arrays import Numeric, as_numeric, is_traced
 from quincunx.probability.validation import errors_at
 from quincunx.recording import Recording, new_input
 
@@ -23,6 +25,7 @@ Run = Callable[[Callable[[Latent], Numeric]], dict[str, Site]]
 class Results(NamedTuple):
     terms: dict[str, list[Any]]  # By site, the arrays whose every element adds to the log density.
     values: dict[str, Any]  # Of the latent and deterministic sites.
+    priors: dict[str, Any]  # Of sites that may be hierarchical: what is traced in loc and scale.
 
 
 class Terms:
@@ -30,16 +33,19 @@ class Terms:
 
     places: dict[str, str]  # Of the sites that add to the log density, in the order they run.
     labels: dict[str, tuple[Plate | None, ...]]  # Of those with values: the plate of each axis.
+    hierarchical: tuple[str, ...]  # Latent sites whose prior's scale depends on continuous ones.
 
     def __init__(self, run: Run) -> None:
         self.pieces: dict[str, Piece] = {}
         self._inputs: dict[str, Array] = {}
+        self._candidates: dict[str, Any] = {}
         self._bounds: dict[str, tuple[Numeric, Numeric]] = {}  # Of each element of finite sites.
         self.recording = Recording(lambda: self._results(run(self._placeholder)))
         self.results: Results = self.recording.results
         check_indices(self.recording.jaxpr, self.recording.constants)
         if self._bounds:
             self._check_labels_as_indices()
+        self.hierarchical = tuple(filter(self._is_hierarchical, self.results.priors))
 
     def replay(self, inputs: Inputs, only: Any) -> Any:
         """The values of `only`, a pytree of some of the `results`."""
@@ -69,7 +75,24 @@ class Terms:
     def _placeholder(self, latent: Latent) -> Numeric:
         if latent.distribution.support.is_discrete and np.isfinite(latent.piece.bounds).all():
             self._bounds[latent.site.name] = latent.bounds
+        prior = loc_and_scale(latent.site, latent.distribution)
+        traced = [list(filter(is_traced, jax.tree.leaves(part))) for part in prior or ()]
+        if traced and traced[1]:  # Values cannot leave a loop, so there they are not followed.
+            self._candidates[latent.site.name] = None if latent.site.levels else traced
         return latent.from_whole(self._input)
+
+    def _is_hierarchical(self, name: str) -> bool:
+        prior = self.results.priors[name]
+        loc, scale = map(self._behind, prior) if prior else [list(self.pieces.values())] * 2
+        has_elements = np.prod(self.pieces[name].shape) > 0
+        return bool(has_elements and scale) and not any(x.is_discrete for x in loc + scale)
+
+    def _behind(self, results: list[Any]) -> list[Piece]:
+        """The pieces that these depend on."""
+        equations = self.recording.equations_behind(results)
+        used = set(map(id, [*results, *(x for equation in equations for x in equation.invars)]))
+        inputs = zip(self.pieces.values(), self.recording.jaxpr.invars)
+        return [piece for piece, variable in inputs if id(variable) in used]
 
     def _input(self, piece: Piece) -> Array:
         """Two branches that have a site of the same name share its piece."""
@@ -103,8 +126,8 @@ class Terms:
                 terms[name] = [jnp.asarray(term, np.float64) for term in self._terms_of(site)]
         self.places = {name: sites[name].place for name in terms}
         self.labels = {name: sites[name].axes for name in values}
-        self._inputs.clear()  # They must not outlive the trace.
-        return Results(terms, values)
+        priors, self._inputs, self._candidates = self._candidates, {}, {}  # Tracers must not leak.
+        return Results(terms, values, priors)
 
     def _terms_of(self, site: Site) -> list[Numeric]:
         terms = [site.log_prob()]

@@ -16,7 +16,7 @@ from quincunx.mcmc.control import when
 from quincunx.mcmc.held import Held, Jump
 from quincunx.mcmc.nuts import End, Point, Span, Trajectory
 from quincunx.mcmc.settings import Layout, Settings
-from quincunx.mcmc.warmup import Tuning, adapt, max_depth, new_tuning
+from quincunx.mcmc.warmup import Tuning, adapt, max_depth, new_tuning, retreated
 from quincunx.records import record
 
 # A position, its log density and its gradient.
@@ -36,6 +36,7 @@ STATISTICS: dict[str, type] = {
     "reached_max_treedepth": np.bool_,
     "rejected": np.bool_,
 }
+LOG_DENSITY = list(STATISTICS).index("lp")
 REJECTIONS_KEPT = 8
 
 
@@ -62,7 +63,7 @@ class Block:
     count: Array
     rejected_positions: Array  # The first few.
     rejections: Array
-    iterations: Array
+    iterations: Array  # Of the chain, so far.
     gradients: Array
     work: Array  # The gradients, and the cost of the jumps.
 
@@ -108,12 +109,12 @@ def new_chain(
 def advance(
     chain: Chain, budget: Array, density: Density, layout: Layout, jump: Jump | None = None
 ) -> tuple[Chain, Block]:
-    """Run until the chain ends, a block is full, or the work of `budget` gradients is done."""
+    """Run until its pause, a block is full, or the work of `budget` gradients is done."""
     settings = chain.settings
 
     def has_work(state: tuple[Chain, Block]) -> Array:
         chain, block = state
-        has_draws_left = chain.iterations < settings.warmup + settings.draws
+        has_draws_left = chain.iterations < settings.pause
         return has_draws_left & (block.count < layout.block) & (block.work < budget)
 
     def work(state: tuple[Chain, Block]) -> tuple[Chain, Block]:
@@ -129,7 +130,14 @@ def advance(
     none = jnp.zeros((), int)
     rejected = jnp.zeros((REJECTIONS_KEPT, layout.size + layout.held))
     empty = Block(
-        positions, statistics, none, rejected, none, iterations=none, gradients=none, work=none
+        positions,
+        statistics,
+        none,
+        rejected,
+        none,
+        iterations=chain.iterations,
+        gradients=none,
+        work=none,
     )
     return lax.while_loop(has_work, work, (chain, empty))
 
@@ -174,7 +182,7 @@ def _finish_draw(state: tuple[Chain, Block]) -> tuple[Chain, Block]:
     chain, block = state
     done = chain.iterations + 1
     is_warming_up = done <= chain.settings.warmup
-    block = when(~is_warming_up, lambda block: _with_draw(block, chain), block)
+    block = when(done > chain.settings.first_kept, lambda block: _with_draw(block, chain), block)
     trajectory, point = chain.trajectory, chain.trajectory.tree_choice
     if chain.held is not None:
         point = replace(point, log_density=chain.held.damping * point.log_density)
@@ -184,8 +192,9 @@ def _finish_draw(state: tuple[Chain, Block]) -> tuple[Chain, Block]:
         lambda tuning: adapt(tuning, trajectory, done, chain.settings),
         chain.tuning,
     )
+    tuning = when(~is_warming_up, lambda now: retreated(now, trajectory, chain.settings), tuning)
     chain = replace(chain, tuning=tuning, iterations=done)
-    return chain, replace(block, iterations=block.iterations + 1)
+    return chain, replace(block, iterations=done)
 
 
 def _with_draw(block: Block, chain: Chain) -> Block:

@@ -3,15 +3,17 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.mcmc.chain import REJECTIONS_KEPT, STATISTICS, Block, Start, new_chain
+from quincunx.mcmc.chain import LOG_DENSITY, REJECTIONS_KEPT, STATISTICS, Block, Start, new_chain
 from quincunx.mcmc.held import HeldStart, new_held
 from quincunx.mcmc.progress import progress_bar
+from quincunx.mcmc.reviews import Frame, Review, review_windows
 from quincunx.mcmc.samplers import Sampler
 from quincunx.mcmc.settings import Options, layout_for, settings_for
 from quincunx.mcmc.threads import thread_pool
@@ -19,6 +21,13 @@ from quincunx.mcmc.threads import thread_pool
 # Takes a chain's number, the index of a draw, and the positions of that draw and the next ones.
 # Each position is followed by the held variables.
 Collector = Callable[[int, int, NDArray[np.float64]], None]
+# Takes a block, its chain's number, and which of the stage's draws it holds.
+Keeper = Callable[[Block, int, slice], None]
+# From a number of chains to fresh starts, their random streams, and the gradients that those took.
+Launcher = Callable[[int], tuple[Sequence[Start], NDArray[np.uint64], int]]
+
+_SCOUTS = 12
+_SCOUTS_MAX_DEPTH = 5
 
 _SECONDS_PER_BURST = 0.1
 _FIRST_BUDGET = 32
@@ -26,7 +35,11 @@ _FASTEST_BUDGET_GROWTH = 1000
 
 
 class Run:
-    """One chain from each start. Timers set only the length of bursts, never a draw."""
+    """One chain from each start. Timers set only the length of bursts, never a draw.
+
+    A `frame` must at first be the model's own coordinates, which the starts are in. Without one,
+    `launch` lets warm-up search for other modes if it finds that there are several.
+    """
 
     def __init__(
         self,
@@ -36,7 +49,12 @@ class Run:
         options: Options,
         collect: Collector,
         held: Sequence[HeldStart] = (),
+        frame: Frame | None = None,
+        launch: Launcher | None = None,
     ) -> None:
+        self._frame, self._launch = frame, None if frame else launch
+        # The log density of a chain with held variables says little about the mass of its mode.
+        self._windows = [] if held else review_windows(options.warmup, options.chains, bool(frame))
         self._sampler, self._options, self._collect = sampler, options, collect
         self._dim = len(starts[0][0])
         self._layout = layout_for(self._dim, options, len(held[0].vector) if held else 0)
@@ -72,49 +90,81 @@ class Run:
 
     def finish(self, progress: bool | None) -> None:
         self._sampler.prepare(self._chains[0], self._layout)
-        chains = self._options.chains
-        with (
-            progress_bar(chains * self._length, progress) as show,
-            thread_pool(chains) as pool,
-        ):
-            try:
-                pending = {pool.submit(self._run_chain, number) for number in range(chains)}
+        chains, warmup = self._options.chains, self._options.warmup
+        length = warmup + self._options.draws
+        with progress_bar(chains * length, progress) as show, thread_pool(chains) as pool:
+
+            def run_stage(window: range, keep: Keeper, numbers: range = range(chains)) -> None:
+                pending = {pool.submit(self._run_chain, n, window, keep) for n in numbers}
                 while pending:
                     ended, pending = wait(pending, _SECONDS_PER_BURST, FIRST_EXCEPTION)
                     for future in ended:
                         future.result()
-                    show(sum(self._iterations))
+                    show(sum(self._iterations[:chains]))
+
+            try:
+                for window in self._windows:
+                    review = Review(window, chains, self._dim)
+                    run_stage(window, review.keep)
+                    run_stage(window, review.keep, self._add_scouts(review))
+                    self._act_on(review)
+                run_stage(range(warmup, length), self._keep)
             finally:
                 self._is_cancelled = True
 
-    @property
-    def _length(self) -> int:
-        return int(self._options.warmup) + int(self._options.draws)
-
-    def _run_chain(self, number: int) -> None:
-        drawn = 0
-        with self._sampler.running(self._chains[number], self._layout) as run:
-            while self._iterations[number] < self._length and not self._is_cancelled:
+    def _run_chain(self, number: int, window: range, keep: Keeper) -> None:
+        """Run to the end of a window of draws, and keep those."""
+        chain, drawn = self._chains[number], 0
+        ends: Any = np.array([window.start, window.stop], np.int64)
+        chain = replace(chain, settings=replace(chain.settings, first_kept=ends[0], pause=ends[1]))
+        density = self._frame and self._frame.value_and_grad
+        with self._sampler.running(chain, self._layout, density) as runner:
+            while drawn < len(window) and not self._is_cancelled:
                 began = time.perf_counter()
-                block = run(self._budget)
+                block = runner.advance(self._budget)
                 self._pace(int(block.work), time.perf_counter() - began)
-                drawn += self._keep(block, number, drawn)
+                self._iterations[number] = int(block.iterations)
+                self._gradients[number] += int(block.gradients)
+                if count := int(block.count):
+                    keep(block, number, slice(drawn, drawn + count))
+                    drawn += count
+            self._chains[number] = runner.chain()
+
+    def _add_scouts(self, review: Review) -> range:
+        """Where some chains are lost, all may be. Were they just united, nothing would show it."""
+        if self._launch is None or not review.moves(self._chains):
+            return range(0)
+        starts, streams, spent = self._launch(_SCOUTS)
+        shallow = settings_for(self._dim, replace(self._options, max_tree_depth=_SCOUTS_MAX_DEPTH))
+        self._chains += [new_chain(*pair, shallow, self._layout) for pair in zip(starts, streams)]
+        self._iterations += [0] * _SCOUTS
+        self._gradients += [0] * _SCOUTS
+        review.widen(_SCOUTS)
+        review.gradients += spent
+        return range(self._options.chains, len(self._chains))
+
+    def _act_on(self, review: Review) -> None:
+        self._chains = review.rescue(self._chains)[: self._options.chains]
+        if self._frame is not None:
+            self._chains, self._frame = review.reframe(self._chains, self._frame)
+        self._gradients[0] += review.gradients
 
     def _pace(self, work: int, seconds: float) -> None:
         growth = min(_SECONDS_PER_BURST / max(seconds, 1e-9), _FASTEST_BUDGET_GROWTH)
         self._budget = max(int(work * growth), _FIRST_BUDGET // 4)
 
-    def _keep(self, block: Block, number: int, first: int) -> int:
+    def _keep(self, block: Block, number: int, rows: slice) -> None:
         count = int(block.count)
-        if count:
-            self._statistics[number, first : first + count] = block.statistics[:count]
-            self._collect(number, first, self._unpadded(block.positions[:count]))
-        wanted = min(int(block.rejections), REJECTIONS_KEPT - len(self._rejected[number]))
-        self._rejected[number].extend(self._unpadded(block.rejected_positions[:wanted]))
-        self._iterations[number] += int(block.iterations)
-        self._gradients[number] += int(block.gradients)
-        return count
+        points, log_jacobians = self._points(block.positions[:count])
+        self._statistics[number, rows] = block.statistics[:count]
+        self._statistics[number, rows, LOG_DENSITY] -= log_jacobians
+        self._collect(number, rows.start, points)
+        if wanted := min(int(block.rejections), REJECTIONS_KEPT - len(self._rejected[number])):
+            self._rejected[number].extend(self._points(block.rejected_positions[:wanted])[0])
 
-    def _unpadded(self, rows: Any) -> NDArray[np.float64]:
+    def _points(self, rows: Any) -> tuple[NDArray[np.float64], Any]:
+        """Without padding and in the model's coordinates, and the log Jacobians of that change."""
         positions, held = np.asarray(rows)[:, : self._dim], rows[:, self._layout.size :]
-        return np.hstack([positions, held[:, : self._variables]]) if self._variables else positions
+        if self._variables:
+            return np.hstack([positions, held[:, : self._variables]]), 0.0
+        return (positions, 0.0) if self._frame is None else self._frame.to_model(positions)

@@ -42,6 +42,10 @@ class Estimator(ABC):
         """Note a draw."""
 
     @abstractmethod
+    def knowing(self, draws: Point, last: int) -> "Estimator":
+        """With a stack of draws, up to number `last`, in place of all it has noted. In NumPy."""
+
+    @abstractmethod
     def refit(self, iteration: Array, dim: Array) -> "Estimator":
         """Update the metric, or keep it if the draws say too little."""
 
@@ -67,6 +71,9 @@ class DenseEstimator(Estimator):
     def observe(self, point: Point, iteration: Array) -> Estimator:
         return replace(self, history=self.history.add(point, iteration))
 
+    def knowing(self, draws: Point, last: int) -> Estimator:
+        return replace(self, history=History.of(draws, last))
+
     def refit(self, iteration: Array, dim: Array) -> Estimator:
         draws, gradients, count = self.history.deviations(iteration)
         ridge = jnp.where(count < 1.5 * dim, _EARLY_RIDGE, _RIDGE)
@@ -84,6 +91,9 @@ class LowRankEstimator(Estimator):
 
     def observe(self, point: Point, iteration: Array) -> Estimator:
         return replace(self, history=self.history.add(point, iteration))
+
+    def knowing(self, draws: Point, last: int) -> Estimator:
+        return replace(self, history=History.of(draws, last))
 
     def refit(self, iteration: Array, dim: Array) -> Estimator:
         draws, gradients, _ = self.history.deviations(iteration)
@@ -115,6 +125,10 @@ class DiagonalEstimator(Estimator):
             lambda full: replace(full, in_use=full.filling, filling=empty),
             replace(self, in_use=self.in_use.add(point), filling=self.filling.add(point)),
         )
+
+    def knowing(self, draws: Point, last: int) -> Estimator:
+        moments = Moments.of(draws)
+        return replace(self, in_use=moments, filling=moments)
 
     def refit(self, iteration: Array, dim: Array) -> Estimator:
         scale = _fit_scale(*self.in_use.squares, otherwise=self.metric.scale)

@@ -36,6 +36,16 @@ class History:
         vectors, scalars = zeros((_ROWS, size)), zeros(_ROWS)
         return History(vectors, vectors, scalars, scalars, zeros(()))
 
+    @staticmethod
+    def of(draws: Point, last: int) -> "History":
+        count, size = draws.position.shape
+        vectors: Any = np.zeros((2, _ROWS, size))
+        scalars: Any = np.zeros((2, _ROWS))
+        vectors[:, :count] = draws.position, draws.gradient
+        scalars[:, :count] = draws.log_density, np.arange(last - count, last) + 1
+        cursor: Any = np.array(count, float)
+        return History(vectors[0], vectors[1], scalars[0], scalars[1], cursor)
+
     def add(self, point: Point, iteration: Array) -> "History":
         slot = lax.rem(self.cursor.astype(int), _ROWS)
         return History(
@@ -88,6 +98,12 @@ class Moments:
     def empty(size: int) -> "Moments":
         zeros: Any = np.zeros
         return Moments(zeros(()), zeros((2, size)), zeros((2, size)))
+
+    @staticmethod
+    def of(draws: Point) -> "Moments":
+        rows: Any = np.stack([draws.position, draws.gradient], axis=1)
+        count: Any = np.array(len(rows), float)
+        return Moments(count, rows.mean(axis=0), count * rows.var(axis=0))
 
     def add(self, point: Point) -> "Moments":
         count = self.count + 1.0

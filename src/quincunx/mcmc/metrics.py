@@ -6,6 +6,7 @@ no sums across the lanes of a vector register.
 
 from abc import ABC, abstractmethod
 
+import numpy as np
 from jax import Array
 
 from quincunx.records import record
@@ -20,6 +21,10 @@ class Metric(ABC):
     def whiten(self, gradient: Array) -> Array:
         """Fᵀ times a gradient."""
 
+    @abstractmethod
+    def log_volume(self, dim: int) -> float:
+        """The log determinant of F without its padding, in NumPy."""
+
 
 @record
 class Diagonal(Metric):
@@ -30,6 +35,9 @@ class Diagonal(Metric):
 
     def whiten(self, gradient: Array) -> Array:
         return self.scale * gradient
+
+    def log_volume(self, dim: int) -> float:
+        return float(np.log(self.scale[:dim]).sum())
 
 
 @record
@@ -42,6 +50,9 @@ class Dense(Metric):
 
     def whiten(self, gradient: Array) -> Array:
         return gradient @ self.factor
+
+    def log_volume(self, dim: int) -> float:
+        return float(np.linalg.slogdet(self.factor[:dim, :dim]).logabsdet)
 
 
 @record
@@ -57,6 +68,9 @@ class LowRank(Metric):
 
     def whiten(self, gradient: Array) -> Array:
         return self._stretched(self.scale * gradient)
+
+    def log_volume(self, dim: int) -> float:
+        return float(np.log(self.scale[:dim]).sum() + np.log1p(self.stretch).sum())
 
     def _stretched(self, vector: Array) -> Array:
         return vector + (self.stretch * (self.directions @ vector)) @ self.directions

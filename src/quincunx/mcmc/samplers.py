@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,10 @@ from quincunx.compiler.native import Executable, cached, compile_function
 from quincunx.mcmc.chain import Block, Chain, advance
 from quincunx.mcmc.settings import Layout
 
-Runner = Callable[[int], Block]  # Advances one chain by the work of so many gradients.
+
+class Runner(NamedTuple):
+    advance: Callable[[int], Block]  # By the work of so many gradients.
+    chain: Callable[[], Chain]  # As it now is, in NumPy arrays.
 
 
 class Pure(Protocol):
@@ -32,8 +35,10 @@ class Sampler(ABC):
         """Compile if need be, so that threads do not each do so."""
 
     @abstractmethod
-    def running(self, chain: Chain, layout: Layout) -> AbstractContextManager[Runner]:
-        """Take over a chain, on the calling thread."""
+    def running(
+        self, chain: Chain, layout: Layout, density: Any = None
+    ) -> AbstractContextManager[Runner]:
+        """Take over a chain, on the calling thread. `density` stands in for the sampler's own."""
 
 
 class NativeSampler(Sampler):
@@ -49,10 +54,11 @@ class NativeSampler(Sampler):
             self._programs[layout] = cached(name, lambda: _compile_natively(example, layout))
 
     @contextmanager
-    def running(self, chain: Chain, layout: Layout) -> Iterator[Runner]:
-        program, state = self._programs[layout], jax.tree.leaves(chain)
+    def running(self, chain: Chain, layout: Layout, density: Any = None) -> Iterator[Runner]:
+        program, (state, structure) = self._programs[layout], jax.tree.flatten(chain)
+        callees = [density or self._callees[0], *self._callees[1:]]
         with ExitStack() as stack:
-            links = [stack.enter_context(callee.linked()) for callee in self._callees]
+            links = [stack.enter_context(callee.linked()) for callee in callees]
 
             def run(budget: int) -> Block:
                 results: list[Any] = program(np.array(budget, np.int64), *state, *links)
@@ -60,7 +66,7 @@ class NativeSampler(Sampler):
                 state[:] = results[: len(state)]
                 return Block(*results[len(state) :])
 
-            yield run
+            yield Runner(run, lambda: jax.tree.unflatten(structure, state))
 
 
 class XlaSampler(Sampler):
@@ -86,20 +92,22 @@ class XlaSampler(Sampler):
         self._data = value_and_grad.data, None if jump is None else jump.data
 
     def prepare(self, example: Chain, layout: Layout) -> None:
-        with self.running(example, layout) as run:
-            run(0)
+        with self.running(example, layout) as runner:
+            runner.advance(0)
 
     @contextmanager
-    def running(self, chain: Chain, layout: Layout) -> Iterator[Runner]:
+    def running(self, chain: Chain, layout: Layout, density: Any = None) -> Iterator[Runner]:
+        data = (density.data, self._data[1]) if density else self._data
+
         def run(budget: int) -> Block:
             nonlocal chain
-            chain, block = self._program(self._data, chain, np.int64(budget), layout)
+            chain, block = self._program(data, chain, np.int64(budget), layout)
             on_host: Block = jax.device_get(block)
             return on_host
 
         with jax.enable_x64(True):
             chain = jax.device_put(chain)
-            yield run
+            yield Runner(run, lambda: jax.device_get(chain))
 
 
 def _compile_natively(example: Chain, layout: Layout) -> Executable:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from quincunx.mcmc.control import when
 from quincunx.mcmc.estimators import Estimator, new_estimator
-from quincunx.mcmc.nuts import Trajectory
+from quincunx.mcmc.nuts import Point, Trajectory
 from quincunx.mcmc.settings import Settings
 from quincunx.mcmc.step_size import FIRST_STEP_SIZE, Search
 from quincunx.records import record
@@ -32,6 +32,10 @@ _ROUGH_ENERGY_ERROR = 30.0
 _CAUTION = 250.0  # One rough trajectory in this many halves the rate of rejection aimed for.
 _SMOOTH_DRAWS_ASSUMED = 30.0
 
+# After warm-up, what a divergence does to the step size, and the most that all of them do.
+_RETREAT = 0.8
+_FURTHEST_RETREAT = 0.3
+
 _FIRST_MAX_DEPTH = 3
 _DRAWS_PER_EXTRA_DEPTH = 10
 
@@ -45,6 +49,14 @@ class Tuning:
     previous_fit: Array
     previous_level: Array  # The log density at that fit.
     rough_draws: Array
+
+    def restarted(self, draws: Point, last: int) -> "Tuning":
+        """In new coordinates, given the draws up to number `last`. Its next fit ends a climb."""
+        scalar: Any = np.array
+        estimator = self.estimator.knowing(draws, last)
+        return replace(
+            self, estimator=estimator, next_fit=scalar(0.0), previous_level=scalar(-np.inf)
+        )
 
 
 def new_tuning(gradient: NDArray[np.float64]) -> Tuning:
@@ -72,6 +84,21 @@ def adapt(tuning: Tuning, trajectory: Trajectory, iteration: Array, settings: Se
     tuning = replace(tuning, estimator=tuning.estimator.observe(trajectory.tree_choice, iteration))
     tuning = _refit_if_due(tuning, trajectory.tree_choice.log_density, iteration, settings)
     return _tune_step_size(tuning, trajectory, iteration, settings)
+
+
+def retreated(tuning: Tuning, trajectory: Trajectory, settings: Settings) -> Tuning:
+    """After warm-up, a divergence shows that the chain has found a place that needs smaller steps.
+
+    They shrink only a few times, so the chain still converges. No step is small enough for a wall.
+    """
+    is_automatic = (settings.lowest_target < settings.highest_target) & (settings.warmup > 0)
+
+    def smaller(step_size: Array) -> Array:
+        tuned = tuning.search.step_size(is_final=jnp.ones((), bool))
+        return jnp.maximum(_RETREAT * step_size, _FURTHEST_RETREAT * tuned)
+
+    is_needed = is_automatic & trajectory.diverged & ~trajectory.rejected
+    return replace(tuning, step_size=when(is_needed, smaller, tuning.step_size))
 
 
 def _refit_if_due(tuning: Tuning, level: Array, iteration: Array, settings: Settings) -> Tuning:

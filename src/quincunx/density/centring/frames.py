@@ -1,0 +1,122 @@
+"""A hierarchy's change of variables, compiled. The evidence is data, so it can change."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from quincunx import checks
+from quincunx.compiler.jaxpr import foreign
+from quincunx.compiler.native import Executable
+from quincunx.density.batches import Batched
+from quincunx.density.centring.evidence import Evidence, fit_evidence
+from quincunx.density.centring.families import Placed
+from quincunx.density.centring.hierarchy import Hierarchy
+from quincunx.density.flat import FlatModel
+from quincunx.density.gibbs.mixtures import Compiler
+
+Rows = NDArray[np.float64]
+
+
+class Centring:
+    """`of_model` is the model's own gradient, from the same `compiler`."""
+
+    def __init__(
+        self, flat: FlatModel, hierarchy: Hierarchy, compiler: Compiler, of_model: Any
+    ) -> None:
+        self.is_free, self._of_model = hierarchy.is_free, of_model
+        none, position = np.zeros((len(Evidence._fields), flat.dim)), np.zeros(flat.dim)
+
+        def linked(evidence: Array, link: Array, position: Array) -> tuple[Array, Array]:
+            return hierarchy.value_and_grad(partial(_call, link), evidence, position)
+
+        def inlined(evidence: Array, position: Array) -> tuple[Array, Array]:
+            return hierarchy.value_and_grad(flat.value_and_grad, evidence, position)
+
+        with jax.enable_x64(True), checks.raising(False):
+            self.survey = Batched(
+                compiler, lambda x, _, evidence: hierarchy.survey(evidence, x), flat.dim, none
+            )
+            if isinstance(of_model, Executable):
+                self._wrapper = compiler(linked, none, np.zeros(2, np.uint64), position, bound=2)
+            else:
+                self._wrapper = compiler(inlined, none, position, bound=1)
+        self.as_written = self.frame(none)
+
+    def frame(self, evidence: Rows) -> "Frame":
+        if not isinstance(self._of_model, Executable):
+            return Frame(self, evidence, self._wrapper.rebound(evidence))
+        if not evidence.any():
+            return Frame(self, evidence, self._of_model)
+        return Frame(self, evidence, _Wrapped(self._wrapper, evidence, self._of_model))
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The coordinates that some evidence gives. Rows are positions, along any leading axes."""
+
+    centring: Centring
+    evidence: Rows  # The fields of `Evidence`.
+    value_and_grad: Any
+
+    def to_model(self, rows: Rows) -> tuple[Rows, Rows]:
+        """The model's own coordinates, and the log Jacobians."""
+        log_jacobians, values = self._survey(rows, fields=1)
+        return values, log_jacobians
+
+    def evaluate(self, rows: Rows) -> tuple[Rows, Rows]:
+        """The log densities and their gradients."""
+        values, gradients = self.value_and_grad.map(rows.reshape(-1, rows.shape[-1]))
+        return values.reshape(rows.shape[:-1]), gradients.reshape(rows.shape)
+
+    def refitted(self, rows: Rows, gradients: Rows) -> tuple["Frame", Rows]:
+        """A frame that suits these draws, by chain, and the same draws in it.
+
+        These gradients let later sites follow an earlier one, as they will in the new frame. So a
+        group hears the evidence of its members, and a random walk's step that of the steps after.
+        """
+        placed = Placed(*self._survey(rows, len(Placed._fields))[1:])
+        with np.errstate(all="ignore"):
+            _, deviation = Evidence(*self.evidence).conditional(placed.loc, placed.scale)
+            evidence = fit_evidence(placed, gradients / deviation, self.centring.is_free)
+            return self.centring.frame(np.array(evidence)), evidence.standardise(placed)
+
+    def _survey(self, rows: Rows, fields: int) -> list[Rows]:
+        flat = rows.reshape(-1, rows.shape[-1])
+        log_jacobians, vectors = np.empty(len(flat)), np.empty((fields, *flat.shape))
+        self.centring.survey.into([log_jacobians, *vectors], flat, 0, self.evidence)
+        return [log_jacobians.reshape(rows.shape[:-1]), *vectors.reshape(fields, *rows.shape)]
+
+
+@dataclass(frozen=True)
+class _Wrapped:
+    """Stands for an `Executable`. The model's code needs scratch memory for each thread."""
+
+    wrapper: Executable
+    evidence: Rows
+    of_model: Executable
+
+    @contextmanager
+    def linked(self) -> Iterator[NDArray[np.uint64]]:
+        with (
+            self.of_model.linked() as inner,
+            self.wrapper.rebound(self.evidence, inner).linked() as link,
+        ):
+            yield link
+
+    def map(self, rows: Rows) -> list[Rows]:
+        with self.of_model.linked() as inner:
+            return self.wrapper.rebound(self.evidence, inner).map(rows)
+
+
+def _call(link: Array, x: Array) -> tuple[Array, Array]:
+    outputs = (foreign.Overwritten(jnp.zeros(shape)) for shape in ((), x.shape))
+    value, gradient = foreign.call(None, link, x, *outputs)
+    return value, gradient

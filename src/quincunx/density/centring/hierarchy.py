@@ -1,0 +1,134 @@
+"""The change of variables from the sampler's coordinates to the model's, as a JAX function."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from quincunx import checks
+from quincunx.density.centring.evidence import Evidence
+from quincunx.density.centring.families import Placed, place_elements
+from quincunx.density.flat import FlatModel
+from quincunx.density.gradients import value_and_gradient
+from quincunx.density.latents import Latent, LatentTrace
+from quincunx.density.terms import Inputs
+from quincunx.model.site import Site
+from quincunx.probability.arrays import Numeric
+from quincunx.recording import Recording
+
+ValueAndGrad = Callable[[Array], tuple[Array, Array]]
+
+
+class _ModelChangedError(Exception):
+    """The model's second run has other latent sites than its first."""
+
+
+def find_hierarchy(flat: FlatModel) -> "Hierarchy | None":
+    """None unless some sites are hierarchical, and NUTS alone will move the chain."""
+    if not flat.terms.hierarchical or flat.dim > flat.continuous_dim:
+        return None
+    try:
+        return Hierarchy(flat)
+    except _ModelChangedError:
+        return None
+
+
+class Hierarchy:
+    """Runs the model once more, placing each hierarchical site as soon as its prior is known.
+
+    Only the work behind locations and scales is ever replayed, so the likelihood plays no part.
+    """
+
+    def __init__(self, flat: FlatModel) -> None:
+        self._flat, self._names = flat, flat.terms.hierarchical
+        self.is_free = np.concatenate(
+            [np.full(x.shape, x.name in self._names).ravel() for x in flat.pieces]
+        )
+        inputs = {x.name: jax.ShapeDtypeStruct(x.shape, x.dtype) for x in flat.pieces}
+        with jax.enable_x64(True), checks.raising(False):
+            self._recording = Recording(self._run, inputs, Evidence(inputs, inputs, inputs))
+
+    def survey(self, evidence: Array, position: Array) -> list[Array]:
+        """The log Jacobian, then the fields of `Placed`. Of other sites, only the values count."""
+        inputs = self._flat.split(position)
+        placed, log_jacobian = self._recording.replay([], inputs, self._split(evidence))
+        return [log_jacobian] + [
+            self._flat.join(inputs | {name: own[field] for name, own in placed.items()})
+            for field in range(len(Placed._fields))
+        ]
+
+    def value_and_grad(
+        self, of_model: ValueAndGrad, evidence: Array, position: Array
+    ) -> tuple[Array, Array]:
+        """Wraps the model's own gradient, which is compiled already."""
+        model: Any = jax.custom_jvp(lambda x: of_model(x)[0])
+
+        def linearised(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+            value, gradient = of_model(*primals)
+            return value, jnp.sum(gradient * tangents[0])
+
+        model.defjvp(linearised)
+        (placed, log_jacobian), by_site = self._recording.results, self._split(evidence)
+        wanted = {name: own.value for name, own in placed.items()}, log_jacobian
+
+        def log_density(inputs: Inputs) -> Array:
+            values, log_jacobian = self._recording.replay([], inputs, by_site, only=wanted)
+            return jnp.asarray(model(self._flat.join({**inputs, **values})) + log_jacobian)
+
+        value, gradients = value_and_gradient(log_density, self._flat.split(position))
+        return value, self._flat.join(gradients)
+
+    def _split(self, evidence: Array) -> Evidence:
+        return Evidence(*map(self._flat.split, evidence))
+
+    def _run(self, inputs: Inputs, evidence: Evidence) -> tuple[dict[str, Placed], Numeric]:
+        sites = self._flat.run_under(_Placing(self._names, inputs, evidence))
+        if not sites.keys() >= set(self._names):
+            raise _ModelChangedError
+        placed = {x: Placed(*(sites[x].notes[key] for key in Placed._fields)) for x in self._names}
+        deviations = (
+            Evidence(*(field[name] for field in evidence)).conditional(own.loc, own.scale)[1]
+            for name, own in placed.items()
+        )
+        return placed, sum(jnp.sum(jnp.log(deviation)) for deviation in deviations)
+
+
+class _Placing(LatentTrace):
+    """Leaves the fields of `Placed` in the notes of the named sites, where they outlast loops."""
+
+    scores_sites = False
+
+    def __init__(self, names: tuple[str, ...], inputs: Inputs, evidence: Evidence) -> None:
+        super().__init__(self._piece, ())
+        self._names, self._inputs, self._evidence = names, inputs, evidence
+        self._notes: dict[str, Numeric] = {}
+
+    def process(self, site: Site) -> Site:
+        self._notes = {}
+        site = super().process(site)
+        return replace(site, notes={**site.notes, **self._notes})
+
+    def _piece(self, latent: Latent) -> Numeric:
+        def share(pieces: Inputs) -> Numeric:
+            return latent.from_whole(lambda piece: pieces[piece.name])
+
+        if (piece := latent.piece).is_discrete:  # It is summed out, and no hierarchy depends on it.
+            return jnp.full(latent.step_shape, piece.bounds[0], piece.dtype)
+        if piece.name not in self._inputs or piece.shape != self._inputs[piece.name].shape:
+            raise _ModelChangedError
+        if piece.name not in self._names:
+            return share(self._inputs)
+        given = share(self._inputs), Evidence(*map(share, self._evidence))
+        placed = place_elements(latent.distribution, _place, given)
+        self._notes = placed._asdict()
+        return placed.value
+
+
+def _place(loc: Numeric, scale: Numeric, given: tuple[Array, Evidence]) -> Array:
+    standardised, evidence = given
+    mean, deviation = evidence.conditional(loc, scale)
+    return jnp.asarray(mean + deviation * standardised)

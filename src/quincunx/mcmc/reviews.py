@@ -1,0 +1,121 @@
+"""What is decided between stages of warm-up, when all chains have paused at the same draw."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quincunx.mcmc.chain import LOG_DENSITY, Block, Chain
+from quincunx.mcmc.nuts import Point
+
+Rows = NDArray[np.float64]
+
+_PAUSES = (0.06, 0.16, 0.4)  # Shares of warm-up. A model with no frame needs only the last.
+_FEWEST_DRAWS = 6  # That a review looks back on.
+_MOST_DRAWS = 128
+
+# How far below the best a mode's log mass must seem, and more by the root of the dimension.
+_NEGLIGIBLE = 15.0
+_UNCERTAINTY = 3.0
+_AMONG_THE_BEST = 0.25  # Of that margin.
+_STALLED = 0.1  # The most of its gap that a lost chain closes in half a window.
+_FEWEST_DRAWS_COMPARED = 40
+
+
+class Frame(Protocol):
+    """Coordinates for the chains to move in, out of a family that warm-up can choose from."""
+
+    @property
+    def value_and_grad(self) -> Any:
+        """Compiled, for the sampler."""
+
+    def to_model(self, rows: Rows) -> tuple[Rows, Rows]:
+        """The model's own coordinates, and the logarithms of the Jacobian determinants."""
+
+    def evaluate(self, rows: Rows) -> tuple[Rows, Rows]:
+        """The log densities and their gradients."""
+
+    def refitted(self, rows: Rows, gradients: Rows) -> tuple[Self, Rows]:
+        """A frame that suits these draws, of shape (chain, draw, dim), and the draws in it."""
+
+
+class Review:
+    """Gathers each chain's draws in a `window` of warm-up, counted from 0, and acts on them."""
+
+    def __init__(self, window: range, chains: int, dim: int) -> None:
+        self.window, self._dim = window, dim
+        self._positions = np.empty((chains, len(window), dim))
+        self._log_densities = np.empty((chains, len(window)))
+        self.gradients = 0  # That it has spent.
+
+    def keep(self, block: Block, chain: int, rows: slice) -> None:
+        count = int(block.count)
+        self._positions[chain, rows] = block.positions[:count, : self._dim]
+        self._log_densities[chain, rows] = block.statistics[:count, LOG_DENSITY]
+
+    def widen(self, scouts: int) -> None:
+        """Make room for more chains."""
+        self._positions = np.pad(self._positions, [(0, scouts), (0, 0), (0, 0)])
+        self._log_densities = np.pad(self._log_densities, [(0, scouts), (0, 0)])
+
+    def moves(self, chains: Sequence[Chain]) -> dict[int, int]:
+        """For each chain that has stalled in a negligible mode, one of the best to join.
+
+        A mode's log mass is roughly its mean log density plus the log volume of its metric. A mode
+        that is low but wide, or a chain that is still climbing, is left for R-hat to report.
+        """
+        margin = _NEGLIGIBLE + _UNCERTAINTY * np.sqrt(self._dim)
+        earlier, levels = (x.mean(axis=1) for x in np.array_split(self._log_densities, 2, axis=1))
+        if len(self.window) < _FEWEST_DRAWS_COMPARED or not np.ptp(levels) > margin:
+            return {}
+        masses = levels + [x.tuning.estimator.metric.log_volume(self._dim) for x in chains]
+        best = np.argmax(masses)
+        gaps = np.minimum(levels[best] - levels, masses[best] - masses)
+        lost = np.flatnonzero((gaps > margin) & (levels - earlier < _STALLED * gaps))
+        hosts = np.flatnonzero(masses > masses[best] - _AMONG_THE_BEST * margin)
+        return dict(zip(lost.tolist(), cycle(hosts.tolist())))
+
+    def rescue(self, chains: Sequence[Chain]) -> list[Chain]:
+        """The chains after their `moves`. Each keeps its own settings and random stream."""
+        moved = list(chains)
+        for lost, host in self.moves(chains).items():
+            trajectory = replace(chains[host].trajectory, stream=chains[lost].trajectory.stream)
+            moved[lost] = replace(chains[lost], tuning=chains[host].tuning, trajectory=trajectory)
+            self._positions[lost] = self._positions[host]
+        return moved
+
+    def reframe(self, chains: Sequence[Chain], frame: Frame) -> tuple[list[Chain], Frame]:
+        """The chains in coordinates that suit their draws."""
+        fitted, positions = frame.refitted(self._positions, frame.evaluate(self._positions)[1])
+        log_densities, gradients = fitted.evaluate(positions)
+        self.gradients += 2 * log_densities.size
+        if not (np.isfinite(log_densities).all() and np.isfinite(gradients).all()):
+            return list(chains), frame
+        padded: Any = np.zeros((2, *log_densities.shape, len(chains[0].trajectory.front.position)))
+        padded[..., : self._dim] = positions, gradients
+        return list(map(_retold, chains, *padded, log_densities)), fitted
+
+
+def review_windows(warmup: int, chains: int, has_frame: bool) -> list[range]:
+    pauses = (int(share * warmup) for share in (_PAUSES if has_frame else _PAUSES[-1:]))
+    windows = (range(max(pause // 2, pause - _MOST_DRAWS), pause) for pause in pauses)
+    is_useful = has_frame or chains > 1
+    return [window for window in windows if is_useful and len(window) >= _FEWEST_DRAWS]
+
+
+def _retold(chain: Chain, positions: Any, gradients: Any, log_densities: Any) -> Chain:
+    """Put the chain back to just before it learns from its last draw, so that it refits at once."""
+    scalar: Any = np.array
+    last = chain.iterations - 1
+    point = Point(positions[-1], gradients[-1], log_densities[-1], scalar(0.0))
+    earlier = Point(positions[:-1], gradients[:-1], log_densities[:-1], scalar(0.0))
+    return replace(
+        chain,
+        tuning=chain.tuning.restarted(earlier, int(last)),
+        trajectory=replace(chain.trajectory, tree_choice=point, stopped=scalar(True)),
+        iterations=last,
+        is_between_draws=scalar(False),
+    )

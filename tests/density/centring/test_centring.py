@@ -1,0 +1,184 @@
+"""Hierarchies written the centred way, against exact answers."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import quincunx as qx
+from quincunx import distributions as dist
+from quincunx.density.centring.evidence import Evidence, fit_evidence
+from quincunx.density.centring.families import Placed
+from quincunx.density.flat import FlatModel
+from tests.monte_carlo import assert_mean, assert_moments
+
+EFFECTS = np.array([28.0, 8.0, -3.0, 7.0, -1.0, 1.0, 18.0, 12.0])
+ERRORS = np.array([15.0, 10.0, 16.0, 11.0, 9.0, 11.0, 10.0, 18.0])
+LOG_SCALES = np.linspace(-14.0, 7.0, 2101)
+
+
+def schools(y, sigma):
+    mu = qx.sample("mu", dist.Normal(0.0, 5.0))
+    tau = qx.sample("tau", dist.HalfCauchy(5.0))
+    with qx.plate("school", len(y)):
+        theta = qx.sample("theta", dist.Normal(mu, tau))
+        qx.sample("y", dist.Normal(theta, sigma), obs=y)
+
+
+def assert_scale(draws, prior, y, covariance):
+    """By quadrature, for data that are normal with mean zero given the scale."""
+    scales = np.exp(LOG_SCALES)
+    fits = np.array([stats.multivariate_normal.logpdf(y, cov=covariance(x)) for x in scales])
+    weights = np.exp(fits - fits.max()) * prior.pdf(scales) * scales
+    weights /= weights.sum()
+    mean = weights @ LOG_SCALES
+    assert_moments(np.log(draws), mean, np.sqrt(weights @ (LOG_SCALES - mean) ** 2))
+    edge = np.searchsorted(weights.cumsum(), 0.02)
+    assert_mean(np.log(draws) < LOG_SCALES[edge : edge + 2].mean(), weights[: edge + 1].sum())
+
+
+@pytest.mark.parametrize(("backend", "noise"), [("native", 1.0), ("native", 0.001), ("xla", 1.0)])
+def test_weakly_and_strongly_informed_groups(backend, noise):
+    sigma = noise * ERRORS
+    fit = qx.mcmc(schools, {"y": EFFECTS, "sigma": sigma}, draws=2000, seed=0, backend=backend)
+    prior = stats.halfcauchy(scale=5.0)
+    assert_scale(fit["tau"], prior, EFFECTS, lambda tau: 25.0 + np.diag(tau**2 + sigma**2))
+    assert fit.stats["diverging"].mean() < 0.001
+    assert fit.stats["n_steps"].mean() < 10
+
+
+def test_neals_funnel():
+    def funnel():
+        v = qx.sample("v", dist.Normal(0.0, 3.0))
+        qx.sample("x", dist.Normal(0.0, jnp.exp(v / 2)).expand([9]).to_event(1))
+
+    fit = qx.mcmc(funnel, seed=0)
+    assert_moments(fit["v"], 0.0, 3.0)
+    assert_mean(fit["v"] < -6.0, stats.norm.cdf(-2.0))
+    assert_moments(fit["x"] / np.exp(fit["v"] / 2)[..., None], 0.0, 1.0)
+    assert not fit.stats["diverging"].any()
+
+
+def test_a_random_walk_in_a_loop():
+    y = np.random.default_rng(0).normal(size=12)
+
+    def walk():
+        scale = qx.sample("scale", dist.HalfNormal(1.0))
+
+        def step(level, y):
+            level = qx.sample("level", dist.Normal(level, scale))
+            qx.sample("y", dist.Normal(level, 1.0), obs=y)
+            return level, None
+
+        qx.scan(step, 0.0, y)
+
+    fit = qx.mcmc(walk, draws=2000, seed=0)
+    shared = np.minimum.outer(*[np.arange(1, 13)] * 2)
+    assert_scale(fit["scale"], stats.halfnorm(), y, lambda s: s**2 * shared + np.eye(12))
+
+
+def every_kind():
+    scale = qx.sample("scale", dist.LogNormal(0.0, 1.0))
+    loc = qx.sample("nested", dist.Normal(0.0, scale))
+    qx.sample("student", dist.StudentT(3.0, loc, scale).expand([2]))
+    for family in (dist.LogNormal, dist.Cauchy, dist.Laplace, dist.Logistic, dist.Gumbel):
+        qx.sample(family.__name__, family(loc, scale))
+    covariance = scale * (np.eye(3) + 0.5)
+    qx.sample("vectors", dist.MultivariateNormal(loc, covariance).expand([2]))
+    qx.sample("walks", dist.GaussianRandomWalk(scale, 3).expand([2]))
+    qx.scan(lambda x, _: (qx.sample("steps", dist.Normal(0.5 * x, scale)), None), loc, length=3)
+
+
+@pytest.fixture(scope="module")
+def density():
+    return qx.log_density(every_kind)
+
+
+def test_the_density_changes_by_the_jacobian(density):
+    centring, random = density.compiled("auto").centring, np.random.default_rng(0)
+    assert centring.is_free.tolist() == [False] + [True] * (density.dim - 1)
+    is_used = centring.is_free & (random.uniform(size=density.dim) < 0.8)
+    frame = centring.frame(
+        is_used * np.vstack([np.ones(density.dim), random.random((2, density.dim))])
+    )
+    u, steps = random.normal(size=(1, density.dim)), 1e-6 * np.eye(density.dim)
+    jacobian = (frame.to_model(u + steps)[0] - frame.to_model(u - steps)[0]) / 2e-6
+    (value,), (gradient,) = frame.evaluate(u)
+    as_written, _ = density.value_and_grad(frame.to_model(u)[0][0])
+    assert value == pytest.approx(as_written + np.linalg.slogdet(jacobian)[1], abs=1e-6)
+    slopes = (frame.evaluate(u + steps)[0] - frame.evaluate(u - steps)[0]) / 2e-6
+    np.testing.assert_allclose(gradient, slopes, rtol=1e-6, atol=1e-6)
+
+
+def test_with_no_data_no_evidence_is_found(density):
+    """So each family's slope is right. Refitting also keeps the draws where they were."""
+    centring = density.compiled("auto").centring
+    frame = centring.frame(np.outer([1.0, 0.0, 0.0], centring.is_free))
+    draws = np.random.default_rng(0).normal(size=(3, 20, density.dim))
+    fitted, moved = frame.refitted(draws, frame.evaluate(draws)[1])
+    np.testing.assert_allclose(fitted.evidence[1:], 0.0, atol=1e-9)
+    np.testing.assert_allclose(fitted.to_model(moved)[0], frame.to_model(draws)[0], rtol=1e-9)
+
+
+def test_a_normal_likelihood_is_found_despite_a_stuck_chain_and_a_far_one():
+    random = np.random.default_rng(0)
+    scale = random.lognormal(size=(5, 10, 1))
+    x = scale * random.normal(size=scale.shape)
+    x[0] = 0.0
+    placed = Placed(x, 0.0 * x, scale, -x / scale**2)
+    gradients = placed.slope + 4.0 * (1.5 - x)
+    gradients[1] *= 1e9
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(fit_evidence(placed, gradients, True), [[1.0], [4.0], [6.0]])
+
+
+def test_an_outlier_under_a_heavy_tail_stays_as_written():
+    random = np.random.default_rng(0)
+    scale, x = random.lognormal(-1.0, size=(4, 30, 1)), random.normal(20.0, size=(4, 30, 1))
+    placed = Placed(x, 0.0 * x, scale, -2.0 * x / (scale**2 + x**2))
+    evidence = fit_evidence(placed, placed.slope + 20.0 - x, True)
+    np.testing.assert_equal(evidence, Evidence(*np.zeros((3, 1))))
+
+
+def test_which_sites_are_hierarchical():
+    def model():
+        scale = qx.sample("scale", dist.HalfNormal(1.0))
+        label = qx.sample("label", dist.Bernoulli(0.5))
+        qx.sample("yes", dist.Normal(0.0, scale))
+        qx.sample("constant", dist.Normal(scale, 2.0 * jnp.ones(2)))
+        qx.sample("labelled", dist.Normal(label, scale))
+        qx.sample("masked", dist.Normal(0.0, scale).mask(np.array([True, False])))
+        qx.sample("empty", dist.Normal(0.0, scale).expand([0]))
+        qx.sample("observed", dist.Normal(0.0, scale), obs=1.0)
+        qx.cond(scale > 1, lambda: qx.sample("branch", dist.Normal(0.0, scale)), lambda: 0.0)
+
+    assert FlatModel(model).terms.hierarchical == ("yes",)
+
+
+def test_the_recorded_log_density_is_the_models():
+    density = qx.log_density(schools, {"y": EFFECTS, "sigma": ERRORS})
+    fit = qx.mcmc(density, draws=5, seed=0)
+    points = np.dstack([fit["mu"], np.log(fit["tau"]), fit["theta"]]).reshape(-1, 10)
+    expected = [density.value_and_grad(x)[0] for x in points]
+    np.testing.assert_allclose(fit.stats["lp"].ravel(), expected, rtol=1e-9)
+
+
+def test_a_model_that_differs_on_its_second_run_stays_as_written():
+    names = iter("xy")
+
+    def model():
+        qx.sample(next(names), dist.Normal(0.0, 1.0 + qx.sample("scale", dist.HalfNormal(1.0))))
+
+    assert set(qx.mcmc(model, seed=0)) == {"scale", "x"}
+
+
+def test_labels_are_still_summed_out():
+    def model():
+        scale = qx.sample("scale", dist.LogNormal(0.0, 1.5))
+        x = qx.sample("x", dist.Normal(0.0, scale).expand([3]))
+        qx.sample("label", dist.Bernoulli(jax.nn.sigmoid(x[0])))
+
+    fit = qx.mcmc(model, seed=0)
+    assert_moments(np.log(fit["scale"]), 0.0, 1.5)
+    assert_mean(fit["label"], 0.5)
