@@ -13,16 +13,13 @@ from tests.monte_carlo import MOST_ERRORS, mean_and_error, sd_and_error
 
 FOLDER = Path(__file__).parents[2] / "shared" / "posteriordb"
 
-# From a random start, chains settle in this posterior's negligible local modes.
-STARTS = {"lynx_hare": {"theta": [0.5, 0.03, 1, 0.03], "z_init": [30, 4], "sigma": [0.5, 0.5]}}
-
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="needs ../shared/posteriordb")
 
 
-@pytest.mark.parametrize("name", [*CORE, *STARTS])
+@pytest.mark.parametrize("name", [*CORE, "centred_schools", "lynx_hare"])
 def test_means_and_standard_deviations(name):
     data = load(name, FOLDER)
-    fit = qx.mcmc(MODELS[name], data, draws=2500, seed=0, initial_values=STARTS.get(name))
+    fit = qx.mcmc(MODELS[name], data, draws=2500, seed=0)
     assert (fit.backend, fit.fallback_reason) == ("native", None)
     reference = load_reference(name, FOLDER)
     assert set(reference) >= set(POSTERIORS[name].sites) - {"z"}
