@@ -24,12 +24,18 @@ def chain():
     qx.scan(lambda n, _: (qx.sample("n", dist.Poisson(1.0 + n)), None), 0, length=SIZE)
 
 
+def vectors_with_one_covariance():
+    means = qx.sample("n", COUNTS)[:, None] * np.array([1.0, -1.0])
+    qx.sample("y", dist.MultivariateNormal(means, np.eye(2) + 0.5), obs=np.zeros(2))
+
+
 @pytest.mark.parametrize(
     ("model", "rounds"),
     [
         (observing(jnp.sqrt), 1),
         (observing(jnp.sqrt, COUNTS.to_event()), 1),
         (observing(lambda n: n[np.arange(200) % SIZE]), 1),
+        (vectors_with_one_covariance, 1),
         (observing(jnp.diff), 2),
         (chain, 2),
         (observing(jnp.cumsum), SIZE),
@@ -73,9 +79,31 @@ def seating_in_a_branch():
     qx.cond(qx.sample("coin", dist.Normal(0.0, 1.0)) > 0.0, seat, lambda: 0)
 
 
+@qx.record
+class Permutations(dist.constraints.Constraint):
+    event_dim, is_discrete = 1, True
+
+    def check(self, value):
+        return (jnp.sort(value) == np.arange(3)).all(axis=-1)
+
+    def describe(self):
+        return "permutations"
+
+    def feasible_like(self, value):
+        return np.arange(3.0)
+
+
+def ranking_without_draws():
+    qx.sample("x", dist.ImproperUniform(Permutations(), (), (3,)))
+
+
 @pytest.mark.parametrize(
     ("model", "reason"),
-    [(latent_total, "latent site 'total'"), (seating_in_a_branch, "in a branch of cond")],
+    [
+        (latent_total, "latent site 'total'"),
+        (seating_in_a_branch, "in a branch of cond"),
+        (ranking_without_draws, "no draws to propose"),
+    ],
 )
 def test_supports_that_no_step_can_explore_are_refused(model, reason):
     with pytest.raises(qx.ModelError, match=f"site 'x' .* cannot be sampled: .*{reason}"):

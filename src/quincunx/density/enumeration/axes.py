@@ -117,6 +117,8 @@ def _axis_map(
         pairs = _product_axes(params["dimension_numbers"], shapes, position)
     elif name == "gather":
         pairs = _gather_axes(params["dimension_numbers"], len(shapes[0]), len(result), position)
+    elif name == "triangular_solve" and position == 1:  # Each right-hand side is solved alone.
+        pairs = {axis: axis for axis in axes if axis != axes[-2 if params["left_side"] else -1]}
     elif name == "reshape" and params["dimensions"] is None:
         starts = {(math.prod(result[:at]), size): at for at, size in enumerate(result)}
         keys = {axis: (math.prod(shape[:axis]), shape[axis]) for axis in axes}
