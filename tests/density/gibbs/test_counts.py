@@ -60,7 +60,7 @@ def test_an_n_mixture_starts_where_it_can_and_follows_its_ridge():
             total = qx.sample("total", dist.Geometric(1 / 600))
             qx.sample("seen", dist.Binomial(total, chance), obs=seen)
 
-    chances, totals = np.linspace(0.1, 0.9, 400), np.arange(3500)[:, None, None]
+    chances, totals = np.linspace(0.1, 0.9, 81), np.arange(3500)[:, None, None]
     joint = stats.geom.pmf(totals + 1, 1 / 600) * stats.binom.pmf(seen[:, None], totals, chances)
     weights = stats.beta.pdf(chances, 20, 20) * joint.sum(axis=0).prod(axis=0)
     fit = qx.mcmc(model, draws=3000, seed=0)
@@ -113,9 +113,8 @@ def test_a_chain_of_counts_in_scan_and_a_count_in_a_branch():
 def pair():
     """Neither count can change alone."""
     logit = qx.sample("logit", dist.Normal(0.0, 1.0))
-    first = qx.sample("first", dist.Geometric(logits=logit))
-    second = qx.sample("second", dist.Geometric(0.4))
-    qx.factor("total", jnp.where(first + second == 6, 0.0, -np.inf))
+    counts = qx.sample("counts", dist.Geometric(logits=jnp.array([logit, special.logit(0.4)])))
+    qx.factor("total", jnp.where(counts.sum() == 6, 0.0, -np.inf))
 
 
 @pytest.fixture(scope="module")
@@ -127,16 +126,29 @@ def test_counts_with_a_known_sum_on_xla(density):
     k, logits = np.arange(7), np.linspace(-7, 7, 200)[:, None]
     joint = stats.norm.pdf(logits) * stats.geom.pmf(k + 1, special.expit(logits)) * 0.6 ** (6 - k)
     fit = qx.mcmc(density, seed=0)
-    assert_moments(fit["first"], *moments(k, joint.sum(axis=0)))
+    assert_moments(fit["counts"][..., 0], *moments(k, joint.sum(axis=0)))
     assert_moments(fit["logit"], *moments(logits[:, 0], joint.sum(axis=1)))
     point = density.unconstrain({name: fit[name][0, -1] for name in fit})
     np.testing.assert_allclose(fit.stats["lp"][0, -1], density.value_and_grad(point)[0])
 
 
 def test_initial_values(density):
-    values = {"logit": 0.5, "first": 2, "second": 4}
-    assert density.constrain(density.unconstrain(values)) == values
+    values = {"logit": 0.5, "counts": np.array([2, 4])}
+    np.testing.assert_equal(dict(density.constrain(density.unconstrain(values))), values)
     fit = qx.mcmc(density, draws=20, seed=0, initial_values=values)
-    assert (fit["first"] + fit["second"] == 6).all()
+    assert (fit["counts"].sum(axis=-1) == 6).all()
     with pytest.raises(qx.ValidationError, match="whole number"):
-        qx.mcmc(density, initial_values=values | {"first": 2.5})
+        qx.mcmc(density, initial_values=values | {"counts": np.array([2.5, 3.5])})
+
+
+def test_draws_that_are_not_whole_numbers_are_refused():
+    def model():
+        halves = dist.CustomDist(
+            lambda: 0.5 * qx.sample("heads", dist.Categorical(np.full(4, 0.25))),
+            log_prob=lambda value: -value,
+            support=dist.constraints.nonnegative_integer,
+        )
+        qx.sample("x", halves)
+
+    with pytest.raises(qx.ModelError, match=r"site 'x' .* not whole numbers"):
+        qx.mcmc(model, seed=0)

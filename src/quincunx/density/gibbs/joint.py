@@ -129,17 +129,26 @@ class Ridge(_Joint):
         return self._walk(state, propose, dice), tuning
 
 
-class EmptyTables(_Joint):
-    """A parameter of the tables' prior changes, and all the empty tables shift or spread with it.
+class WithTables(_Joint):
+    """A parameter that the tables share changes, and their own parameters shift or spread with it.
 
-    Otherwise their hundreds of draws from that prior would pin it. Which element is the location or
-    scale of which parameter is left to chance, and the wrong guesses are rejected.
+    If it is in their prior, the empty tables follow it: their hundreds of draws would otherwise pin
+    it. If not, as in `mean + scale * raw[z]`, the full tables make up for it. Which element is the
+    location or scale of which parameter is left to chance, and the wrong guesses are rejected.
     """
 
     def __init__(
-        self, terms: Terms, restaurant: Restaurant, own: Sequence[Piece], priors: Sequence[Piece]
+        self,
+        terms: Terms,
+        restaurant: Restaurant,
+        own: Sequence[Piece],
+        in_prior: Sequence[Piece],
+        in_likelihood: Sequence[Piece],
     ) -> None:
-        self._restaurant, self._priors = restaurant, sum(math.prod(x.shape) for x in priors)
+        self._restaurant, shared = restaurant, [*in_prior, *in_likelihood]
+        self._in_prior, self._shared = (
+            sum(math.prod(piece.shape) for piece in pieces) for pieces in (in_prior, shared)
+        )
         tables, parameters, self._parameters = [], [], 0
         for piece in own:
             axis = restaurant.tables.axes[piece.name]
@@ -153,22 +162,30 @@ class EmptyTables(_Joint):
         self._table_of, self._parameter_of = (
             joined(x, np).astype(int) for x in (tables, parameters)
         )
-        guesses = len(_RESPONSES) * self._priors * self._parameters
-        super().__init__(terms, [*priors, *own], min(4 * guesses, _MOST_GUESSES))
+        guesses = len(_RESPONSES) * self._shared * self._parameters
+        super().__init__(terms, [*shared, *own], min(4 * guesses, _MOST_GUESSES))
 
     def __call__(self, state: State, tuning: Any, dice: Dice, lesson: Array) -> tuple[State, Any]:
         is_empty = self._table_of > self._restaurant.seats(state).max()
 
         def propose(_: Array, vector: Array, dice: Dice) -> tuple[Array, Array]:
-            priors, own = vector[: self._priors], vector[self._priors :]
-            follows = is_empty & (self._parameter_of == dice.below(self._parameters))
+            shared, own = vector[: self._shared], vector[self._shared :]
+            leader, scale = dice.below(self._shared), dice.below(self._shared)
+            is_prior, parameter = leader < self._in_prior, dice.below(self._parameters)
+            follows = (is_empty == is_prior) & (self._parameter_of == parameter)
             count = jnp.maximum(follows.sum(), 1)
             offsets = jnp.where(follows, own - jnp.sum(own, where=follows) / count, 0.0)
-            shift, growth = row(jnp.asarray(_RESPONSES), dice.below(len(_RESPONSES)))
+            response = row(jnp.asarray(_RESPONSES), dice.below(len(_RESPONSES)))
+            shift, growth = jnp.where(is_prior, response, -response)
             unit = jnp.where(shift == 0.0, 1.0, jnp.sqrt(jnp.sum(offsets**2) / count))
             change = unit * (2 * dice.uniform() - 1)
-            priors += change * (np.arange(self._priors) == dice.below(self._priors))
-            own += follows * shift * change + offsets * jnp.expm1(growth * change)
-            return jnp.concatenate([priors, own]), (count - 1) * growth * change
+
+            # Empty tables spread about their mean, and full ones about zero.
+            arms = jnp.where(is_prior, offsets, follows * own)
+            own += follows * shift * change + arms * jnp.expm1(growth * change)
+            is_scaled = ~is_prior & (shift != 0.0) & (scale != leader)
+            step = change * jnp.where(is_scaled, jnp.exp(row(shared, scale)), 1.0)
+            shared = with_row(shared, leader, row(shared, leader) + step)
+            return jnp.concatenate([shared, own]), (count - is_prior) * growth * change
 
         return self._walk(state, propose, dice), tuning

@@ -7,7 +7,7 @@ from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.clusters import Clusters
 from quincunx.density.gibbs.conditionals import Conditional
 from quincunx.density.gibbs.counts import ExactDraw, PriorDraws, Slices, Transfers
-from quincunx.density.gibbs.joint import EmptyTables, Exchanges, Rescalings, Ridge
+from quincunx.density.gibbs.joint import Exchanges, Rescalings, Ridge, WithTables
 from quincunx.density.gibbs.mixtures import Compiler, find_mixture
 from quincunx.density.gibbs.moves import Move
 from quincunx.density.gibbs.restaurant import Restaurant
@@ -20,9 +20,7 @@ from quincunx.errors import ModelError
 # Trying every value is no dearer than slices for this many values, or this many in all elements.
 _FEW_VALUES = 16
 _FEW_IN_ALL = 1024
-_MOST_ON_A_RIDGE = (
-    1000  # With more, the errors from rounding each count's share add up to too much.
-)
+_MOST_ON_A_RIDGE = 1000  # With more, the errors from rounding each count's share add up.
 
 
 def plan(flat: FlatModel, compiler: Compiler) -> list[Move]:
@@ -58,13 +56,18 @@ def _for_seating(flat: FlatModel, piece: Piece, compiler: Compiler) -> Iterator[
     if mixture is not None:
         yield (clusters := Clusters(flat.terms, restaurant, mixture))
         own = [flat.terms.pieces[name] for name in clusters.takes_over]
-        others = (x for x in flat.pieces if not (x.is_discrete or x in own or 0 in x.shape))
-        sites = set(mixture.of_tables.sites)
-        priors = [x for x in others if sites.intersection(sites_reading(flat.terms, [x.name]))]
-        if own and priors:
-            yield EmptyTables(flat.terms, restaurant, own, priors)
+        others = [x for x in flat.pieces if not (x.is_discrete or x in own or 0 in x.shape)]
+        in_prior = _read_by(flat, mixture.of_tables.sites, others)
+        rest = [piece for piece in others if piece not in in_prior]
+        in_likelihood = _read_by(flat, mixture.of_customers.sites, rest)
+        if own and (in_prior or in_likelihood):
+            yield WithTables(flat.terms, restaurant, own, in_prior, in_likelihood)
     if not (mixture and mixture.is_exchangeable) and restaurant.size > 1:
         yield OneByOne(flat.terms, piece, restaurant)
+
+
+def _read_by(flat: FlatModel, sites: list[str], pieces: list[Piece]) -> list[Piece]:
+    return [x for x in pieces if set(sites).intersection(sites_reading(flat.terms, [x.name]))]
 
 
 def _for_elements(flat: FlatModel, elements: Conditional, structure: Structure) -> list[Move]:
