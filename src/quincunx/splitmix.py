@@ -5,10 +5,14 @@ where JAX's Threefry would cost as much as the gradient of a small model.
 """
 
 import math
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
+
+_Bits = TypeVar("_Bits", Array, NDArray[Any])
 
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _BITS_OF_ONE = np.float64(1.0).view(np.uint64)
@@ -42,10 +46,11 @@ def normal(stream: Array, count: Array, size: int) -> tuple[Array, Array]:
     return stream + 2 * count * _INCREMENT, jnp.where(index < count, values, 0.0)
 
 
-def hashed(counter: Array) -> Array:
+def hashed(counter: _Bits) -> _Bits:
     bits = (counter ^ (counter >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> 31)
+    result: _Bits = bits ^ (bits >> 31)
+    return result
 
 
 def _fraction(counter: Array) -> Array:

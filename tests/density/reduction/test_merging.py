@@ -114,7 +114,7 @@ def test_a_linear_difference_is_not_split():
 
 
 def test_rows_whose_hashes_collide_do_not_merge(monkeypatch):
-    monkeypatch.setattr(cells, "_mixed", np.zeros_like)
+    monkeypatch.setattr(cells, "hashed", np.zeros_like)
     assert Pair(lambda p: jnp.sum(jnp.exp(p[0] * count)), 1).saving == 1
 
 

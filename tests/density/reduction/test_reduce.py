@@ -48,7 +48,8 @@ POINT = np.linspace(-1.0, 1.0, 10)
 def test_the_gradient_reads_no_rows_and_sites_keep_theirs(backend):
     data = simulate(0)
     density = qx.log_density(survey, data, backend=backend)
-    assert sum(x.size for x in density.compiled(backend).gradient.data) < len(data["y"])
+    arrays = jax.tree.leaves(density.compiled(backend).gradient.data)
+    assert sum(x.size for x in arrays) < len(data["y"])
     assert density.value_and_grad(POINT)[0] == pytest.approx(expected(POINT, **data), rel=1e-13)
     mean = POINT[data["county"]] + data["X"] @ POINT[8:]
     np.testing.assert_allclose(density.constrain(POINT)["mean"], mean, atol=1e-14)

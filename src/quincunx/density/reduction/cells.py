@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quincunx.density.reduction.rows import Column, IrreducibleError, Rows, chunks
+from quincunx.splitmix import hashed
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,10 @@ def group(key: Sequence[Column], count: int) -> Cells | None:
     sample = np.random.default_rng(0).choice(count, min(count, 16 * math.isqrt(count)), False)
     hashes = np.zeros(len(sample), np.uint64)
     for column in key:
-        if len(np.unique(hashes := _hashed([column], sample, hashes))) == len(sample):
+        if len(np.unique(hashes := _row_hashes([column], sample, hashes))) == len(sample):
             return None
 
-    hashes = np.concatenate([_hashed(key, rows) for rows in chunks(count)])
+    hashes = np.concatenate([_row_hashes(key, rows) for rows in chunks(count)])
     distinct = np.sort(hashes)
     distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])]
     of_row, firsts = np.searchsorted(distinct, hashes), np.full(len(distinct), count)
@@ -101,18 +102,12 @@ def _are_same(column: Column, rows: Rows, others: Rows) -> bool:
     return np.array_equal(_bits(column, rows), _bits(column, others))
 
 
-def _hashed(key: Sequence[Column], rows: Rows, hashes: Any = 0) -> NDArray[np.uint64]:
+def _row_hashes(key: Sequence[Column], rows: Rows, hashes: Any = 0) -> NDArray[np.uint64]:
     for column in key:
         bits = _bits(column, rows)
-        salts = _mixed(np.arange(1, bits.shape[1] + 1, dtype=np.uint64))
-        hashes = _mixed(hashes + _mixed(bits + salts).sum(axis=1))
+        salts = hashed(np.arange(1, bits.shape[1] + 1, dtype=np.uint64))
+        hashes = hashed(hashes + hashed(bits + salts).sum(axis=1))
     return np.asarray(hashes)
-
-
-def _mixed(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        x = (x ^ (x >> np.uint64(32))) * np.uint64(odd)
-    return x ^ (x >> np.uint64(32))
 
 
 def _is_permutation(x: NDArray[Any]) -> bool:
