@@ -70,6 +70,15 @@ def test_labels_are_followed_through(mean):
     assert summed_out(mean) == ("z",)
 
 
+def test_scalar_labels_that_pile_up_are_all_left_to_the_sampler():
+    def model():
+        total = sum(qx.sample(f"z{at}", dist.Bernoulli(0.5)) for at in range(14))
+        w = qx.sample("w", dist.Bernoulli(0.5).expand((3,)))
+        qx.sample("y", dist.Normal(total + w, 1.0), obs=np.ones(3))
+
+    assert FlatModel(model).marginal.summed_out == ("w",)
+
+
 def test_tables_keep_to_the_stated_sizes():
     assert summed_out(jnp.sum, (8,))
     assert not summed_out(jnp.sum, (9,))

@@ -69,7 +69,7 @@ class Dependence:
         for position, value in enumerate(step.args):
             given = self._slots.get(value, []) if 0 not in result.shape else []
             if isinstance(given, Entangled):
-                return given
+                return self._spread(given, step)
             for slot in given:
                 if (carried := self._carry(step, position, slot, output)) is None:
                     return Entangled(frozenset(pieces_among(self._everyone, slot.owners)))
@@ -85,6 +85,15 @@ class Dependence:
             return Entangled.one_of(suspects or self._everyone)
         self.routes[result] = Route(len(slots), tuple(map(tuple, places)), tuple(splits))
         return slots
+
+    def _spread(self, tangle: Entangled, step: Step) -> Entangled:
+        """Scalar sites that pile up, as in a Python loop, are blamed at once, as an array is."""
+        if len(tangle.culprits) == 1 or any(labels.count > 1 for labels in tangle.culprits):
+            return tangle
+        others = (x for x in map(self._slots.get, step.args) if isinstance(x, list))
+        owners = (slot.owners for slots in others for slot in slots)
+        met = {x for ids in owners for x in pieces_among(self._everyone, ids) if x.count == 1}
+        return Entangled(tangle.culprits | met)
 
     def _carry(
         self, step: Step, position: int, slot: Slot, output: int
