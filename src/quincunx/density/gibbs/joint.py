@@ -178,7 +178,8 @@ class WithTables(_Joint):
             response = row(jnp.asarray(_RESPONSES), dice.below(len(_RESPONSES)))
             shift, growth = jnp.where(is_prior, response, -response)
             unit = jnp.where(shift == 0.0, 1.0, jnp.sqrt(jnp.sum(offsets**2) / count))
-            change = unit * (2 * dice.uniform() - 1)
+            # Before the tables have found their customers, a noise would grow to cover the gap.
+            change = jnp.where(is_prior | (lesson != 0), unit * (2 * dice.uniform() - 1), 0.0)
 
             # Empty tables spread about their mean, and full ones about zero.
             arms = jnp.where(is_prior, offsets, follows * own)
