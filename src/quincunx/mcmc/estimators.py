@@ -28,6 +28,7 @@ _LARGEST_LOW_RANK = 2048  # Beyond this, the history is large and its directions
 # Shares added to the covariances' diagonals: with too few draws to span the space, and after.
 _EARLY_RIDGE = 1e-5
 _RIDGE = 1e-10
+_ROUNDING = 1e-16
 
 _RANK = 8
 _POWER_ITERATIONS = 4
@@ -145,6 +146,8 @@ def fit_factor(draws: Array, gradients: Array, ridge: Array | float, dim: Array 
     )
     lower = lax.linalg.cholesky(of_draws, symmetrize_input=False)
     vectors, values = lax.linalg.eigh(lower.T @ of_gradients @ lower, symmetrize_input=False)
+    # Along a direction that the draws have barely explored, rounding can leave nothing positive.
+    values = jnp.where(values <= 0.0, _ROUNDING * jnp.max(values), values)
     # Rotating back keeps the padding in its own block, whatever the order of the eigenvectors.
     factor = lower @ (vectors * lax.rsqrt(jnp.sqrt(values))) @ vectors.T
     return jnp.where(is_used & is_used[:, None], factor, 0.0)

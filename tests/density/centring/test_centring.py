@@ -18,9 +18,9 @@ ERRORS = np.array([15.0, 10.0, 16.0, 11.0, 9.0, 11.0, 10.0, 18.0])
 LOG_SCALES = np.linspace(-14.0, 7.0, 2101)
 
 
-def schools(y, sigma):
-    mu = qx.sample("mu", dist.Normal(0.0, 5.0))
-    tau = qx.sample("tau", dist.HalfCauchy(5.0))
+def schools(y, sigma, offset=0.0, unit=1.0):
+    mu = qx.sample("mu", dist.Normal(offset, 5.0 * unit))
+    tau = qx.sample("tau", dist.HalfCauchy(5.0 * unit))
     with qx.plate("school", len(y)):
         theta = qx.sample("theta", dist.Normal(mu, tau))
         qx.sample("y", dist.Normal(theta, sigma), obs=y)
@@ -46,6 +46,16 @@ def test_weakly_and_strongly_informed_groups(backend, noise):
     assert_scale(fit["tau"], prior, EFFECTS, lambda tau: 25.0 + np.diag(tau**2 + sigma**2))
     assert fit.stats["diverging"].mean() < 0.001
     assert fit.stats["n_steps"].mean() < 10
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(1e3, 1.0), (0.1, 1e9)])
+def test_a_posterior_far_from_the_starts(offset, unit):
+    """On their way, chains fall far into the neck, where rounding could trap them."""
+    data = {"y": offset + unit * EFFECTS, "sigma": unit * ERRORS, "offset": offset, "unit": unit}
+    density = qx.log_density(schools, data)
+    draws = np.concatenate([qx.mcmc(density, seed=seed)["tau"] for seed in range(4)]) / unit
+    prior = stats.halfcauchy(scale=5.0)
+    assert_scale(draws, prior, EFFECTS, lambda tau: 25.0 + np.diag(tau**2 + ERRORS**2))
 
 
 def test_neals_funnel():

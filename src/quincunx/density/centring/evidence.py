@@ -18,6 +18,8 @@ from quincunx.probability.arrays import Numeric, namespace
 # An element stays as written if that is this much closer to normal, as it is for an outlier under a
 # heavy-tailed prior. A mere tie is not enough: the draws may not have reached the funnel's neck.
 _CLEARLY_BETTER = 2.0
+# Of the location. Steps much finer than this would round to nothing, and trap a chain.
+_FINEST = 1e-11
 _OVERWHELMING = 50.0  # The likelihood's precision over the prior's.
 
 
@@ -30,7 +32,7 @@ class Evidence(NamedTuple):
 
     def conditional(self, loc: Numeric, scale: Numeric) -> tuple[Any, Any]:
         """The mean and the standard deviation under a normal prior."""
-        variance = self.is_used * scale**2 + (1.0 - self.is_used)
+        variance = self.is_used * (scale**2 + (_FINEST * loc) ** 2) + (1.0 - self.is_used)
         share = 1.0 / (1.0 + self.precision * variance)  # The prior's, of the whole precision.
         mean = share * (self.is_used * loc + variance * self.shift)
         return mean, namespace(share).sqrt(share * variance)
