@@ -4,13 +4,15 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from quincunx.model.custom.nodes import Elementwise, Graph, Moved, Operation, Scan
+from quincunx.model.custom.folding import MOVES
+from quincunx.model.custom.nodes import Constant, Graph, Scan
 from quincunx.model.custom.program import Program
 from quincunx.probability.arrays import Numeric, Shape, common_shape, split_shape
 
@@ -65,12 +67,34 @@ def find_ranks(
             member = record(ranks)
         except Exception:
             continue
-        if whole is None or _is_batch_of(whole[0], member[0], batch, is_elementwise):
+        if whole is None:
+            return _keeping_vectors(record, _readings(shapes, owners), ranks, member)
+        if _is_batch_of(whole[0], member[0], batch, is_elementwise):
             return ranks, member
     if whole is None:
         assert error is not None
         raise error
     return whole_ranks, whole
+
+
+def _keeping_vectors(
+    record: Callable[[Ranks], Recorded],
+    readings: Iterator[tuple[Ranks, Shape]],
+    ranks: Ranks,
+    member: Recorded,
+) -> tuple[Ranks, Recorded]:
+    """A weighted sum also runs on one weight, but what it can take as a vector is a vector."""
+
+    def outline(program: Program) -> Any:
+        return program.shape, program.terms_shape, [x.size for x, _ in program.graph.draws]
+
+    for wider, _ in itertools.islice(readings, _MOST_TRIES):
+        if wider != ranks and all(new in (old, old or 1) for new, old in zip(wider, ranks)):
+            with suppress(Exception):
+                other = record(wider)
+                if outline(other[0]) == outline(member[0]):
+                    ranks, member = wider, other
+    return ranks, member
 
 
 def _readings(shapes: Sequence[Shape], owners: Sequence[int]) -> Iterator[tuple[Ranks, Shape]]:
@@ -88,7 +112,9 @@ def _is_batch_of(whole: Program, member: Program, batch: Shape, is_elementwise: 
         return False
     if is_elementwise:  # A supplied log density has one term for each member.
         return whole.terms_shape == batch and member.terms_shape == ()
-    if _mixing(whole.graph) != _mixing(member.graph):
+    if _mixing(whole.graph, batch) != _mixing(member.graph, batch):
+        return False
+    if _numbers(whole.graph) != _numbers(member.graph):
         return False
     draws = [[draw.size for draw, _ in x.graph.draws] for x in (whole, member)]
     has_own_draws = draws[0] == [size * math.prod(batch) for size in draws[1]]
@@ -96,26 +122,63 @@ def _is_batch_of(whole: Program, member: Program, batch: Shape, is_elementwise: 
     return has_own_draws or _carried(whole.graph) > _carried(member.graph)
 
 
-def _mixing(graph: Graph) -> Counter[Any]:
-    """The operations that combine different elements, and how many each combines."""
+def _mixing(graph: Graph, batch: Shape) -> Counter[Any]:
+    """The lengths of the axes along which operations combine or pick elements.
+
+    One as long as an axis of the batch may be that axis, so its place from the end counts too.
+    """
     found: Counter[Any] = Counter()
     for node in graph.nodes:
         if isinstance(node, Scan):
-            found += Counter([node.length]) + _mixing(node.body)
-        elif isinstance(node, Operation) and not isinstance(node, Elementwise):
-            found.update((node.name, size) for size in _combined_sizes(node) if size > 1)
-        elif isinstance(node, Moved) and node.origin.name in ("rev", "flip", "roll_static"):
-            found[node.origin.name] += 1
+            stacks = node.split(node.operands)[2] if node.length in batch else ()
+            found += _mixing(node.body, batch)
+            found["scan", node.length, *(len(x.shape) for x in stacks)] += 1
+        elif node.equation is not None:
+            for kind, shape, axis in _axes_used(node.equation):
+                if shape[axis] > 1 and shape[axis] in batch:
+                    found[kind, shape[axis], axis - len(shape)] += 1
+                elif shape[axis] > 1 and kind != "pick":
+                    found[kind, shape[axis]] += 1
     return found
 
 
-def _combined_sizes(node: Operation) -> list[int]:
-    params = node.params
-    if node.name == "dot_general":
-        axes = params["dimension_numbers"][0][0]
-    else:
-        axes = params.get("axes", [params[key] for key in ("axis", "dimension") if key in params])
-    return [node.operands[0].shape[axis] for axis in axes]
+def _axes_used(equation: Any) -> list[tuple[str, Shape, int]]:
+    """What it does, to an operand of what shape, along which axis."""
+    name, params = equation.primitive.name, equation.params
+    shapes = [var.aval.shape for var in equation.invars]
+    kind, numbers = "pick", params.get("dimension_numbers")
+    axes: Any
+    match name:
+        case "dot_general":
+            return [(name, x, axis) for x, axes in zip(shapes, numbers[0]) for axis in axes]
+        case "slice" | "dynamic_slice" | "pad" | "dynamic_update_slice":
+            part = shapes[1] if name == "dynamic_update_slice" else equation.outvars[0].aval.shape
+            axes = np.flatnonzero(np.not_equal(shapes[0], part))
+        case "gather":
+            axes = numbers.start_index_map
+        case _ if name.startswith("scatter"):
+            axes = numbers.scatter_dims_to_operand_dims
+        case "split" | "unstack":
+            axes = [params["axis"]]
+        case "rev":
+            axes = params["dimensions"]
+        case "transpose":  # Axes of different lengths cannot be mistaken for each other.
+            moved = [to for to, axis in enumerate(params["permutation"]) if to != axis]
+            axes = [axis for axis in moved if shapes[0].count(shapes[0][axis]) > 1]
+        case _ if name in MOVES or not shapes:
+            axes = []
+        case _:
+            single = [params[key] for key in ("axis", "dimension") if key in params]
+            kind, axes = name, params.get("axes", single)
+    return [(kind, shapes[0], axis) for axis in axes]
+
+
+def _numbers(graph: Graph) -> set[bytes]:
+    """Its constants, which differ if it computes with the size of a parameter."""
+    arrays = [x.value for x in graph.nodes if isinstance(x, Constant) and x.is_float]
+    arrays += [x for draw, _ in graph.draws for x in draw.marker.leaves if x is not None]
+    found = {np.unique(x).astype(float).tobytes() for x in arrays}
+    return found.union(*(_numbers(x.body) for x in graph.nodes if isinstance(x, Scan)))
 
 
 def _carried(graph: Graph) -> int:

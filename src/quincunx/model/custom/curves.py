@@ -32,6 +32,8 @@ from quincunx.probability.transforms import (
 )
 from quincunx.special.elementary import LOG_SQRT_TWO_PI
 
+EVERYTHING = (-math.inf, math.inf)  # The `ends` of the real numbers.
+
 
 @dataclass(frozen=True)
 class _Curve(Transform):
@@ -153,7 +155,7 @@ UNARY: dict[str, Transform] = {
     "cbrt": _odd_power(1 / 3),
     # These have inverses only because their transforms' domains are positive.
     "square": PowerTransform(2.0),
-    "abs": PowerTransform(1.0),
+    "abs": _named("abs", "abs", lambda x, _: jnp.zeros_like(x), positive, positive),
 }
 
 
@@ -183,7 +185,8 @@ def curve(
         case "pow", 0:
             return PowerTransform(other), other
         case "pow", 1:
-            return _exponential(log_base := jnp.log(others[0])), log_base
+            log_base = jnp.log(others[0])
+            return _exponential(log_base), jnp.where(others[0] <= 0, 0.0, log_base)
         case "integer_pow", _ if exponent := node.params["y"]:
             if exponent == 1:
                 return AffineTransform(0.0, 1.0), 1.0

@@ -12,6 +12,7 @@ from jax import Array
 
 from quincunx import checks
 from quincunx.model.custom.evidence import Claim, Evidence, Span
+from quincunx.model.custom.facts import Kind
 from quincunx.model.custom.graph import gated
 from quincunx.model.custom.ledger import Aim, Ledger, Tally
 from quincunx.model.custom.nodes import Refusal
@@ -38,13 +39,26 @@ def log_density(program: Program, is_data: Sequence[bool], *arrays: Array) -> Ar
 
 
 def log_cdf(program: Program, is_data: Sequence[bool], *arrays: Array) -> Array:
-    return _derived(program, lambda x: Evidence(0.0, span=Span(-math.inf, x)), is_data, arrays)
+    def below(x: Array) -> Evidence:
+        return Evidence(0.0, span=Span(-math.inf, _past_point_mass(program, x)))
+
+    return _derived(program, below, is_data, arrays)
 
 
 def log_sf(program: Program, is_data: Sequence[bool], *arrays: Array) -> Array:
-    return _derived(
-        program, lambda x: Evidence(0.0, span=Span(x, math.inf, False)), is_data, arrays
-    )
+    def above(x: Array) -> Evidence:
+        return Evidence(0.0, span=Span(_past_point_mass(program, x), math.inf, False))
+
+    return _derived(program, above, is_data, arrays)
+
+
+def _past_point_mass(program: Program, x: Array) -> Array:
+    """A point mass at `x` must count as at or below it, however the way back to it rounds."""
+    facts = program.facts[program.graph.outputs[0]]
+    if facts.is_whole or facts.worst_kind == Kind.CONTINUOUS:
+        return x
+    margin = 2 * max(float(np.finfo(dtype).eps) for dtype in (x.dtype, program.dtype))
+    return x * jnp.where(x > 0, 1 + margin, 1 - margin)
 
 
 def solved(

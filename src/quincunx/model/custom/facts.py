@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from quincunx.model.custom.curves import UNARY, ends
+from quincunx.model.custom.curves import EVERYTHING, UNARY, ends
 from quincunx.model.custom.nodes import (
     Constant,
     Draw,
@@ -30,7 +30,6 @@ from quincunx.probability.combinators.supports import has_atoms
 from quincunx.probability.constraints import without_independence
 from quincunx.probability.transforms import PowerTransform, Transform
 
-_EVERYTHING = (-math.inf, math.inf)
 _ROUNDINGS = {"floor", "ceil", "round", "sign"}
 _KEEP_WHOLE = {"add", "sub", "mul", "neg", "abs", "square", "max", "min", "cumsum", "cumprod"}
 _COPIES = {"gate", "convert_element_type", "dynamic_slice", "gather", "sort", "cummax", "cummin"}
@@ -171,7 +170,7 @@ def _of_operation(node: Operation, operands: list[Facts], kind: Numeric) -> Fact
 def _bounds(node: Operation, operands: list[Facts]) -> tuple[Any, Any]:
     """NaN stands for no bound."""
     if not operands:
-        return _EVERYTHING
+        return EVERYTHING
     x, y = operands[0], operands[-1]
     match node.name:
         case "add":
@@ -202,14 +201,14 @@ def _bounds(node: Operation, operands: list[Facts]) -> tuple[Any, Any]:
             return _power(x, node.params.get("y", 2 if node.name == "square" else 1), node.name)
         case name if name in UNARY and (name != "tan" or max(-x.low, x.high) <= math.pi / 2):
             return _image(UNARY[name], x.low, x.high)
-    return _EVERYTHING
+    return EVERYTHING
 
 
 def _power(x: Facts, exponent: int, name: str) -> tuple[Any, Any]:
     if name == "abs" or exponent % 2 == 0 or x.low >= 0:
         least, most = max(x.low, -x.high, 0.0), max(-x.low, x.high)
         return _image(PowerTransform(exponent), least, most) if exponent else (1.0, 1.0)
-    return tuple(np.power([x.low, x.high], exponent)) if exponent > 0 else _EVERYTHING
+    return tuple(np.power([x.low, x.high], exponent)) if exponent > 0 else EVERYTHING
 
 
 def _product(first: Any, second: Any) -> tuple[Any, Any]:

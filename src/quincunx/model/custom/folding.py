@@ -27,7 +27,7 @@ def _pad(x: Any, filling: Any, *, padding_config: Any, **_: Any) -> Any:
     return x
 
 
-def _window(shape: Shape, sizes: Shape, starts: Sequence[Any]) -> Any:
+def window(shape: Shape, sizes: Shape, starts: Sequence[Any]) -> Any:
     """The flat positions of a block, which is shifted to fit."""
     axes = [np.clip(x, 0, n - size) + np.arange(size) for x, n, size in zip(starts, shape, sizes)]
     return np.ravel_multi_index(np.ix_(*axes), shape) if shape else np.asarray(0)
@@ -42,7 +42,7 @@ def _gathered(shape: Shape, indices: Any, numbers: Any, sizes: Shape) -> Any:
     if np.any(starts < 0) or np.any(starts + sizes > shape):
         raise OutOfRange
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
-    offsets = _window(shape, sizes, [0] * len(shape)).squeeze(dropped)
+    offsets = window(shape, sizes, [0] * len(shape)).squeeze(dropped)
     strides = np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.intp)
     positions = np.add.outer(starts @ strides, offsets)
     return np.moveaxis(positions, range(indices.ndim - 1, positions.ndim), numbers.offset_dims)
@@ -53,7 +53,7 @@ def written_positions(
 ) -> Any:
     """The flat position in an array of `shape` to which each element of an update goes."""
     if name == "dynamic_update_slice":
-        return _window(shape, update, indices)
+        return window(shape, update, indices)
     numbers = params["dimension_numbers"]
     windows = (update[axis] for axis in numbers.update_window_dims)
     dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
@@ -73,7 +73,7 @@ def _overwritten(name: str, x: Any, update: Any, indices: Sequence[Any], params:
 MOVES: dict[str, Callable[..., Any]] = {
     **{name: IN_NUMPY[name] for name in ("broadcast_in_dim", "concatenate", "reshape", "slice")},
     **{name: IN_NUMPY[name] for name in ("select_n", "squeeze", "transpose")},
-    "dynamic_slice": lambda x, *starts, slice_sizes: x.take(_window(x.shape, slice_sizes, starts)),
+    "dynamic_slice": lambda x, *starts, slice_sizes: x.take(window(x.shape, slice_sizes, starts)),
     "dynamic_update_slice": lambda x, new, *at: _overwritten(
         "dynamic_update_slice", x, new, at, {}
     ),

@@ -16,8 +16,8 @@ from quincunx.compiler.jaxpr.importer import scan_operands
 from quincunx.dataflow import ELEMENTWISE, bind
 from quincunx.model.custom.curves import UNARY
 from quincunx.model.custom.folding import DIRECTIONS, FOLDS, MOVES, OutOfRange
-from quincunx.model.custom.histories import scan_results
-from quincunx.model.custom.idioms import IDIOMS, argument_of
+from quincunx.model.custom.histories import scan_results, with_rows_as_stacks
+from quincunx.model.custom.idioms import IDIOMS, argument_of, extreme_of, respelled
 from quincunx.model.custom.markers import SAMPLER, Marker
 from quincunx.model.custom.nodes import (
     Constant,
@@ -37,6 +37,7 @@ from quincunx.probability.arrays import Numeric, Shape, is_traced
 
 _ELEMENTWISE = {*ELEMENTWISE, *UNARY, "pow", "bitcast_convert_type"}
 _IDENTITIES = {"copy", "stage", "convert_element_type"}
+_UPDATES = {"scatter-add": ("add", 0), "scatter-sub": ("sub", 0), "scatter-mul": ("mul", 1)}
 _WRAPPERS = {"custom_jvp_call", "custom_vjp_call", "remat2"}
 
 
@@ -95,7 +96,8 @@ class _Reader:
             return [
                 Draw(avals[0].shape, avals[0].dtype, Origin(marker.place), given, marker=marker)
             ]
-        if name == "jit" and params["name"] != SAMPLER:
+        plainer = respelled(equation) if name == "jit" else None
+        if name == "jit" and params["name"] != SAMPLER and plainer is None:
             return self.call(params["jaxpr"], operands, origin)
         if name == "scan":
             return self._scan(params, operands, origin, caller)
@@ -108,13 +110,17 @@ class _Reader:
         with suppress(OutOfRange):
             if found := _folded_or_moved(equation, operands, origin):
                 return found
+            if name in _UPDATES and isinstance(operands[1], Constant):
+                return [_updated(equation, operands, origin)]
         if name in _ELEMENTWISE and all(len(x.shape) in (0, avals[0].ndim) for x in operands):
             apply = partial(equation.primitive.bind, **params)
             node = _elementwise(name, apply, avals[0], origin, operands, params)
             return [self._as_idiom(node)]
 
         results = _opaque(equation, operands, origin)
-        if name in _WRAPPERS:
+        if plainer is not None:
+            inner = self.call(plainer, operands, origin)
+        elif name in _WRAPPERS:
             inner = self.call(params.get("call_jaxpr") or params["jaxpr"], operands, origin)
         elif name == "cond" and len(params["branches"]) == 2:
             inner = self._as_selects(params["branches"], operands, origin, caller)
@@ -166,9 +172,12 @@ class _Reader:
             length=params["length"],
             reverse=params["reverse"],
         )
-        return scan_results(scan)
+        return scan_results(with_rows_as_stacks(scan))
 
     def _as_idiom(self, node: Elementwise) -> Node:
+        if self._finds_idioms and node.name == "select_n" and (name := extreme_of(node)):
+            extreme = _elementwise(name, getattr(lax, name), node, node.origin, node.operands[1:])
+            return Wrapped(node.shape, node.dtype, node.origin, (extreme, node))
         for idiom in IDIOMS if self._finds_idioms and node.is_float else ():
             if not self._seen.isdisjoint(idiom.signs):
                 argument = argument_of(_pattern(idiom.function, node.dtype), node)
@@ -239,13 +248,23 @@ def _folded_or_moved(equation: Any, operands: list[Node], origin: Origin) -> lis
 
     data = tuple(operands[i] for i in positions if i not in directions)
     in_jax = partial(primitive.bind, **params)
-    nodes = [
-        Moved(x.shape, x.dtype, origin, data, partial(move, in_jax, i), partial(move, in_numpy, i))
-        for i, x in enumerate(avals)
-    ]
+    nodes = []
+    for i, x in enumerate(avals):
+        apply, fold = partial(move, in_jax, i), partial(move, in_numpy, i)
+        nodes.append(Moved(x.shape, x.dtype, origin, data, apply, fold, equation))
     if directions:
         nodes[0].sources  # noqa: B018  An index that is out of range must show now.
     return list(nodes)
+
+
+def _updated(equation: Any, operands: list[Node], origin: Origin) -> Node:
+    """`x.at[i].add(y)` as `x + zeros.at[i].set(y)`, and likewise for the others."""
+    (name, neutral), x = _UPDATES[equation.primitive.name], operands[0]
+    params = {**equation.params, "update_jaxpr": None, "update_consts": ()}
+    setting = equation.replace(primitive=lax.scatter_p, params=params)
+    blank = _constant(np.full(x.shape, neutral), x)
+    placed = _folded_or_moved(setting, [blank, *operands[1:]], origin) or []
+    return _elementwise(name, getattr(lax, name), x, origin, [x, *placed])
 
 
 def _opaque(equation: Any, operands: list[Node], origin: Origin) -> list[Node]:
@@ -258,7 +277,15 @@ def _opaque(equation: Any, operands: list[Node], origin: Origin) -> list[Node]:
 
     shape, dtype = ((), None) if primitive.multiple_results else (avals[0].shape, avals[0].dtype)
     node = Operation(
-        shape, dtype, origin, tuple(operands), apply, name=primitive.name, params=params
+        shape,
+        dtype,
+        origin,
+        tuple(operands),
+        apply,
+        None,
+        equation,
+        name=primitive.name,
+        params=params,
     )
     if not primitive.multiple_results:
         return [node]

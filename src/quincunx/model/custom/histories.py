@@ -5,14 +5,17 @@ carries. Either result is then a rearrangement of the start and of one stack of 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from quincunx.model.custom.folding import OutOfRange, written_positions
+from quincunx.model.custom.folding import OutOfRange, window, written_positions
 from quincunx.model.custom.nodes import (
     Constant,
+    Draw,
+    Graph,
     Input,
     Moved,
     Node,
@@ -20,6 +23,7 @@ from quincunx.model.custom.nodes import (
     Part,
     Scan,
     ancestry,
+    next_serial,
 )
 from quincunx.model.custom.pieces import take
 
@@ -63,6 +67,25 @@ def scan_results(scan: Scan) -> list[Node]:
     earlier = slice(1, None) if scan.reverse else slice(-1)
     stacked = [states(before.index(x), earlier) if x in before else stack_of(x) for x in outputs]
     return [*map(last, range(count)), *stacked]
+
+
+def with_rows_as_stacks(scan: Scan) -> Scan:
+    """Where a body reads `noise[i]` from earlier draws, it is handed that row as an input."""
+    body, operands = scan.body, list(scan.operands)
+    constants = zip(body.inputs[: scan.constant_count], operands)
+    drawn = {own: x for own, x in constants if any(isinstance(y, Draw) for y in ancestry([x]))}
+    nodes, rows = ancestry(body.outputs), {}
+    for node in nodes:
+        is_read = isinstance(node, Operation) and node.name == "dynamic_slice"
+        source = drawn.get(node.operands[0]) if is_read else None
+        if source is not None and (by_step := _at_each_step(scan, node.operands[1:])):
+            labels = [window(source.shape, node.shape, by_step[i]) for i in range(scan.length)]
+            operands.append(_picked(scan, [source], np.stack(labels)))
+            rows[node] = Input(node.shape, node.dtype, node.origin, serial=node.serial)
+    for node in nodes:
+        node.operands = tuple(rows.get(x, x) for x in node.operands)
+    body = Graph([*body.inputs, *rows.values()], [rows.get(x, x) for x in body.outputs])
+    return replace(scan, operands=tuple(operands), body=body, serial=next_serial())
 
 
 def _picked(scan: Scan, operands: Sequence[Node], labels: Any) -> Node:

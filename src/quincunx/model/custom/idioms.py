@@ -1,8 +1,10 @@
-"""Bijections that reach a jaxpr as several operations, which use their argument more than once."""
+"""Functions that reach a jaxpr as several operations, which use their argument more than once."""
 
+import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -27,6 +29,45 @@ IDIOMS = (
     Idiom("logit", lambda x: jnp.log(x) - jnp.log1p(-x), ("log1p",)),
     Idiom("ndtr", special.ndtr, ("erfc", "polynomial")),
 )
+
+# Functions of jax.numpy, in terms that can be undone.
+_RESPELLINGS: dict[str, Callable[..., Array]] = {
+    "floor_divide": lambda x, y: jnp.floor(x / y).astype(jnp.result_type(x, y)),
+    "trunc": lambda x: x.astype(int).astype(x.dtype),
+    "fmax": jnp.maximum,
+    "fmin": jnp.minimum,
+}
+
+
+def respelled(call: Any) -> Any:
+    """A jaxpr to read in place of the one that a call of `jit` has, or None."""
+    closed, function = call.params["jaxpr"], _RESPELLINGS.get(call.params["name"])
+    source = getattr(closed, "jaxpr", closed).debug_info.func_filename or ""
+    if function is None or not source.startswith(jax.__path__[0] + os.sep):
+        return None
+    return jax.make_jaxpr(function)(*(var.aval for var in call.invars))
+
+
+def extreme_of(node: Elementwise) -> str | None:
+    """Whether a choice such as `where(x < 0, 0, x)` is the max or the min of its two sides."""
+    test, *sides = node.operands
+    if not (isinstance(test, Elementwise) and test.name in ("lt", "le", "gt", "ge")):
+        return None
+    lesser_first = test.operands[:: 1 if test.name in ("lt", "le") else -1]
+    for name, order in ("max", sides), ("min", sides[::-1]):
+        if len(sides) == 2 and all(map(_are_same, lesser_first, order)):
+            return name
+    return None
+
+
+def _are_same(first: Node, second: Node) -> bool:
+    if isinstance(first, Constant) and isinstance(second, Constant):
+        return np.array_equal(first.value, second.value)
+    return _unspread(first) is _unspread(second)
+
+
+def _unspread(node: Node) -> Node:
+    return _unspread(node.operands[0]) if _is_spread_scalar(node) else node
 
 
 def argument_of(pattern: Node, node: Node) -> Node | None:

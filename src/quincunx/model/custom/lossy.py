@@ -9,11 +9,11 @@ from jax import lax
 
 from quincunx.model.custom.evidence import Branch, Claim, Evidence, Span, both
 from quincunx.model.custom.ledger import Ledger
-from quincunx.model.custom.nodes import Operation, Refusal
+from quincunx.model.custom.nodes import Elementwise, Operation, Refusal, Wrapped
 from quincunx.model.custom.smooth import domain_reason, refuse_beyond_domain
 from quincunx.probability.arrays import Numeric
 
-_COMPARISONS = {"lt", "le", "gt", "ge"}
+_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
 _ROUNDINGS = {"floor", "ceil", "round", "convert_element_type"}
 LOSSY = {"max", "min", *_COMPARISONS, *_ROUNDINGS}
 
@@ -36,7 +36,7 @@ def through_flag(ledger: Ledger, claim: Claim, node: Operation) -> list[Claim]:
     flag, *cases = node.operands
     refuse_singular(claim)
     if any(ledger.is_continuous(case, claim.indices).any() for case in cases):
-        raise Refusal(f"{node.origin} repeats a continuous draw that another element reveals")
+        raise _repeats(node)
     evidence = claim.evidence
     numbers = [ledger.number_at(case, claim.indices) for case in cases]
     refuse_beyond_domain(ledger, claim, jnp.minimum(*numbers), jnp.maximum(*numbers))
@@ -73,12 +73,15 @@ def through_lossy(ledger: Ledger, claim: Claim, node: Operation, position: int) 
         return [Claim(operand, claim.indices, binned, claim.branches, binning=node)]
     bound = ledger.number_at(node.operands[1 - position], claim.indices)
     if node.name not in _COMPARISONS:
+        if ledger.is_continuous(node.operands[1 - position], claim.indices).any():
+            raise _repeats(node)
         return [replace(claim, node=operand, evidence=_unclipped(ledger, node, evidence, bound))]
     first, last = _whole_numbers(ledger, evidence)
     ledger.rule_out((first > 1) | (last < 0), evidence.active)
-    is_greater = (node.name in ("gt", "ge")) == (position == 0)
+    name = _as_inequality(ledger, node) if node.name in ("eq", "ne") else node.name
+    is_greater = (name in ("gt", "ge")) == (position == 0)
     allows_below, allows_above = (first <= 0, last >= 1)[:: 1 if is_greater else -1]
-    is_tie_above = (node.name in ("le", "ge")) == is_greater
+    is_tie_above = (name in ("le", "ge")) == is_greater
     low, high = jnp.where(allows_below, -math.inf, bound), jnp.where(allows_above, math.inf, bound)
     span = Span(low, high, is_tie_above, not is_tie_above)
     return [
@@ -86,6 +89,37 @@ def through_lossy(ledger: Ledger, claim: Claim, node: Operation, position: int) 
             operand, claim.indices, Evidence(0.0, active=evidence.active, span=span), claim.branches
         )
     ]
+
+
+def _as_inequality(ledger: Ledger, node: Operation) -> str:
+    """Where one operand never passes the other, as with `coin == 1` or `count != 0`."""
+    first, second = (ledger.facts[x] for x in node.operands)
+    if first.low >= second.high:
+        return "le" if node.name == "eq" else "gt"
+    if first.high <= second.low:
+        return "ge" if node.name == "eq" else "lt"
+    raise Refusal(f"{node.origin} tests for a value that is not at an end of the range")
+
+
+def _repeats(node: Operation) -> Refusal:
+    return Refusal(f"{node.origin} may repeat a continuous draw that another element reveals")
+
+
+def snapped_to_bounds(ledger: Ledger, claim: Claim) -> Numeric:
+    """The claim's value, with a clipped one exactly at its bound: later steps may test for that."""
+    value, waiting = claim.evidence.value, [claim.node]
+    while waiting:
+        match node := waiting.pop():
+            case Wrapped():
+                waiting.append(node.written_out)
+            case Elementwise(name="max" | "min") if node.is_float:
+                for operand in node.operands:
+                    if ledger.values.known_at(operand, claim.indices).all():
+                        bound = ledger.number_at(operand, claim.indices)
+                        value = jnp.where(claim.evidence.equals(bound), bound, value)
+                    else:
+                        waiting.append(operand)
+    return value
 
 
 def refuse_singular(claim: Claim) -> None:

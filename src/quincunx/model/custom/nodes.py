@@ -19,7 +19,7 @@ from quincunx.probability.arrays import Numeric, Shape
 
 Indices = NDArray[np.intp]  # Positions in a flattened array.
 
-_serials = itertools.count()
+next_serial = itertools.count().__next__
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (jax, errors))
 
 
@@ -54,7 +54,8 @@ class Node:
     operands: tuple["Node", ...] = ()
     apply: Any = None  # From the operands' values to its own, in JAX,
     fold: Any = None  # and if possible in NumPy.
-    serial: int = field(default_factory=lambda: next(_serials))  # Operands come first.
+    equation: Any = None  # The one that it was read from, unless it is elementwise.
+    serial: int = field(default_factory=next_serial)  # Operands come first.
 
     @property
     def size(self) -> int:

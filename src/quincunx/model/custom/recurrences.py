@@ -30,7 +30,7 @@ class _Findings(NamedTuple):
 def through_scan(ledger: Ledger, scan: Scan, claims: Sequence[Claim], solve: Solve) -> list[Claim]:
     """Later steps than the claims reach affect nothing that was observed, so add nothing."""
     steps = _steps_of(scan, claims)
-    step = _Step(ledger, scan, [_for_one_step(scan, claim, len(steps)) for claim in claims], solve)
+    step = _Step(ledger, scan, [_for_one_step(scan, claim, steps) for claim in claims], solve)
     constants, starts, stacks = (
         {i: ledger.values.whole(x) for i, x in enumerate(group) if ledger.values.is_known(x)}
         for group in scan.split(scan.operands)
@@ -114,11 +114,10 @@ def _steps_of(scan: Scan, claims: Sequence[Claim]) -> range:
     return range(scan.length - max(counts), scan.length) if scan.reverse else range(max(counts))
 
 
-def _for_one_step(scan: Scan, claim: Claim, count: int) -> Claim:
+def _for_one_step(scan: Scan, claim: Claim, steps: range) -> Claim:
     assert isinstance(claim.node, Part)
     output = scan.body.outputs[claim.node.position]
     indices = np.unique(claim.indices % output.size)
-    steps = range(scan.length - count, scan.length) if scan.reverse else range(count)
     if not np.array_equal(claim.indices, _in_steps(steps, output.size, indices)):
         raise Refusal(f"the result leaves out some of what the steps of {scan.origin} produce")
     return replace(claim, node=output, indices=indices)

@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from quincunx.model.custom.curves import curve, ends
+from quincunx.model.custom.curves import EVERYTHING, curve, ends
 from quincunx.model.custom.evidence import Branch, Claim, Evidence, Span, both
 from quincunx.model.custom.graph import gated
 from quincunx.model.custom.ledger import Ledger
@@ -19,8 +19,6 @@ from quincunx.probability.arrays import Numeric
 from quincunx.probability.combinators.bounds import choose
 from quincunx.probability.constraints import real
 from quincunx.probability.transforms import Transform
-
-_EVERYTHING = (-math.inf, math.inf)
 
 # The known values that a step depends on, for some of its elements.
 Others = Callable[[Values, Indices], list[Numeric]]
@@ -72,7 +70,7 @@ def _through_curve(
 
     known = others(ledger.values, claim.indices)
     transform, margin = step(known)
-    reason = f"{node.origin} loses its operand, since a factor or power in it is zero"
+    reason = f"{node.origin} cannot be undone, since another operand is zero or of the wrong sign"
     ledger.refuse_if(margin == 0, evidence.active, reason)
     undone = evidence
     if evidence.is_exact is not False:
@@ -107,7 +105,7 @@ def _taken(values: Values, branches: Sequence[Branch]) -> Numeric:
 def _undone_value(ledger: Ledger, claim: Claim, transform: Transform) -> Evidence:
     node, evidence = claim.node, claim.evidence
     y, (low, high) = gated(evidence.is_exact, evidence.value), ends(transform.codomain)
-    if (low, high) != _EVERYTHING:
+    if (low, high) != EVERYTHING:
         if not (is_continuous := ledger.is_continuous(node, claim.indices)).all():
             for end in (low, high):  # Rounding must not carry a point mass off the edge.
                 y = jnp.where(evidence.equals(end) & ~is_continuous, end, y)

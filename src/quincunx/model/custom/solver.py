@@ -92,7 +92,7 @@ class _Solver:
         else:
             self._waiting.append(claim)
         if claim.evidence.is_certain:
-            self._values.learn(node, claim.indices, claim.evidence.value)
+            self._values.learn(node, claim.indices, lossy.snapped_to_bounds(self._ledger, claim))
 
     def _compare(self, claim: Claim, known: Numeric = None) -> None:
         """Evidence on what is known already can only agree or not."""
@@ -224,4 +224,7 @@ def _one_claim(claims: list[Claim]) -> Claim:
 
 def _reuse(node: Node) -> Refusal:
     source = "a scan's state" if isinstance(node, Input) else f"the value of {node.origin}"
-    return Refusal(f"{source} decides several elements of the result, which are not independent")
+    return Refusal(
+        f"{source} decides several elements of the result, which are not independent. If each "
+        "element of a parameter should have its own draws, pass param_ndims=0"
+    )

@@ -47,5 +47,5 @@ class _SomePoints(Point):
     def check(self, value: Numeric) -> Numeric:
         raise ModelError(
             "A CustomDist does not tell which of its values are point masses, which is needed "
-            "here. Use Censored or Binned instead, or make the whole distribution one CustomDist."
+            "here. Build it from Censored or Binned, or make the whole one CustomDist."
         )

@@ -14,7 +14,7 @@ from jax import Array, lax
 from quincunx.probability.arrays import Numeric
 from quincunx.probability.combinators.base import Combinator, Tails, unexpanded
 from quincunx.probability.combinators.bounds import ceil, is_absent, nudged
-from quincunx.probability.combinators.supports import has_atoms
+from quincunx.probability.combinators.supports import has_atoms, is_atom
 from quincunx.probability.combinators.weights import Weights
 from quincunx.probability.constraints import bounds, is_constant
 from quincunx.probability.distribution import Distribution
@@ -35,7 +35,8 @@ def just_below(distribution: Distribution, bound: Numeric) -> Numeric:
     """The point whose CDF is P(X < bound)."""
     if distribution.support.is_discrete:
         return ceil(bound) - 1.0
-    if has_atoms(distribution.support):
+    if has_atoms(distribution.support) and not is_absent(bound):
+        is_atom(distribution.support, 0.0)  # Raises if they are known only up to rounding.
         return nudged(bound, -1, float_type((distribution, bound)))
     return bound
 
