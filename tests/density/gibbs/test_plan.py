@@ -9,7 +9,9 @@ import quincunx as qx
 from quincunx import distributions as dist
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.conditionals import Conditional
+from quincunx.density.gibbs.kernels import is_possible
 from quincunx.density.gibbs.plan import plan
+from quincunx.density.gibbs.summands import total_of
 from quincunx.density.gibbs.tables import Tables
 
 SIZE = 50
@@ -66,6 +68,11 @@ def test_tables_are_found_however_they_are_indexed(means, expected):
         qx.sample("y", dist.Normal(means(mu, z), 1.0), obs=0.0)
 
     assert FlatModel(model).tables == {"z": expected}
+
+
+def test_the_jacobian_of_an_overflowed_scale_does_not_make_it_possible():
+    terms = FlatModel(lambda: qx.sample("scale", dist.HalfNormal(1.0))).terms
+    assert not is_possible(total_of(terms, {"scale": jnp.array(1e100)}, ["scale"]))
 
 
 def latent_total():

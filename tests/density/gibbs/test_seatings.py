@@ -83,15 +83,15 @@ def test_few_tables_with_priors_of_their_own():
 def test_every_chain_finds_three_clusters_in_500_points():
     generator = np.random.default_rng(0)
     truth = generator.integers(3, size=500)
-    y = generator.normal(np.array([-8.0, 0.0, 8.0])[truth], 1.0)
+    y = generator.normal(1e4 + np.array([-8.0, 0.0, 8.0])[truth], 1.0)  # Far from any start.
 
     def model():
         noise = qx.sample("noise", dist.HalfNormal(5.0))
-        scale = qx.sample("scale", dist.HalfNormal(5.0))
+        scale = qx.sample("scale", dist.LogNormal(0.0, 1.0))
         concentration = qx.sample("concentration", dist.Gamma(1.0, 1.0))
         z = qx.sample("z", dist.ChineseRestaurantProcess(concentration, len(y)))
         with qx.plate("table", len(y)):
-            mu = scale * qx.sample("raw", dist.Normal(0.0, 1.0))
+            mu = scale * qx.sample("raw", dist.Normal(0.0, 1e4))
         with qx.plate("point", len(y)):
             qx.sample("y", dist.Normal(mu[z], noise), obs=y)
 

@@ -17,6 +17,7 @@ LogDensities = Callable[[Array], Array]
 # Stands for each term that is not finite. Sums then count such terms, so that a step from a point
 # that is impossible can tell whether another is less so.
 PENALTY = -(2.0**300)
+_LARGEST_TERM = 2.0**200  # More, as the Jacobian of an overflowed scale, could outweigh a penalty.
 
 FIRST_WINDOW = 6.0
 _WINDOW_PER_MOVE = 6.0
@@ -28,7 +29,7 @@ _TRIES_PER_DOUBLING = 1.5
 
 
 def penalised(term: Array) -> Array:
-    return jnp.where(jnp.isfinite(term), term, PENALTY)
+    return jnp.where((term > -np.inf) & (term < _LARGEST_TERM), term, PENALTY)
 
 
 def is_possible(log_density: Array) -> Array:
