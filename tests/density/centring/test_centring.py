@@ -1,5 +1,7 @@
 """Hierarchies written the centred way, against exact answers."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -181,6 +183,22 @@ def test_a_model_that_differs_on_its_second_run_stays_as_written():
         qx.sample(next(names), dist.Normal(0.0, 1.0 + qx.sample("scale", dist.HalfNormal(1.0))))
 
     assert set(qx.mcmc(model, seed=0)) == {"scale", "x"}
+
+
+@pytest.mark.parametrize(
+    "new_source",
+    [lambda: iter([2.0]).__next__, lambda: functools.cache(lambda: jnp.sqrt(4.0))],
+    ids=["an iterator", "a cached JAX result"],
+)
+def test_a_model_that_can_run_only_once_still_fits(new_source):
+    source = new_source()
+
+    def model():
+        scale = qx.sample("scale", dist.LogNormal(0.0, 0.2))
+        qx.sample("x", dist.Normal(0.0, source() * scale))
+
+    fit = qx.mcmc(model, seed=0)
+    assert_moments(fit["x"] / fit["scale"], 0.0, 2.0)
 
 
 def test_labels_are_still_summed_out():

@@ -17,14 +17,14 @@ from quincunx.density.gradients import value_and_gradient
 from quincunx.density.latents import Latent, LatentTrace
 from quincunx.density.terms import Inputs
 from quincunx.model.site import Site
-from quincunx.probability.arrays import Numeric
+from quincunx.probability.arrays import Numeric, is_traced
 from quincunx.recording import Recording
 
 ValueAndGrad = Callable[[Array], tuple[Array, Array]]
 
 
 class _ModelChangedError(Exception):
-    """The model's second run has other latent sites than its first."""
+    """The model's second run is not a repeat of its first."""
 
 
 def find_hierarchy(flat: FlatModel) -> "Hierarchy | None":
@@ -51,6 +51,8 @@ class Hierarchy:
         inputs = {x.name: jax.ShapeDtypeStruct(x.shape, x.dtype) for x in flat.pieces}
         with jax.enable_x64(True), checks.raising(False):
             self._recording = Recording(self._run, inputs, Evidence(inputs, inputs, inputs))
+        if is_traced(self._recording.constants):  # Cached from the first run.
+            raise _ModelChangedError
 
     def survey(self, evidence: Array, position: Array) -> list[Array]:
         """The log Jacobian, then the fields of `Placed`. Of other sites, only the values count."""
@@ -86,7 +88,10 @@ class Hierarchy:
         return Evidence(*map(self._flat.split, evidence))
 
     def _run(self, inputs: Inputs, evidence: Evidence) -> tuple[dict[str, Placed], Numeric]:
-        sites = self._flat.run_under(_Placing(self._names, inputs, evidence))
+        try:
+            sites = self._flat.run_under(_Placing(self._names, inputs, evidence))
+        except Exception as error:  # The first run worked, but may have used up an iterator.
+            raise _ModelChangedError from error
         if not sites.keys() >= set(self._names):
             raise _ModelChangedError
         placed = {x: Placed(*(sites[x].notes[key] for key in Placed._fields)) for x in self._names}
