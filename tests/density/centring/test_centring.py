@@ -145,6 +145,14 @@ def test_a_normal_likelihood_is_found_despite_a_stuck_chain_and_a_far_one():
         np.testing.assert_allclose(fit_evidence(placed, gradients, True), [[1.0], [4.0], [6.0]])
 
 
+def test_rounding_is_not_taken_for_evidence():
+    random = np.random.default_rng(0)
+    scale = random.lognormal(0.0, 10.0, size=(4, 30, 1))
+    x = scale * random.normal(size=scale.shape)
+    evidence = fit_evidence(Placed(x, 0.0 * x, scale, -x / scale**2), -x / scale / scale, True)
+    np.testing.assert_equal(evidence, Evidence([1.0], [0.0], [0.0]))
+
+
 def test_an_outlier_under_a_heavy_tail_stays_as_written():
     random = np.random.default_rng(0)
     scale, x = random.lognormal(-1.0, size=(4, 30, 1)), random.normal(20.0, size=(4, 30, 1))

@@ -21,6 +21,8 @@ _CLEARLY_BETTER = 2.0
 # Of the location. Steps much finer than this would round to nothing, and trap a chain.
 _FINEST = 1e-11
 _OVERWHELMING = 50.0  # The likelihood's precision over the prior's.
+# Of the gradient. Taken for evidence, rounding would centre an element wherever its scale is vast.
+_ROUNDING = 1e-12
 
 
 class Evidence(NamedTuple):
@@ -49,6 +51,7 @@ def fit_evidence(placed: Placed, gradients: NDArray[np.float64], is_free: Any) -
     one that is still far from the posterior does no harm.
     """
     slopes = gradients - placed.slope  # Of the likelihood.
+    slopes[np.abs(slopes) < _ROUNDING * np.abs(gradients)] = 0.0
     precision = _median(np.sqrt(slopes.var(axis=1) / placed.value.var(axis=1)))
     shift = _median(slopes.mean(axis=1) + precision * placed.value.mean(axis=1))
     mean, deviation = Evidence(1.0, precision, shift).conditional(placed.loc, placed.scale)
