@@ -7,6 +7,12 @@ import pytest
 gc.set_threshold(100_000, 50, 100)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--thorough", action="store_true", help="test every family on XLA and in float32 too"
+    )
+
+
 @pytest.fixture(autouse=True)
 def float64():
     with jax.enable_x64(True):

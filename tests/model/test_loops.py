@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -252,6 +254,8 @@ def test_no_tracer_outlives_its_body():
 
         qx.scan(lambda last, _: qx.scan(step, last, length=3), 0, length=2)
 
+    gc.freeze()  # The check collects garbage often, and must not search all that other tests left.
     with jax.checking_leaks():
         drawn = jax.eval_shape(lambda: sites_of(model)["x"].value)
+    gc.unfreeze()
     assert drawn.shape == (2, 3)

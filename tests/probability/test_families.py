@@ -13,7 +13,7 @@ from quincunx import distributions as dist
 from quincunx.compiler.jit import jit
 from quincunx.errors import ValidationError
 from tests.probability.contract.expected import ROUNDING, TINY, Expected, Mismatches
-from tests.probability.contract.programs import BACKENDS, FLOAT32_LEVEL, ROWS, Programs
+from tests.probability.contract.programs import FLOAT32_LEVEL, ROWS, Programs
 
 CASES = [
     case
@@ -37,9 +37,21 @@ def case(request):
 
 
 @pytest.fixture(scope="module")
-def programs(case):
+def is_thorough(case, pytestconfig):
+    """Whether to add XLA and float32. They run the same source, and double the time to compile."""
+    return pytestconfig.getoption("thorough") or CASES.index(case) % 3 == 0
+
+
+@pytest.fixture(scope="module")
+def programs(case, is_thorough):
     with jax.enable_x64(True):
-        return Programs(case)
+        return Programs(case, ("native", "xla") if is_thorough else ("native",))
+
+
+@pytest.fixture
+def only_if_thorough(is_thorough):
+    if not is_thorough:
+        pytest.skip("needs --thorough")
 
 
 def test_every_family_has_a_case():
@@ -66,10 +78,12 @@ def test_density_and_tails(case, programs):
             expected = Expected(case, example)
             infinities = [-np.inf, np.inf] if programs.is_scalar else []
             values = [*example.inside, *example.outside, *infinities]
-            results = {b: programs.evaluate(b, example.parameters, values) for b in BACKENDS}
+            results = {
+                b: programs.evaluate(b, example.parameters, values) for b in programs.backends
+            }
             for quantity in quantities:
                 for row, x in enumerate(values):
-                    found = {b: at_row(results[b][quantity], row) for b in BACKENDS}
+                    found = {b: at_row(results[b][quantity], row) for b in programs.backends}
                     what = f"{quantity}({x}) at {example.parameters}"
                     if quantity == "log_prob" and row >= len(example.inside):
                         compare_outside(wrong, what, found)
@@ -107,7 +121,7 @@ def test_values_outside_the_support_leave_gradients_finite(case, programs):
     example = case.examples[0]
     if example.outside:
         values = np.nan_to_num(np.array(example.outside, float), posinf=1.0, neginf=-1.0)
-        for backend in BACKENDS:
+        for backend in programs.backends:
             _, gradient = programs.evaluate(backend, example.parameters, values)["log_prob"]
             assert all(np.isfinite(entries).all() for entries in gradient.values()), gradient
 
@@ -121,10 +135,10 @@ def test_quantiles(case, programs):
             large = np.log1p(-np.exp(small))
             tails = np.concatenate([small, large]), np.concatenate([large, small])
             targets = [(tail, level) for tail in ("log_cdf", "log_sf") for level in small]
-            results = {b: programs.invert(b, example.parameters, *tails) for b in BACKENDS}
+            results = {b: programs.invert(b, example.parameters, *tails) for b in programs.backends}
             for row, (tail, level) in enumerate(targets):
                 verdicts = {}  # The back ends often agree to the last bit.
-                for backend in BACKENDS:
+                for backend in programs.backends:
                     x, gradient = at_row(results[backend], row)
                     what = f"{backend}: quantile {x} of {tail} = {level} at {example.parameters}"
                     if x not in verdicts:
@@ -164,7 +178,7 @@ def test_moments(case, programs):
             expected = Expected(case, example)
             exact = expected.moments()
             spread = np.sqrt(np.nan_to_num(exact[1], posinf=0.0))
-            for backend in BACKENDS:
+            for backend in programs.backends:
                 results = programs.evaluate(backend, example.parameters, example.inside[:1])
                 mean, variance = at_row(results["moments"], 0)
                 what = f"{backend}: at {example.parameters} the"
@@ -180,7 +194,7 @@ def test_invalid_parameters(case, programs):
             named = "" if case.build else f"{programs.first.family}'s {name} "
             with pytest.raises(ValidationError, match=f"{named}must be"):
                 case.distribution(parameters)
-            for backend in BACKENDS:
+            for backend in programs.backends:
                 log_prob, _ = programs.evaluate(backend, parameters, example.inside)["log_prob"]
                 assert not np.any(log_prob > -np.inf), f"{backend}: {log_prob} at {parameters}"
 
@@ -191,8 +205,9 @@ def test_draws(case, programs):
         for example in (example for example in case.examples if example.draws):
             what = f"at {example.parameters}"
             draws, gradient = programs.draw("native", example.parameters, ones)
-            on_xla = programs.draw("xla", example.parameters, ones[:ROWS])
-            compare_back_ends(wrong, what, at_row((draws, gradient), slice(ROWS)), on_xla)
+            if "xla" in programs.backends:
+                on_xla = programs.draw("xla", example.parameters, ones[:ROWS])
+                compare_back_ends(wrong, what, at_row((draws, gradient), slice(ROWS)), on_xla)
             wrong.require(
                 draws.dtype.kind in ("iu" if programs.is_discrete else "f"), draws.dtype.name
             )
@@ -281,10 +296,14 @@ def check_mean(wrong, what, terms, expected, floor):
     wrong.compare(what, terms.mean(axis=0), expected, 0.0, STANDARD_ERRORS * error + floor)
 
 
-def test_float32(case, programs):
+def test_float32_stays_float32(programs):
     for name, result in programs.float32_types().items():
         is_count = name == "draw" and programs.is_discrete
         assert is_count or result.dtype == np.float32, f"{name} is {result.dtype}"
+
+
+@pytest.mark.usefixtures("only_if_thorough")
+def test_float32(case, programs):
     with Mismatches() as wrong, np.errstate(over="ignore"):
         for example in (example for example in case.examples if example.float32):
             parameters = {name: np.float32(value) for name, value in example.parameters.items()}
@@ -308,6 +327,7 @@ def test_float32(case, programs):
                 wrong.require(np.isfinite(log_prob).all(), f"{what}: impossible draws")
 
 
+@pytest.mark.usefixtures("only_if_thorough")
 def test_float32_quantiles_and_moments(case, programs):
     example = case.examples[0]
     found = at_row(programs.in_float32(example.parameters, example.inside[:1], np.arange(1)), 0)

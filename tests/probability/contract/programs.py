@@ -9,7 +9,6 @@ import numpy as np
 from quincunx import checks
 from quincunx.compiler.jit import jit
 
-BACKENDS = ("native", "xla")
 ROWS = 128
 FLOAT32_LEVEL = 0.3137  # The probability whose quantile is checked in float32.
 
@@ -29,8 +28,8 @@ def _quick_xla():
 class Programs:
     """Traced as in a fit, where an invalid parameter gives NaN. A gradient is a dictionary."""
 
-    def __init__(self, case):
-        self.case = case
+    def __init__(self, case, backends):
+        self.case, self.backends = case, backends
         self.first = case.distribution(case.examples[0].parameters)
         self.is_scalar = self.first.shape() == ()
         self.is_discrete = self.first.support.is_discrete
