@@ -157,6 +157,17 @@ def test_a_new_instance_compiles_nothing_unless_its_function_has_changed(caplog)
     assert use(0.5, 3.0) == pytest.approx(stats.norm.logpdf([3, 1.5]).sum())
 
 
+def test_programs_with_checks_and_while_loops_are_known_again():
+    def program(limit):
+        def steps():
+            step = dist.Exponential(1.0)
+            return qx.while_loop(lambda x: x < 1, lambda x: x + draw(step), 0, max_steps=limit)
+
+        return dist.CustomDist(steps).program
+
+    assert program(9) == program(9) != program(10)
+
+
 @pytest.mark.parametrize(
     ("fn", "support"),
     [

@@ -1,12 +1,16 @@
 """Telling when two recordings are the same, so that one compiled program can serve both."""
 
 from collections.abc import Collection, Hashable
+from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+from quincunx.loops.reversible.primitive import Loop
 
 
 def fingerprint(value: Any, skipped_calls: Collection[str] = ()) -> Hashable:
@@ -15,6 +19,10 @@ def fingerprint(value: Any, skipped_calls: Collection[str] = ()) -> Hashable:
         return _of_jaxpr(value, skipped_calls)
     if isinstance(value, tuple | list):
         return tuple(fingerprint(item, skipped_calls) for item in value)
+    if isinstance(value, Loop):
+        return fingerprint([getattr(value, field.name) for field in fields(value)], skipped_calls)
+    if isinstance(value, partial):
+        return value.func, fingerprint([value.args, list(value.keywords.items())], skipped_calls)
     if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         return value.dtype, _Identity(value)
     if isinstance(value, float | np.ndarray | np.generic | jax.Array):
