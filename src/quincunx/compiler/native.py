@@ -53,6 +53,8 @@ class Executable:
         self._idle: list[_Environment] = []
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
+        if len(arrays) != len(self._inputs):
+            raise ValueError(f"The code takes {len(self._inputs)} arrays, not {len(arrays)}.")
         inputs = []  # A small call is mostly this method, so it avoids even keyword arguments.
         for given, (dtype, shape) in zip(arrays, self._inputs):
             array = np.asarray(given, dtype, "C")
