@@ -5,7 +5,6 @@ Handlers that record it see it only after the loop, with its steps stacked.
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -74,7 +73,7 @@ class Body(Handler):
                 f"{site.place} is inside a while_loop, whose steps cannot be stacked since their "
                 "number is not known. Use scan, or simulate the loop inside a CustomDist."
             )
-        key = (site.name, Counter(name for name, _ in self._held)[site.name])
+        key = (site.name, sum(name == site.name for name, _ in self._held))
         with errors_at(site.place):
             self._outputs[key] = {**site.notes, _VALUE: as_numeric(site.value, "Its value")}
         refusal = None
@@ -147,7 +146,7 @@ def _filled(site: Site, arrays: dict[str, Numeric], refusal: str | None) -> Site
     notes = dict(arrays)
     value, log_prob = notes.pop(_VALUE), notes.pop(_LOG_PROB, None)
     if (empty := site.distribution) is not None:
-        scored = _Scored(value, log_prob, refusal, empty.family, empty.event_shape)
+        scored = empty._with(value=value, log_probs=log_prob, refusal=refusal)
         site = replace(site, distribution=scored)
     return replace(site, value=value, notes=notes)
 
