@@ -1,0 +1,74 @@
+"""Where a block-sparse Jacobian has its entries, and what every solver of it offers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+CONSTANT = -1
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """One class of records. Each record has `rows` residuals, and reads one block in each slot.
+
+    Its Jacobians come stacked as `(records, rows, sum(widths))`, with the slots side by side. The
+    columns of a `CONSTANT` block are ignored, and those of a block that is read twice add up.
+    """
+
+    blocks: np.ndarray  # (records, slots)
+    widths: tuple[int, ...]  # The size of every block in each slot.
+    rows: int
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The parameters are blocks of these sizes, laid end to end in one vector."""
+
+    sizes: np.ndarray
+    patterns: Sequence[Pattern]
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each block begins, and then the number of parameters."""
+        return np.concatenate([[0], np.cumsum(self.sizes)]).astype(np.int64)
+
+    @property
+    def dim(self) -> int:
+        return int(self.starts[-1])
+
+    def columns(self, pattern: Pattern) -> np.ndarray:
+        """The parameter of each column of each record's Jacobian, or `dim` for a constant."""
+        blocks = np.repeat(pattern.blocks, pattern.widths, axis=1)
+        within = np.array([at for width in pattern.widths for at in range(width)], np.int64)
+        return np.where(blocks == CONSTANT, self.dim, self.starts[blocks] + within)
+
+
+class Solver(Protocol):
+    """The linear model `J @ step + r` of the residuals. Use one from one thread at a time."""
+
+    method: str  # For reports, such as "dense QR".
+    gradient: np.ndarray  # J.T @ r
+    curvature: np.ndarray  # The squared norms of J's columns.
+
+    def linearise(self, jacobians: Sequence[np.ndarray], residuals: Sequence[np.ndarray]) -> None:
+        """Takes each pattern's stacked Jacobians and `(records, rows)` residuals.
+
+        They must stay unchanged until the next call. If one is not finite, nor is `gradient` or
+        `curvature`.
+        """
+
+    def step(self, damping: np.ndarray) -> np.ndarray | None:
+        """Minimises `|J @ step + r|² + damping @ step²`, or gives None if that is singular.
+
+        Infinite damping holds a parameter still. The model's cost falls by
+        `(damping @ step² - gradient @ step) / 2`.
+        """
+
+    def undetermined(self) -> np.ndarray:
+        """The parameters that can move together with no change in `J @ step`, in order."""
+
+    def inverse(self, parameters: np.ndarray) -> np.ndarray:
+        """These rows and columns of the inverse of `J.T @ J`, if nothing is undetermined."""
