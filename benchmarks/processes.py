@@ -36,8 +36,13 @@ def fit_in_new_process(
 
 
 def _run_worker(scratch: Path, *arguments: str | Path) -> None:
+    run_module("benchmarks.worker", scratch, *arguments)
+
+
+def run_module(module: str, scratch: Path, *arguments: str | Path) -> None:
+    """In a new process, whose caches are in `scratch`."""
     finished = subprocess.run(
-        [sys.executable, "-m", "benchmarks.worker", *arguments],
+        [sys.executable, "-m", module, *arguments],
         cwd=REPOSITORY,
         env=_environment(scratch),
         stdout=subprocess.PIPE,
