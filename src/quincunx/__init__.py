@@ -1,21 +1,24 @@
 """Probabilistic programming in JAX, compiled to vectorised machine code."""
 
-from quincunx import distributions, handlers, special
+from quincunx.garbage import collection_paused as _collection_paused
 
-# The function replaces the subpackage of the same name as an attribute. Importing names from the
-# subpackage's modules still works, since that goes through sys.modules.
-from quincunx.api import mcmc
-from quincunx.compiler.jit import jit
-from quincunx.density.log_density import LogDensity, log_density
-from quincunx.errors import ModelError, QuincunxError, ValidationError
-from quincunx.loops.prefix import prefix
-from quincunx.loops.sequences import pack
-from quincunx.model.loops import cond, map, scan, while_loop
-from quincunx.model.statements import deterministic, factor, plate, sample
-from quincunx.records import record
-from quincunx.results.posterior import Posterior
-from quincunx.results.prediction import predict
-from quincunx.special.gradient_check import check_gradients
+with _collection_paused(all_is_kept=True):
+    from quincunx import distributions, handlers, special
+
+    # The function replaces the subpackage of the same name as an attribute. Importing names from
+    # the subpackage's modules still works, since that goes through sys.modules.
+    from quincunx.api import mcmc
+    from quincunx.compiler.jit import jit
+    from quincunx.density.log_density import LogDensity, log_density
+    from quincunx.errors import ModelError, QuincunxError, ValidationError
+    from quincunx.loops.prefix import prefix
+    from quincunx.loops.sequences import pack
+    from quincunx.model.loops import cond, map, scan, while_loop
+    from quincunx.model.statements import deterministic, factor, plate, sample
+    from quincunx.records import record
+    from quincunx.results.posterior import Posterior
+    from quincunx.results.prediction import predict
+    from quincunx.special.gradient_check import check_gradients
 
 __all__ = [
     "LogDensity",

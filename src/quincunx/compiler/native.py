@@ -21,6 +21,8 @@ from quincunx.compiler.jaxpr.callbacks import Investigator, raise_pending_error
 from quincunx.compiler.jaxpr.importer import import_jaxpr, trace
 from quincunx.compiler.loops.machine import Function, Target, host
 from quincunx.compiler.lowering.memory import ALIGNMENT
+from quincunx.compiler.routines import routine_address
+from quincunx.garbage import collection_paused
 
 # Nodes are interned in one table, which two threads must not fill at once.
 _compiling = threading.RLock()
@@ -107,11 +109,13 @@ class _Environment:
         self.address = _address(self._table)
 
 
+@collection_paused()
 def compile_function(function: Callable[..., Any], *examples: Any) -> Executable:
     """Traces a function of arrays shaped like `examples`. What it closes over becomes data."""
     return compile_jaxpr(trace(function, *examples).jaxpr, host())
 
 
+@collection_paused()
 def compile_jaxpr(closed: Any, target: Target, bound: int = 0) -> Executable:
     """The first `bound` arguments are data instead, which `rebound` sets."""
     with _compiling:
@@ -137,17 +141,7 @@ def cached(name: str, make: Callable[[], Executable]) -> Executable:
 
 @lru_cache(maxsize=256)
 def _load(code: bytes, symbols: tuple[str, ...]) -> Function:
-    return Function(code, {symbol: _scipy_routine(symbol) for symbol in symbols})
-
-
-def _scipy_routine(name: str) -> int:
-    from scipy.linalg import cython_blas, cython_lapack  # Late, as few programs need them.
-
-    capsule = (vars(cython_blas)["__pyx_capi__"] | vars(cython_lapack)["__pyx_capi__"])[name]
-    signature = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    label = signature(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label))
+    return Function(code, {symbol: routine_address(symbol) for symbol in symbols})
 
 
 def _address(array: np.ndarray) -> int:
