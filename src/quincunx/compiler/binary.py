@@ -1,11 +1,11 @@
 """A graph as object code, with all that is needed to run it and nothing that ties it to data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from quincunx.compiler.graph.nodes import DATA, Node, Op, Region
 from quincunx.compiler.loops.emit import emit
-from quincunx.compiler.loops.machine import Target, assemble
+from quincunx.compiler.loops.machine import Effort, Target, assemble
 from quincunx.compiler.lowering.places import Blocking
 from quincunx.compiler.lowering.regions import lower
 
@@ -39,6 +39,7 @@ def build(region: Region, data: list[Node], target: Target) -> Binary:
     memory, symbols = lower(region, target.vector_bytes)
     prepared = tuple(dict.fromkeys(x for x, _ in memory.data if x.op is not Op.PARAMETER))
     sources = {x: position for position, x in enumerate((*data, *prepared))}
+    once = replace(target, effort=Effort.LEAST)
     return Binary(
         code=assemble(emit(memory.builder), target),
         symbols=sorted(symbols),
@@ -46,5 +47,5 @@ def build(region: Region, data: list[Node], target: Target) -> Binary:
         outputs=[Type(x.dtype.name, x.shape) for x in region.results],
         scratch_bytes=memory.scratch_bytes,
         slots=[Slot(sources[x], layout) for x, layout in memory.data],
-        preparation=build(Region(DATA, tuple(data), prepared), [], target) if prepared else None,
+        preparation=build(Region(DATA, tuple(data), prepared), [], once) if prepared else None,
     )

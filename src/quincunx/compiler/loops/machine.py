@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache
 from itertools import count
 from typing import Any
@@ -13,13 +14,22 @@ llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 
+class Effort(Enum):
+    """How long LLVM spends on a program."""
+
+    FULL = auto()
+    LIGHT = auto()  # Half the time. Loops within loops may run a fifth slower.
+    LEAST = auto()  # A quarter of the time, for code that runs once. It may take thrice as long.
+
+
 @dataclass(frozen=True)
 class Target:
-    """A processor to generate code for, in LLVM's terms."""
+    """A processor to generate code for, in LLVM's terms, and how hard to try."""
 
     triple: str
     cpu: str
     features: str = ""
+    effort: Effort = Effort.FULL
 
     @property
     def vector_bytes(self) -> int:
@@ -35,8 +45,9 @@ def host() -> Target:
 
 def assemble(text: str, target: Target) -> bytes:
     """Optimises a module and returns its object file."""
+    level = 0 if target.effort is Effort.LEAST else 2
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small"
     )
     # A context of its own, so that the module's constants and types are freed with it.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
@@ -45,8 +56,13 @@ def assemble(text: str, target: Target) -> bytes:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         # The code arrives vectorised.
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
-        passes = llvm.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(module, passes)
+        builder = llvm.create_pass_builder(machine, options)
+        if target.effort is Effort.FULL:
+            passes = builder.getModulePassManager()
+        else:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()  # Moves variables from the stack to registers.
+        passes.run(module, builder)
         return bytes(machine.emit_object(module))
 
 
