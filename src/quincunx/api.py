@@ -1,6 +1,7 @@
 """Fitting a model: joins the density, the sampler and the results."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,11 +24,17 @@ from quincunx.mcmc.chain import Start as ChainStart
 from quincunx.mcmc.driver import Run
 from quincunx.mcmc.held import HeldStart
 from quincunx.mcmc.samplers import NativeSampler, Sampler, XlaSampler
-from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, DEFAULT_WARMUP, Options, require_integer
+from quincunx.mcmc.settings import (
+    DEFAULT_TREE_DEPTH,
+    DEFAULT_WARMUP,
+    Layout,
+    Options,
+    require_integer,
+)
 from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 
-_samplers: WeakKeyDictionary[CompiledDensity, Sampler] = WeakKeyDictionary()
+_samplers: WeakKeyDictionary[CompiledDensity, dict[Layout, Sampler]] = WeakKeyDictionary()
 
 
 def mcmc(
@@ -97,7 +104,7 @@ def mcmc(
     moving, held = _split(starts, sweep)
     frame = compiled.centring.as_written if compiled.centring else None
     scouts = launch_scouts if initial_values is None else None
-    run = Run(_sampler(compiled), moving, streams, options, collect, held, frame, scouts)
+    run = Run(partial(_sampler, compiled), moving, streams, options, collect, held, frame, scouts)
     run.finish(progress)
     rejected = list(map(as_points, run.rejected_positions))
     return Posterior(
@@ -136,15 +143,16 @@ def _split(starts: list[Start], sweep: Sweep | None) -> tuple[list[ChainStart], 
     return moving, held
 
 
-def _sampler(compiled: CompiledDensity) -> Sampler:
-    if compiled not in _samplers:
+def _sampler(compiled: CompiledDensity, layout: Layout) -> Sampler:
+    known = _samplers.setdefault(compiled, {})
+    if layout not in known:
         sweep = compiled.sweep
         gradient, jump = (sweep.value_and_grad, sweep.jump) if sweep else (compiled.gradient, None)
         if compiled.centring:
             gradient = compiled.centring.as_written.value_and_grad
         if isinstance(gradient, XlaFunction):
             dim, held = (sweep.dim, sweep.held_size) if sweep else (compiled.dim, 0)
-            _samplers[compiled] = XlaSampler(gradient, dim, jump, held)
+            known[layout] = XlaSampler(layout, gradient, dim, jump, held)
         else:
-            _samplers[compiled] = NativeSampler(gradient, jump)
-    return _samplers[compiled]
+            known[layout] = NativeSampler(layout, gradient, jump)
+    return known[layout]

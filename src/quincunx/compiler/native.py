@@ -84,6 +84,13 @@ class Executable:
         raise_pending_error()
         return stacks[1:]
 
+    def call_at(self, addresses: np.ndarray) -> None:
+        """An unchecked call, given where each input is and then where each output is to go."""
+        environment = self._borrow()
+        self._function.call(addresses.tobytes(), environment.address)
+        self._idle.append(environment)
+        raise_pending_error()  # Perhaps from a function that this one was linked to.
+
     def rebound(self, *first: np.ndarray) -> "Executable":
         """The same code, with these arrays as its first data."""
         return Executable(self.binary, [*first, *self.data[len(first) :]], self._investigators)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +13,9 @@ from quincunx import splitmix
 from quincunx.compiler.jaxpr.rows import with_row
 from quincunx.mcmc import nuts
 from quincunx.mcmc.control import when
-from quincunx.mcmc.held import Held, Jump
+from quincunx.mcmc.held import Held, HeldStart, Jump, new_held
 from quincunx.mcmc.nuts import End, Point, Span, Trajectory
-from quincunx.mcmc.settings import Layout, Settings
+from quincunx.mcmc.settings import Layout, Options, Settings, settings_for
 from quincunx.mcmc.warmup import Tuning, adapt, max_depth, new_tuning, retreated
 from quincunx.records import record
 
@@ -52,6 +52,14 @@ class Chain:
     @property
     def held_vectors(self) -> list[Array]:
         return [] if self.held is None else [self.held.vector]
+
+
+class Burst(NamedTuple):
+    """What one call of `advance` is to do. Draws are counted from 0, with warm-up."""
+
+    first_kept: Any  # The first draw to hand back.
+    pause: Any  # The first draw not to make.
+    budget: Any  # Of work, in gradients.
 
 
 @record
@@ -106,24 +114,31 @@ def new_chain(
     return Chain(settings, new_tuning(gradient), trajectory, none, ~false, held)
 
 
+def blank_chain(layout: Layout) -> Chain:
+    """One with the shapes and types of all chains of this layout."""
+    nowhere = np.zeros(0)
+    held = new_held(HeldStart(nowhere, 0, 0), 0, layout.held) if layout.held else None
+    settings = settings_for(0, Options(chains=1, draws=1))
+    return new_chain((nowhere, 0.0, nowhere), np.uint64(0), settings, layout, held)
+
+
 def advance(
-    chain: Chain, budget: Array, density: Density, layout: Layout, jump: Jump | None = None
+    chain: Chain, burst: Burst, density: Density, layout: Layout, jump: Jump | None = None
 ) -> tuple[Chain, Block]:
-    """Run until its pause, a block is full, or the work of `budget` gradients is done."""
-    settings = chain.settings
+    """Run until the pause, a full block, or the end of the budget."""
 
     def has_work(state: tuple[Chain, Block]) -> Array:
         chain, block = state
-        has_draws_left = chain.iterations < settings.pause
-        return has_draws_left & (block.count < layout.block) & (block.work < budget)
+        has_draws_left = chain.iterations < burst.pause
+        return has_draws_left & (block.count < layout.block) & (block.work < burst.budget)
 
     def work(state: tuple[Chain, Block]) -> tuple[Chain, Block]:
         if jump is not None:
             state = when(state[0].is_between_draws, lambda at: _jump(*at, density, jump), state)
         chain, block = state
-        chain, spent = _integrate(chain, budget - block.work, density)
+        chain, spent = _integrate(chain, burst.budget - block.work, density)
         block = replace(block, gradients=block.gradients + spent, work=block.work + spent)
-        return when(chain.is_between_draws, _finish_draw, (chain, block))
+        return when(chain.is_between_draws, lambda at: _finish_draw(*at, burst), (chain, block))
 
     positions = jnp.zeros((layout.block, layout.size + layout.held))
     statistics = jnp.zeros((layout.block, len(STATISTICS)))
@@ -178,11 +193,10 @@ def _integrate(chain: Chain, budget: Array, density: Density) -> tuple[Chain, Ar
     return replace(chain, trajectory=after, is_between_draws=is_finished), spent
 
 
-def _finish_draw(state: tuple[Chain, Block]) -> tuple[Chain, Block]:
-    chain, block = state
+def _finish_draw(chain: Chain, block: Block, burst: Burst) -> tuple[Chain, Block]:
     done = chain.iterations + 1
     is_warming_up = done <= chain.settings.warmup
-    block = when(done > chain.settings.first_kept, lambda block: _with_draw(block, chain), block)
+    block = when(done > burst.first_kept, lambda block: _with_draw(block, chain), block)
     trajectory, point = chain.trajectory, chain.trajectory.tree_choice
     if chain.held is not None:
         point = replace(point, log_density=chain.held.damping * point.log_density)

@@ -1,8 +1,7 @@
 """Runs chains on threads in short bursts, between which Python can report and be interrupted."""
 
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, wait
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -10,13 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.mcmc.chain import LOG_DENSITY, REJECTIONS_KEPT, STATISTICS, Block, Start, new_chain
+from quincunx.mcmc.chain import (
+    LOG_DENSITY,
+    REJECTIONS_KEPT,
+    STATISTICS,
+    Block,
+    Burst,
+    Start,
+    new_chain,
+)
 from quincunx.mcmc.held import HeldStart, new_held
 from quincunx.mcmc.progress import progress_bar
 from quincunx.mcmc.reviews import Frame, Review, review_windows
 from quincunx.mcmc.samplers import Sampler
-from quincunx.mcmc.settings import Options, layout_for, settings_for
-from quincunx.mcmc.threads import thread_pool
+from quincunx.mcmc.settings import Layout, Options, layout_for, settings_for
+from quincunx.mcmc.threads import run_in_turns
 
 # Takes a chain's number, the index of a draw, and the positions of that draw and the next ones.
 # Each position is followed by the held variables.
@@ -43,7 +50,7 @@ class Run:
 
     def __init__(
         self,
-        sampler: Sampler,
+        sampler_for: Callable[[Layout], Sampler],
         starts: Sequence[Start],
         streams: NDArray[np.uint64],
         options: Options,
@@ -55,14 +62,15 @@ class Run:
         self._frame, self._launch = frame, None if frame else launch
         # The log density of a chain with held variables says little about the mass of its mode.
         self._windows = [] if held else review_windows(options.warmup, options.chains, bool(frame))
-        self._sampler, self._options, self._collect = sampler, options, collect
+        self._options, self._collect = options, collect
         self._dim = len(starts[0][0])
         self._layout = layout_for(self._dim, options, len(held[0].vector) if held else 0)
+        self._sampler = sampler_for(self._layout)
         self._variables = held[0].variables if held else 0
         settings = settings_for(self._dim, options)
         padded = [new_held(start, self._dim, self._layout.held) for start in held]
-        self._chains = [
-            new_chain(start, stream, settings, self._layout, own)
+        self._states = [
+            self._sampler.load(new_chain(start, stream, settings, self._layout, own))
             for start, stream, own in zip_longest(starts, streams, padded)
         ]
         self._statistics = np.empty((options.chains, options.draws, len(STATISTICS)))
@@ -70,7 +78,6 @@ class Run:
         self._iterations = [0] * options.chains
         self._gradients = [0] * options.chains
         self._budget = _FIRST_BUDGET
-        self._is_cancelled = False
 
     @property
     def statistics(self) -> dict[str, NDArray[Any]]:
@@ -89,64 +96,57 @@ class Run:
         return [position for chain in self._rejected for position in chain]
 
     def finish(self, progress: bool | None) -> None:
-        self._sampler.prepare(self._chains[0], self._layout)
         chains, warmup = self._options.chains, self._options.warmup
         length = warmup + self._options.draws
-        with progress_bar(chains * length, progress) as show, thread_pool(chains) as pool:
+        with progress_bar(chains * length, progress) as show:
 
             def run_stage(window: range, keep: Keeper, numbers: range = range(chains)) -> None:
-                pending = {pool.submit(self._run_chain, n, window, keep) for n in numbers}
-                while pending:
-                    ended, pending = wait(pending, _SECONDS_PER_BURST, FIRST_EXCEPTION)
-                    for future in ended:
-                        future.result()
-                    show(sum(self._iterations[:chains]))
+                jobs = (self._bursts(number, window, keep) for number in numbers)
+                run_in_turns(jobs, lambda: show(sum(self._iterations[:chains])))
 
-            try:
-                for window in self._windows:
-                    review = Review(window, chains, self._dim)
-                    run_stage(window, review.keep)
-                    run_stage(window, review.keep, self._add_scouts(review))
+            for window in self._windows:
+                review = Review(window, chains, self._dim)
+                run_stage(window, review.keep)
+                if self._frame is not None or review.has_gaps:
+                    if scouts := self._add_scouts(review):
+                        run_stage(window, review.keep, scouts)
                     self._act_on(review)
-                run_stage(range(warmup, length), self._keep)
-            finally:
-                self._is_cancelled = True
+            run_stage(range(warmup, length), self._keep)
 
-    def _run_chain(self, number: int, window: range, keep: Keeper) -> None:
-        """Run to the end of a window of draws, and keep those."""
-        chain, drawn = self._chains[number], 0
-        ends: Any = np.array([window.start, window.stop], np.int64)
-        chain = replace(chain, settings=replace(chain.settings, first_kept=ends[0], pause=ends[1]))
-        density = self._frame and self._frame.value_and_grad
-        with self._sampler.running(chain, self._layout, density) as runner:
-            while drawn < len(window) and not self._is_cancelled:
-                began = time.perf_counter()
-                block = runner.advance(self._budget)
-                self._pace(int(block.work), time.perf_counter() - began)
-                self._iterations[number] = int(block.iterations)
-                self._gradients[number] += int(block.gradients)
-                if count := int(block.count):
-                    keep(block, number, slice(drawn, drawn + count))
-                    drawn += count
-            self._chains[number] = runner.chain()
+    def _bursts(self, number: int, window: range, keep: Keeper) -> Iterator[None]:
+        """Run a chain to the end of a window of draws, and keep those."""
+        density, drawn = self._frame and self._frame.value_and_grad, 0
+        while True:
+            began, burst = time.perf_counter(), Burst(window.start, window.stop, self._budget)
+            state, block = self._sampler.advance(self._states[number], burst, density)
+            self._pace(int(block.work), time.perf_counter() - began)
+            self._states[number], self._iterations[number] = state, int(block.iterations)
+            self._gradients[number] += int(block.gradients)
+            if count := int(block.count):
+                keep(block, number, slice(drawn, drawn + count))
+            if (drawn := drawn + count) == len(window):
+                return
+            yield
 
     def _add_scouts(self, review: Review) -> range:
         """Where some chains are lost, all may be. Were they just united, nothing would show it."""
-        if self._launch is None or not review.moves(self._chains):
+        if self._launch is None or not review.moves([*map(self._sampler.unload, self._states)]):
             return range(0)
         starts, streams, spent = self._launch(_SCOUTS)
         shallow = settings_for(self._dim, replace(self._options, max_tree_depth=_SCOUTS_MAX_DEPTH))
-        self._chains += [new_chain(*pair, shallow, self._layout) for pair in zip(starts, streams)]
+        scouts = (new_chain(*pair, shallow, self._layout) for pair in zip(starts, streams))
+        self._states += map(self._sampler.load, scouts)
         self._iterations += [0] * _SCOUTS
         self._gradients += [0] * _SCOUTS
         review.widen(_SCOUTS)
         review.gradients += spent
-        return range(self._options.chains, len(self._chains))
+        return range(self._options.chains, len(self._states))
 
     def _act_on(self, review: Review) -> None:
-        self._chains = review.rescue(self._chains)[: self._options.chains]
+        chains = review.rescue([*map(self._sampler.unload, self._states)])[: self._options.chains]
         if self._frame is not None:
-            self._chains, self._frame = review.reframe(self._chains, self._frame)
+            chains, self._frame = review.reframe(chains, self._frame)
+        self._states = [*map(self._sampler.load, chains)]
         self._gradients[0] += review.gradients
 
     def _pace(self, work: int, seconds: float) -> None:

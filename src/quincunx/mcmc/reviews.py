@@ -49,6 +49,7 @@ class Review:
         self.window, self._dim = window, dim
         self._positions = np.empty((chains, len(window), dim))
         self._log_densities = np.empty((chains, len(window)))
+        self._margin = _NEGLIGIBLE + _UNCERTAINTY * np.sqrt(dim)
         self.gradients = 0  # That it has spent.
 
     def keep(self, block: Block, chain: int, rows: slice) -> None:
@@ -61,16 +62,26 @@ class Review:
         self._positions = np.pad(self._positions, [(0, scouts), (0, 0), (0, 0)])
         self._log_densities = np.pad(self._log_densities, [(0, scouts), (0, 0)])
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some chain is far enough below another that it could be lost."""
+        is_long_enough = len(self.window) >= _FEWEST_DRAWS_COMPARED
+        return is_long_enough and bool(np.ptp(self._levels()[1]) > self._margin)
+
+    def _levels(self) -> tuple[Rows, Rows]:
+        """Each chain's mean log density in the window's two halves."""
+        half = (len(self.window) + 1) // 2
+        return self._log_densities[:, :half].mean(1), self._log_densities[:, half:].mean(1)
+
     def moves(self, chains: Sequence[Chain]) -> dict[int, int]:
         """For each chain that has stalled in a negligible mode, one of the best to join.
 
         A mode's log mass is roughly its mean log density plus the log volume of its metric. A mode
         that is low but wide, or a chain that is still climbing, is left for R-hat to report.
         """
-        margin = _NEGLIGIBLE + _UNCERTAINTY * np.sqrt(self._dim)
-        earlier, levels = (x.mean(axis=1) for x in np.array_split(self._log_densities, 2, axis=1))
-        if len(self.window) < _FEWEST_DRAWS_COMPARED or not np.ptp(levels) > margin:
+        if not self.has_gaps:
             return {}
+        margin, (earlier, levels) = self._margin, self._levels()
         masses = levels + [x.tuning.estimator.metric.log_volume(self._dim) for x in chains]
         best = np.argmax(masses)
         gaps = np.minimum(levels[best] - levels, masses[best] - masses)

@@ -45,8 +45,6 @@ class Settings:
 
     dim: Array
     warmup: Array
-    first_kept: Array  # The first draw to hand back, counted from 0 with warm-up.
-    pause: Array  # The first draw not to make.
     max_depth: Array
     lowest_target: Array  # For the acceptance rate.
     highest_target: Array
@@ -67,7 +65,7 @@ class Layout:
 
 
 def settings_for(dim: int, options: Options) -> Settings:
-    counts = (dim, options.warmup, 0, 0, options.max_tree_depth)
+    counts = (dim, options.warmup, options.max_tree_depth)
     targets = _AUTOMATIC_TARGETS if options.target_accept is None else [options.target_accept] * 2
     scalar: Any = np.array
     return Settings(*(scalar(n, np.int64) for n in counts), *(scalar(float(t)) for t in targets))

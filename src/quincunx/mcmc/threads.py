@@ -1,28 +1,66 @@
-"""Threads that each have cores of their own."""
+"""Long jobs that take turns on threads, each with cores of its own."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from threading import Barrier, BrokenBarrierError
+from threading import Thread
 
 _CAN_PIN = hasattr(os, "sched_setaffinity")
+_SECONDS_BETWEEN_REPORTS = 0.1
 
 
 def usable_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if _CAN_PIN else list(range(os.cpu_count() or 1))
 
 
-def thread_pool(tasks: int) -> ThreadPoolExecutor:
-    """Left alone, Linux may queue two new threads on one core for as long as a small fit takes."""
-    cores = usable_cores()
-    count = min(tasks, len(cores))
-    shares = [cores[first::count] for first in range(count)]
-    all_placed = Barrier(count, timeout=0.1)
+def run_in_turns(jobs: Iterable[Iterator[None]], report: Callable[[], object]) -> None:
+    """Exhaust the jobs, which yield whenever they can be put aside. An error stops them all.
 
-    def take_a_share() -> None:
+    The calling thread works too, since waking it would take as long as a small job. It alone calls
+    `report`, after each of its turns.
+    """
+    waiting, cores = deque(jobs), usable_cores()
+    count = min(len(waiting), len(cores))
+    errors: list[BaseException] = []
+
+    def work(share: int, after_turn: Callable[[], object] = lambda: None) -> None:
+        _pin(cores[share::count])
+        while not errors:
+            try:
+                job = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                for _ in job:
+                    waiting.append(job)
+                    break
+            except BaseException as error:
+                errors.append(error)
+            after_turn()
+
+    helpers = [Thread(target=work, args=[share], name="quincunx") for share in range(1, count)]
+    try:
+        for helper in helpers:
+            helper.start()
+        work(0, report)
+        for helper in helpers:
+            while helper.is_alive():
+                helper.join(_SECONDS_BETWEEN_REPORTS)
+                report()
+        report()
+    except BaseException as error:
+        errors.append(error)
+        for helper in filter(Thread.is_alive, helpers):
+            helper.join()
+    finally:
+        _pin(cores)
+    if errors:
+        raise errors[0]
+
+
+def _pin(cores: list[int]) -> None:
+    """Left alone, Linux may queue two threads on one core for as long as a small fit takes."""
+    if _CAN_PIN:
         with suppress(OSError):  # A sandbox may refuse, which only costs time.
-            os.sched_setaffinity(0, shares.pop())  # Zero stands for the calling thread.
-        with suppress(BrokenBarrierError):
-            all_placed.wait()  # Work begun now would hold up a thread that has yet to move.
-
-    return ThreadPoolExecutor(count, "quincunx", take_a_share if _CAN_PIN else None)
+            os.sched_setaffinity(0, cores)  # Zero stands for the calling thread.
