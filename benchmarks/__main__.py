@@ -3,71 +3,57 @@
 import argparse
 import sys
 import tempfile
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from time import perf_counter
 
-from benchmarks import plan
+from benchmarks import plan, record
 from benchmarks.posteriors import GROUPS, POSTERIORS
-from benchmarks.processes import WorkerError, fit_in_new_process, warm_caches
-from benchmarks.report import Results, render
-from benchmarks.scores import Score, load_reference, microseconds_per_step, score
+from benchmarks.processes import WorkerError, fit_in_new_process
+from benchmarks.record import FAILED, OUT_OF_TIME, Entry
+from benchmarks.report import find_problems, render
+from benchmarks.scores import score
 
 
 def main() -> int:
     options = _parse_arguments()
     chosen = (name for word in options.posteriors for name in GROUPS.get(word, [word]))
-    results = Results(list(dict.fromkeys(chosen)))
-    results.unchecked = [
-        name for name in results.posteriors if load_reference(name, options.folder) is None
-    ]
-    with tempfile.TemporaryDirectory() as scratch:
-        for engine in dict.fromkeys(options.engines):
-            _run_engine(engine, options, Path(scratch), results)
-    print(render(results))
-    return 1 if results.problems else 0
-
-
-def _run_engine(engine: str, options: argparse.Namespace, scratch: Path, results: Results) -> None:
-    try:
-        warm_caches(engine, scratch)
-    except WorkerError as error:
-        _progress(str(error))
-        results.problems.append(f"{engine} did not start.")
-        return
-    for posterior in results.posteriors:
-        if settings := plan.settings_to_run(posterior, engine, everything=options.all):
-            start = perf_counter()
-            try:
-                _measure(engine, posterior, settings, options.folder, scratch, results)
-            except WorkerError as error:
-                _progress(str(error))
-                results.problems.append(f"{engine} did not finish {posterior}.")
-            _progress(f"{engine} on {posterior}: {perf_counter() - start:.0f} s")
+    entries = record.load(options.record) if options.record and options.record.exists() else []
+    with tempfile.TemporaryDirectory() as scratch, suppress(KeyboardInterrupt):
+        # The engines take turns on each posterior, so a drift in the machine's speed cancels.
+        for posterior, engine in product(dict.fromkeys(chosen), dict.fromkeys(options.engines)):
+            others = [x for x in entries if (x.posterior, x.engine) != (posterior, engine)]
+            entries = others + _measure(engine, posterior, options, Path(scratch))
+            if options.record:
+                record.save(entries, options.record)
+    problems = find_problems(entries, options.folder)
+    print(render(entries, problems))
+    return 1 if problems else 0
 
 
 def _measure(
-    engine: str,
-    posterior: str,
-    settings: tuple[str, ...],
-    folder: Path,
-    scratch: Path,
-    results: Results,
-) -> None:
-    start_up, fits_by_setting = fit_in_new_process(engine, posterior, settings, folder, scratch)
-    if settings[0] != plan.CUT_SHORT:
-        results.start_up.setdefault(engine, {})[posterior] = start_up
-    for setting, fits in fits_by_setting.items():
-        if setting == plan.CUT_SHORT:
-            results.scores[engine, "diagonal", posterior] = Score(microseconds_per_step(fits))
-            continue
-        figures = score(posterior, fits, load_reference(posterior, folder))
-        results.scores[engine, setting, posterior] = figures
-        if figures.mismatch:
-            results.problems.append(f"{engine} {setting} on {posterior}: {figures.mismatch}")
-
-
-def _progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    engine: str, posterior: str, options: argparse.Namespace, scratch: Path
+) -> list[Entry]:
+    settings = plan.settings_to_run(posterior, engine, everything=options.all)
+    if not settings:
+        return []
+    start = perf_counter()
+    try:
+        outcome = fit_in_new_process(
+            engine, posterior, settings, options.folder, scratch, options.time_limit
+        )
+    except WorkerError as error:
+        print(f"{engine} on {posterior}:\n{error}", file=sys.stderr)
+        return [Entry(engine, setting, posterior, excuse=FAILED) for setting in settings]
+    ending = f", {OUT_OF_TIME}" if outcome.is_out_of_time else ""
+    print(f"{engine} on {posterior}: {perf_counter() - start:.0f} s{ending}", file=sys.stderr)
+    return [
+        Entry(engine, setting, posterior, score=score(posterior, fits))
+        if fits
+        else Entry(engine, setting, posterior, excuse=OUT_OF_TIME)
+        for setting, fits in outcome.fits.items()
+    ]
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -79,7 +65,7 @@ def _parse_arguments() -> argparse.Namespace:
     ):
         parser.add_argument(
             option,
-            nargs="+",
+            nargs="*",
             choices=choices,
             default=choices,
             metavar="NAME",
@@ -87,6 +73,19 @@ def _parse_arguments() -> argparse.Namespace:
         )
     parser.add_argument(
         "--all", action="store_true", help="also run the peers' settings known to be far behind"
+    )
+    parser.add_argument(
+        "--time-limit",
+        type=float,
+        default=plan.TIME_LIMIT,
+        metavar="SECONDS",
+        help="for one engine on one posterior, compiling included (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--record",
+        type=Path,
+        metavar="FILE",
+        help="keep the figures in this file as they come, along with those that it has already",
     )
     options = parser.parse_args()
     if not (options.folder / "posterior_database").is_dir():

@@ -2,6 +2,10 @@
 
 OURS = "quincunx"
 
+SEEDS = (1, 2, 3)
+LONG_FIT = 10  # Seconds. After a fit that is longer, the other seeds are left out.
+TIME_LIMIT = 150  # Seconds for one engine on one posterior.
+
 SETTINGS = {
     OURS: ("default",),
     "cmdstan": ("diagonal", "dense"),
@@ -24,18 +28,11 @@ FAR_BEHIND = {
 # Never run: each step would multiply by a matrix of 3,075 rows, learnt from under 1,000 draws.
 IMPRACTICAL = {"dense": {"horseshoe"}}
 
-# Stands in for NumPyro's diagonal where one full fit takes minutes. It gives the time per step
-# and nothing else.
-CUT_SHORT = "diagonal, cut short"
-TOO_SLOW_IN_FULL = {("numpyro", "diagonal"): {"diamonds"}}
-
 
 def settings_to_run(posterior: str, engine: str, *, everything: bool) -> tuple[str, ...]:
-    practical = tuple(x for x in SETTINGS[engine] if posterior not in IMPRACTICAL.get(x, ()))
-    if everything:
-        return practical
     return tuple(
-        CUT_SHORT if posterior in TOO_SLOW_IN_FULL.get((engine, setting), ()) else setting
-        for setting in practical
-        if posterior not in FAR_BEHIND.get((engine, setting), ())
+        setting
+        for setting in SETTINGS[engine]
+        if posterior not in IMPRACTICAL.get(setting, ())
+        and (everything or posterior not in FAR_BEHIND.get((engine, setting), ()))
     )

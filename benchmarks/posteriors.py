@@ -92,6 +92,34 @@ def _horseshoe(raw):
     return {"x": raw["x"], "y": raw["y"]} | {name: float(raw[name]) for name in priors}
 
 
+def _loss_curves(raw):
+    cohort = raw["cohort_id"] - 1
+    return {
+        "cohort": cohort,
+        "period": raw["t_idx"] - 1,
+        "times": raw["t_value"].astype(float),
+        "premium": raw["premium"][cohort].astype(float),
+        "loss": raw["loss"].astype(float),
+    }
+
+
+def _correlated_slopes(raw):
+    return {
+        "county": raw["county_idx"] - 1,
+        "x": raw["floor_measure"].astype(float),
+        "log_radon": raw["log_radon"],
+    }
+
+
+def _volatility(raw):
+    return {"y": _centred(raw["y"])}
+
+
+def _ordinal(raw):
+    names = ("real_ideo", "race_adj", "age_discrete", "educ1", "gender", "income")
+    return {"X": _centred(np.column_stack([raw[x] for x in names])), "y": raw["partyid7"] - 1}
+
+
 def _centred(x):
     return x - x.mean(axis=0)
 
@@ -124,5 +152,17 @@ HARD = {
     "horseshoe": Posterior("ovarian", _horseshoe, 3075, ("z", "l", "tau", "caux", "beta0")),
 }
 
-POSTERIORS = CORE | HARD
-GROUPS = {"core": CORE, "hard": HARD}
+FURTHER = {
+    "capture": Posterior("Mth_data", _only_y, 394, ("omega", "p", "sigma", "z")),
+    "loss_curves": Posterior(
+        "loss_curves", _loss_curves, 15, ("omega", "theta", "mu", "tau", "ratio", "sigma")
+    ),
+    "correlated_slopes": Posterior(
+        "radon_mn", _correlated_slopes, 176, ("mu", "tau", "rho", "z", "sigma")
+    ),
+    "volatility": Posterior("garch", _volatility, 203, ("mu", "phi", "sigma", "z")),
+    "ordinal": Posterior("nes2000", _ordinal, 12, ("beta", "cutpoints")),
+}
+
+POSTERIORS = CORE | HARD | FURTHER
+GROUPS = {"core": CORE, "hard": HARD, "further": FURTHER}

@@ -2,9 +2,11 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
-import time
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.engines import Fit
@@ -19,39 +21,55 @@ class WorkerError(Exception):
     """A worker failed. The message is the end of its output."""
 
 
-def warm_caches(engine: str, scratch: Path) -> None:
-    _run_worker(scratch, "warm", engine)
+@dataclass(frozen=True)
+class Outcome:
+    fits: dict[str, list[Fit]]  # Those that finished, by setting.
+    is_out_of_time: bool
 
 
 def fit_in_new_process(
-    engine: str, posterior: str, settings: tuple[str, ...], folder: Path, scratch: Path
-) -> tuple[float, dict[str, list[Fit]]]:
-    """The seconds until the first setting's first draws, and every setting's timed fits."""
-    output = scratch / f"{engine}-{posterior}.pickle"
-    started_at = time.time()
-    _run_worker(scratch, "fit", engine, posterior, folder.resolve(), output, *settings)
-    first_draws_at, fits = pickle.loads(output.read_bytes())
-    output.unlink()
-    return first_draws_at - started_at, fits
+    engine: str,
+    posterior: str,
+    settings: tuple[str, ...],
+    folder: Path,
+    scratch: Path,
+    time_limit: float,
+) -> Outcome:
+    with tempfile.TemporaryDirectory(dir=scratch) as output:
+        arguments = (engine, posterior, folder.resolve(), output, *settings)
+        try:
+            run_module("benchmarks.worker", scratch, *arguments, time_limit=time_limit)
+            is_out_of_time = False
+        except subprocess.TimeoutExpired:
+            is_out_of_time = True
+        fits = {
+            setting: [pickle.loads(x.read_bytes()) for x in Path(output).glob(f"{setting}.*")]
+            for setting in settings
+        }
+    return Outcome(fits, is_out_of_time)
 
 
-def _run_worker(scratch: Path, *arguments: str | Path) -> None:
-    run_module("benchmarks.worker", scratch, *arguments)
-
-
-def run_module(module: str, scratch: Path, *arguments: str | Path) -> None:
+def run_module(
+    module: str, scratch: Path, *arguments: str | Path, time_limit: float | None = None
+) -> None:
     """In a new process, whose caches are in `scratch`."""
-    finished = subprocess.run(
+    with subprocess.Popen(
         [sys.executable, "-m", module, *arguments],
         cwd=REPOSITORY,
         env=_environment(scratch),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-    )
-    if finished.returncode != 0:
-        last_lines = finished.stdout.splitlines()[-20:]
-        raise WorkerError("\n".join([*last_lines, f"Exit status {finished.returncode}."]))
+        process_group=0,  # So that CmdStan's chains can be stopped along with it.
+    ) as worker:
+        try:
+            output, _ = worker.communicate(timeout=time_limit)
+        finally:
+            if worker.poll() is None:
+                os.killpg(worker.pid, signal.SIGKILL)
+    if worker.returncode != 0:
+        last_lines = output.splitlines()[-20:]
+        raise WorkerError("\n".join([*last_lines, f"Exit status {worker.returncode}."]))
 
 
 def _environment(scratch: Path) -> dict[str, str]:

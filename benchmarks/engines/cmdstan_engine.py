@@ -6,7 +6,7 @@ from time import perf_counter
 
 import cmdstanpy
 
-from benchmarks.engines import CHAINS, DRAWS, Fit, cores_in_use
+from benchmarks.engines import BRIEF, CHAINS, DRAWS, Fit, cores_in_use
 from benchmarks.models.stan_models import METRICS, program_path, with_sizes
 from benchmarks.posteriors import POSTERIORS
 
@@ -22,13 +22,14 @@ def compile_model(name, data):
     data_file = f"{folder}/data.json"
     cmdstanpy.write_stan_json(data_file, with_sizes(data))
 
-    def sample(setting, seed):
+    def sample(setting, seed, brief=False):
         start = perf_counter()
         fit = model.sample(
             data_file,
             chains=CHAINS,
             parallel_chains=cores_in_use(),
-            iter_sampling=DRAWS,
+            iter_warmup=BRIEF if brief else None,
+            iter_sampling=BRIEF if brief else DRAWS,
             seed=seed,
             metric=METRICS[setting],
             save_warmup=True,  # The only way to count its steps.
@@ -37,10 +38,11 @@ def compile_model(name, data):
         seconds = perf_counter() - start
         steps = fit.draws(inc_warmup=True)[..., fit.column_names.index("n_leapfrog__")].sum()
         draws = {site: _by_chain(fit.stan_variable(site)) for site in POSTERIORS[name].sites}
-        return Fit(seconds, int(steps), draws)
+        divergences = fit.method_variables()["divergent__"].sum()
+        return Fit(seconds, int(steps), int(divergences), draws)
 
     return sample
 
 
 def _by_chain(draws):
-    return draws.reshape(CHAINS, DRAWS, *draws.shape[1:])
+    return draws.reshape(CHAINS, -1, *draws.shape[1:])

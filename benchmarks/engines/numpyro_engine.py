@@ -8,23 +8,17 @@ from functools import cache, partial
 from time import perf_counter
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro.infer import NUTS
 from numpyro.infer.util import constrain_fn, initialize_model
 
-from benchmarks.engines import CHAINS, DRAWS, Fit
+from benchmarks.engines import BRIEF, CHAINS, DRAWS, Fit
 from benchmarks.models.numpyro_models import MODELS
 from benchmarks.posteriors import POSTERIORS
 
 WARM_UP = 1000  # NumPyro has no default; this is Stan's, whose adaptation it follows.
-
-# Dense mass matrix or not, iterations of warm-up, draws.
-SETTINGS = {
-    "diagonal": (False, WARM_UP, DRAWS),
-    "dense": (True, WARM_UP, DRAWS),
-    "diagonal, cut short": (False, 40, 10),
-}
 
 FORWARD_MODE = {"lynx_hare"}  # Its solver's cheapest gradient.
 
@@ -36,16 +30,16 @@ def compile_model(name, data):
 
     @cache
     def program(setting):
-        chain = _chain(name, data, *SETTINGS[setting])
-        return jax.pmap(chain).lower(_chain_seeds(0)).compile()
+        chain = _chain(name, data, dense=setting == "dense")
+        return jax.pmap(chain).lower(_chain_seeds(0), np.full(CHAINS, BRIEF)).compile()
 
-    def sample(setting, seed):
-        run = program(setting)
+    def sample(setting, seed, brief=False):
+        run, iterations = program(setting), np.full(CHAINS, BRIEF if brief else WARM_UP + DRAWS)
         start = perf_counter()
-        values, steps = jax.block_until_ready(run(_chain_seeds(seed)))
+        values, steps, diverging = jax.block_until_ready(run(_chain_seeds(seed), iterations))
         seconds = perf_counter() - start
         draws = {site: np.asarray(values[site]) for site in POSTERIORS[name].sites}
-        return Fit(seconds, int(np.asarray(steps).sum()), draws)
+        return Fit(seconds, int(np.asarray(steps).sum()), int(np.asarray(diverging).sum()), draws)
 
     return sample
 
@@ -55,7 +49,7 @@ def compile_gradient(name, data):
     numpyro.enable_x64()
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # A fit would not pay for that.
     model = initialize_model(jax.random.key(0), MODELS[name], model_kwargs=data)
-    point = jax.tree.map(lambda x: jax.numpy.full_like(x, 0.01), model.param_info.z)
+    point = jax.tree.map(lambda x: jnp.full_like(x, 0.01), model.param_info.z)
     # The data become arguments, since XLA is slow to compile large constants.
     traced = jax.make_jaxpr(jax.value_and_grad(model.potential_fn))(point)
     gradient = jax.jit(partial(jax.core.eval_jaxpr, traced.jaxpr))
@@ -63,22 +57,31 @@ def compile_gradient(name, data):
     return lambda: jax.block_until_ready(gradient(arrays, *leaves))
 
 
-def _chain(name, data, dense, warm_up, draws):
+def _chain(name, data, *, dense):
     model = MODELS[name]
 
-    def run(seed):
+    def run(seed, iterations):
+        """The count is an argument so that a brief fit needs no program of its own."""
         kernel = NUTS(model, dense_mass=dense, forward_mode_differentiation=name in FORWARD_MODE)
-        initial = kernel.init(jax.random.key(seed), warm_up, model_kwargs=data)
+        initial = kernel.init(jax.random.key(seed), WARM_UP, model_kwargs=data)
 
-        def transition(state, _):
-            state = kernel.sample(state, (), data)
-            return state, (state.z, state.num_steps)
+        def recorded(state):
+            return state.z, state.num_steps, state.diverging
 
-        _, (positions, steps) = jax.lax.scan(transition, initial, length=warm_up + draws)
-        kept = jax.tree.map(lambda position: position[warm_up:], positions)
+        def transition(index, carry):
+            state = kernel.sample(carry[0], (), data)
+            return state, jax.tree.map(lambda xs, x: xs.at[index].set(x), carry[1], recorded(state))
+
+        blank = jax.tree.map(
+            lambda x: jnp.zeros_like(x, shape=(WARM_UP + DRAWS, *x.shape)), recorded(initial)
+        )
+        _, (positions, steps, diverging) = jax.lax.fori_loop(
+            0, iterations, transition, (initial, blank)
+        )
+        kept = jax.tree.map(lambda position: position[WARM_UP:], positions)
         # The kernel's own `postprocess_fn` freezes a bound that depends on another parameter.
         constrain = partial(constrain_fn, model, (), data, return_deterministic=True)
-        return jax.vmap(constrain)(kept), steps
+        return jax.vmap(constrain)(kept), steps, diverging[WARM_UP:]
 
     return run
 

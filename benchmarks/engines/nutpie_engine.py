@@ -7,7 +7,7 @@ import numpy as np
 import nutpie
 import pymc as pm
 
-from benchmarks.engines import CHAINS, DRAWS, Fit, cores_in_use
+from benchmarks.engines import BRIEF, CHAINS, DRAWS, Fit, cores_in_use
 from benchmarks.models.pymc_models import MODELS
 from benchmarks.posteriors import POSTERIORS
 
@@ -22,13 +22,13 @@ def compile_model(name, data):
         MODELS[name](**data)
     compiled = nutpie.compile_pymc_model(model, **OPTIONS.get(name, {}))
 
-    def sample(setting, seed):
+    def sample(setting, seed, brief=False):
         start = perf_counter()
         trace = nutpie.sample(
             compiled,
             chains=CHAINS,
             cores=cores_in_use(),
-            draws=DRAWS,
+            **({"tune": BRIEF, "draws": BRIEF} if brief else {"draws": DRAWS}),
             seed=seed,
             adaptation=ADAPTATIONS[setting],
             progress_bar=False,
@@ -37,7 +37,8 @@ def compile_model(name, data):
         seconds = perf_counter() - start
         values, statistics = trace.get_arrow_trace()
         draws = {site: _column(values, site)[:, -DRAWS:] for site in POSTERIORS[name].sites}
-        return Fit(seconds, int(_column(statistics, "n_steps").sum()), draws)
+        divergences = _column(statistics, "diverging")[:, -DRAWS:].sum()
+        return Fit(seconds, int(_column(statistics, "n_steps").sum()), int(divergences), draws)
 
     return sample
 
@@ -49,14 +50,6 @@ def compile_gradient(name, data):
     gradient = model.logp_dlogp_function(ravel_inputs=True, mode="NUMBA")
     gradient.set_extra_values({})
     return partial(gradient, np.full(sum(x.size for x in model.initial_point().values()), 0.01))
-
-
-def warm_cache():
-    """PyTensor keeps the code of single operations, which models have in common."""
-    with pm.Model() as model:
-        location = pm.Normal("location", shape=3)
-        pm.Normal("y", location, pm.HalfNormal("scale"), observed=np.arange(3.0))
-    nutpie.sample(nutpie.compile_pymc_model(model), seed=0, progress_bar=False)
 
 
 def _column(chains, name):

@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 import stanli
 
-from benchmarks.engines import CHAINS, DRAWS, Fit, cores_in_use
+from benchmarks.engines import BRIEF, CHAINS, DRAWS, Fit, cores_in_use
 from benchmarks.models.stan_models import METRICS, program_path, with_sizes
 from benchmarks.posteriors import POSTERIORS
 
@@ -14,12 +14,12 @@ from benchmarks.posteriors import POSTERIORS
 def compile_model(name, data):
     model = stanli.Model(stan_file=program_path(name), data=with_sizes(data), fast_math=True)
 
-    def sample(setting, seed):
+    def sample(setting, seed, brief=False):
         start = perf_counter()
         fit = model.sample(
             chains=CHAINS,
             parallel_chains=cores_in_use(),
-            samples=DRAWS,
+            **({"warmup": BRIEF, "samples": BRIEF} if brief else {"samples": DRAWS}),
             seed=seed,
             metric=METRICS[setting],
             save_warmup=True,  # The only way to count its steps.
@@ -27,7 +27,8 @@ def compile_model(name, data):
         )
         seconds = perf_counter() - start
         draws = {site: fit.draws(site)[:, -DRAWS:] for site in POSTERIORS[name].sites}
-        return Fit(seconds, int(fit["n_leapfrog__"].sum()), draws)
+        divergences = fit["divergent__"].reshape(CHAINS, -1)[:, -DRAWS:].sum()
+        return Fit(seconds, int(fit["n_leapfrog__"].sum()), int(divergences), draws)
 
     return sample
 

@@ -144,6 +144,66 @@ def horseshoe(x, y, scale_icept, scale_global, nu_global, nu_local, slab_scale, 
     pm.Bernoulli("y", logit_p=beta0 + pt.dot(x, beta), observed=y)
 
 
+def capture(y):
+    animals, occasions = y.shape
+    omega = pm.Uniform("omega", 0, 1)
+    sigma = pm.Uniform("sigma", 0, 5)
+    p = pm.Uniform("p", 0, 1, shape=occasions)
+    z = pm.Normal("z", 0, 1, shape=animals)
+    logits = pm.math.logit(p)[:, None] + sigma * z
+    present = pt.log(omega) + (y.T * logits - pt.softplus(logits)).sum(axis=0)
+    either = pt.logaddexp(present, pt.log1p(-omega))
+    pm.Potential("y", pt.where(y.any(axis=1), present, either).sum())
+
+
+def loss_curves(cohort, period, times, premium, loss):
+    omega = pm.LogNormal("omega", 0, 0.5)
+    theta = pm.LogNormal("theta", 0, 0.5)
+    mu = pm.Normal("mu", 0, 0.5)
+    tau = pm.LogNormal("tau", 0, 0.5)
+    sigma = pm.LogNormal("sigma", 0, 0.7)
+    ratio = pm.LogNormal("ratio", mu, tau, shape=int(cohort.max()) + 1)
+    growth = 1 - pt.exp(-((times / theta) ** omega))
+    pm.Normal("loss", ratio[cohort] * growth[period], sigma, observed=loss / premium)
+
+
+def correlated_slopes(county, x, log_radon):
+    # In two dimensions, LKJ(2) is a Beta(2, 2) stretched over the one correlation.
+    rho = pm.Deterministic("rho", 2 * pm.Beta("share", 2, 2) - 1)
+    sigma = pm.HalfNormal("sigma", 1)
+    mu = pm.Normal("mu", 0, 5, shape=2)
+    tau = pm.HalfNormal("tau", 1, shape=2)
+    z = pm.Normal("z", 0, 1, shape=(int(county.max()) + 1, 2))
+    intercept = mu[0] + tau[0] * z[:, 0]
+    slope = mu[1] + tau[1] * (rho * z[:, 0] + pt.sqrt(1 - rho**2) * z[:, 1])
+    pm.Normal("log_radon", intercept[county] + slope[county] * x, sigma, observed=log_radon)
+
+
+def volatility(y):
+    mu = pm.Cauchy("mu", 0, 10)
+    phi = pm.Uniform("phi", -1, 1)
+    sigma = pm.HalfCauchy("sigma", 5)
+    z = pm.Normal("z", 0, 1, shape=len(y))
+    first = z[0] / pt.sqrt(1 - phi**2)
+    later = pytensor.scan(
+        lambda shock, h, persistence: shock + persistence * h,
+        sequences=z[1:],
+        outputs_info=first,
+        non_sequences=phi,
+        return_updates=False,
+    )
+    pm.Normal("y", 0, pt.exp((mu + sigma * pt.concatenate([first[None], later])) / 2), observed=y)
+
+
+def ordinal(X, y):
+    beta = pm.Normal("beta", 0, 2.5, shape=X.shape[1])
+    start = np.linspace(-2, 2, y.max())
+    cutpoints = pm.Normal("cutpoints", 0, 5, shape=len(start), transform=Ordered(), initval=start)
+    # Only the two cutpoints around each answer, where `OrderedLogistic` would evaluate them all.
+    edges, eta = pt.concatenate([[-1e3], cutpoints, [1e3]]), pt.dot(X, beta)
+    pm.Potential("y", pt.log(pt.sigmoid(edges[y + 1] - eta) - pt.sigmoid(edges[y] - eta)).sum())
+
+
 MODELS = {
     "eight_schools": eight_schools,
     "arK": autoregression,
@@ -158,4 +218,9 @@ MODELS = {
     "lynx_hare": lynx_hare,
     "election88": election,
     "horseshoe": horseshoe,
+    "capture": capture,
+    "loss_curves": loss_curves,
+    "correlated_slopes": correlated_slopes,
+    "volatility": volatility,
+    "ordinal": ordinal,
 }

@@ -171,6 +171,73 @@ def horseshoe(x, y, scale_icept, scale_global, nu_global, nu_local, slab_scale, 
         qx.sample("y", dist.Bernoulli(logits=beta0 + x @ beta), obs=y)
 
 
+def capture(y):
+    animals, occasions = y.shape
+    omega = qx.sample("omega", dist.Uniform(0.0, 1.0))
+    sigma = qx.sample("sigma", dist.Uniform(0.0, 5.0))
+    with qx.plate("occasion", occasions):
+        p = qx.sample("p", dist.Uniform(0.0, 1.0))
+    with qx.plate("animal", animals):
+        z = qx.sample("z", dist.Normal(0.0, 1.0))
+    logits = jnp.log(p) - jnp.log1p(-p) + sigma * z[:, None]
+    present = jnp.log(omega) + dist.Bernoulli(logits=logits).log_prob(y).sum(axis=1)
+    either = jnp.logaddexp(present, jnp.log1p(-omega))
+    qx.factor("y", jnp.where(y.any(axis=1), present, either).sum())
+
+
+def loss_curves(cohort, period, times, premium, loss):
+    omega = qx.sample("omega", dist.LogNormal(0.0, 0.5))
+    theta = qx.sample("theta", dist.LogNormal(0.0, 0.5))
+    mu = qx.sample("mu", dist.Normal(0.0, 0.5))
+    tau = qx.sample("tau", dist.LogNormal(0.0, 0.5))
+    sigma = qx.sample("sigma", dist.LogNormal(0.0, 0.7))
+    with qx.plate("cohort", int(cohort.max()) + 1):
+        ratio = qx.sample("ratio", dist.LogNormal(mu, tau))
+    growth = 1 - jnp.exp(-((times / theta) ** omega))
+    expected = premium * ratio[cohort] * growth[period]
+    with qx.plate("payment", len(loss)):
+        qx.sample("loss", dist.Normal(expected, sigma * premium), obs=loss)
+
+
+def correlated_slopes(county, x, log_radon):
+    cholesky = qx.sample("cholesky", dist.LKJCholesky(2, 2.0))
+    qx.deterministic("rho", cholesky[1, 0])
+    sigma = qx.sample("sigma", dist.HalfNormal(1.0))
+    with qx.plate("coefficient", 2):
+        mu = qx.sample("mu", dist.Normal(0.0, 5.0))
+        tau = qx.sample("tau", dist.HalfNormal(1.0))
+        with qx.plate("county", int(county.max()) + 1):
+            z = qx.sample("z", dist.Normal(0.0, 1.0))
+    effects = mu + tau * (z @ cholesky.T)
+    expected = effects[county, 0] + effects[county, 1] * x
+    with qx.plate("house", len(log_radon)):
+        qx.sample("log_radon", dist.Normal(expected, sigma), obs=log_radon)
+
+
+def volatility(y):
+    mu = qx.sample("mu", dist.Cauchy(0.0, 10.0))
+    phi = qx.sample("phi", dist.Uniform(-1.0, 1.0))
+    sigma = qx.sample("sigma", dist.HalfCauchy(5.0))
+    with qx.plate("shock", len(y)):
+        z = qx.sample("z", dist.Normal(0.0, 1.0))
+
+    def step(h, z_t):
+        return phi * h + z_t, phi * h + z_t
+
+    _, h = jax.lax.scan(step, 0.0, z.at[0].divide(jnp.sqrt(1 - phi**2)))
+    with qx.plate("time", len(y)):
+        qx.sample("y", dist.Normal(0.0, jnp.exp((mu + sigma * h) / 2)), obs=y)
+
+
+def ordinal(X, y):
+    with qx.plate("predictor", X.shape[1]):
+        beta = qx.sample("beta", dist.Normal(0.0, 2.5))
+    cutpoints = qx.sample("cutpoints", flat(constraints.ordered_vector, (int(y.max()),)))
+    qx.factor("cutpoints_prior", dist.Normal(0.0, 5.0).log_prob(cutpoints).sum())
+    with qx.plate("respondent", len(y)):
+        qx.sample("y", dist.OrderedLogistic(X @ beta, cutpoints), obs=y)
+
+
 MODELS = {
     "eight_schools": eight_schools,
     "arK": autoregression,
@@ -186,4 +253,9 @@ MODELS = {
     "lynx_hare": lynx_hare,
     "election88": election,
     "horseshoe": horseshoe,
+    "capture": capture,
+    "loss_curves": loss_curves,
+    "correlated_slopes": correlated_slopes,
+    "volatility": volatility,
+    "ordinal": ordinal,
 }
