@@ -45,6 +45,22 @@ class Structure:
         within = np.array([at for width in pattern.widths for at in range(width)], np.int64)
         return np.where(blocks == CONSTANT, self.dim, self.starts[blocks] + within)
 
+    def checked(
+        self, jacobians: Sequence[np.ndarray], residuals: Sequence[np.ndarray]
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each pattern's arrays, in the form that machine code will trust them to have."""
+        return [
+            (
+                np.ascontiguousarray(jacobian, float).reshape(shape),
+                np.ascontiguousarray(residual, float).reshape(shape[:2]),
+            )
+            for shape, jacobian, residual in zip(self.shapes, jacobians, residuals, strict=True)
+        ]
+
+    @cached_property
+    def shapes(self) -> list[tuple[int, int, int]]:
+        return [(len(each.blocks), each.rows, sum(each.widths)) for each in self.patterns]
+
 
 class Solver(Protocol):
     """The linear model `J @ step + r` of the residuals. Use one from one thread at a time."""
