@@ -122,9 +122,16 @@ def compile_function(function: Callable[..., Any], *examples: Any) -> Executable
     return compile_jaxpr(trace(function, *examples).jaxpr, host())
 
 
-@collection_paused()
 def compile_jaxpr(closed: Any, target: Target, bound: int = 0) -> Executable:
     """The first `bound` arguments are data instead, which `rebound` sets."""
+    return Executable(*unbound_code(closed, target, bound))
+
+
+@collection_paused()
+def unbound_code(
+    closed: Any, target: Target, bound: int = 0
+) -> tuple[Binary, list[np.ndarray], list[Investigator]]:
+    """What makes an `Executable`. The first `bound` of the data are zeros, to be replaced."""
     with _compiling:
         program = import_jaxpr(closed, bound)
         region = Region(ARGUMENTS, tuple(program.arguments), tuple(program.results))
@@ -132,7 +139,7 @@ def compile_jaxpr(closed: Any, target: Target, bound: int = 0) -> Executable:
         description = f"{len(data)} {len(region.parameters)}\n"
         description += show([*data, *region.parameters, *region.results])
         entry = cache.fetch(description, target, lambda: cache.Entry(build(region, data, target)))
-    return Executable(entry.binary, program.data, program.investigators)
+    return entry.binary, program.data, program.investigators
 
 
 def cached(name: str, make: Callable[[], Executable]) -> Executable:

@@ -33,7 +33,7 @@ _CALLS = {
     "reversible_while",
 }
 _STRUCTURAL = {"scan", "while", "cond", "custom_linear_solve", "check"}
-_KNOWN = {*_CALLS, *_STRUCTURAL, *RULES, *DECOMPOSITIONS, *LINEAR_ALGEBRA}
+KNOWN = {*_CALLS, *_STRUCTURAL, *RULES, *DECOMPOSITIONS, *LINEAR_ALGEBRA}
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ def trace(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def import_jaxpr(closed: Any, bound: int = 0) -> Program:
-    """The first `bound` arguments, which are not scalars, become the first data, and are zero."""
+    """The first `bound` arguments become the first data, and are zero."""
     jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
     importer = _Importer()
-    data = [importer.datum(np.zeros(x.shape, x.dtype), x) for x in closed.in_avals[:bound]]
+    data = [importer.parameter(np.zeros(x.shape, x.dtype)) for x in closed.in_avals[:bound]]
     arguments = [
         views.parameter(ARGUMENTS, position, stored_dtype(aval.dtype), aval.shape)
         for position, aval in enumerate(closed.in_avals[bound:])
@@ -103,19 +103,21 @@ class _Importer:
 
     def datum(self, value: Any, aval: Any) -> Node:
         array = as_stored(value, aval.dtype)
-        if array.ndim == 0 and _is_structural(array):
+        if array.ndim == 0 and is_structural(array):
             return views.constant(array, array.dtype)
         # Holding on to the value keeps its id from being reused.
         key = (array.dtype, array.tobytes()) if array.ndim == 0 else (array.dtype, id(value))
         if key not in self._known:
-            parameter = views.parameter(DATA, len(self.data), array.dtype, array.shape)
-            self._known[key] = (value, parameter)
-            self.data.append(array)
+            self._known[key] = (value, self.parameter(array))
         return self._known[key][1]
+
+    def parameter(self, array: np.ndarray) -> Node:
+        self.data.append(array)
+        return views.parameter(DATA, len(self.data) - 1, array.dtype, array.shape)
 
     def _equation(self, equation: Any, args: list[Node]) -> list[Node]:
         name, params = equation.primitive.name, equation.params
-        if name not in _KNOWN:
+        if name not in KNOWN:
             return self._call(eager_rule(equation), args)
         if name in _CALLS:
             return self._call(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], args)
@@ -192,10 +194,10 @@ class _Importer:
 
 
 def _is_readable(equation: Any) -> bool:
-    return equation.primitive.name in _KNOWN or eager_rule(equation) is not None
+    return equation.primitive.name in KNOWN or eager_rule(equation) is not None
 
 
-def _is_structural(scalar: np.ndarray) -> bool:
+def is_structural(scalar: np.ndarray) -> bool:
     """Whether a scalar belongs in the code. Other numbers can change without recompiling."""
     value = scalar.item()
     return scalar.dtype.kind != "f" or abs(value) in (0, 0.5, 1, 2, np.inf)
