@@ -15,17 +15,16 @@ _INDEX = "To index a list or NumPy array with a traced value, write jnp.asarray(
 
 
 @contextmanager
-def explaining_body_errors() -> Iterator[None]:
+def explaining_body_errors(
+    reason: str = "The body of a loop or branch is traced once for all steps",
+) -> Iterator[None]:
     """JAX's own advice is about `jit`, which the author of a loop never called."""
     try:
         yield
     except (TypeError, IndexError) as error:
         if (advice := _advice(error)) is None:
             raise
-        raise ModelError(
-            f"{raising_location(error)}: The body of a loop or branch is traced once for all "
-            f"steps, so {advice}"
-        ) from error
+        raise ModelError(f"{raising_location(error)}: {reason}, so {advice}") from error
 
 
 def _advice(error: Exception) -> str | None:

@@ -10,7 +10,7 @@ _QUIET_SECONDS = 0.2  # Many fits end before a bar could be read.
 @contextmanager
 def progress_bar(total: int, wanted: bool | None) -> Iterator[Callable[[int], object]]:
     """Yield a function that shows a count. With `wanted` None, show it if someone is watching."""
-    if not (_is_watched() if wanted is None else wanted):
+    if not (is_watched() if wanted is None else wanted):
         yield lambda done: None
         return
 
@@ -21,6 +21,6 @@ def progress_bar(total: int, wanted: bool | None) -> Iterator[Callable[[int], ob
         yield lambda done: bar.update(done - bar.n)
 
 
-def _is_watched() -> bool:
+def is_watched() -> bool:
     in_notebook = "ipykernel" in sys.modules
     return in_notebook or (sys.stderr is not None and sys.stderr.isatty())
