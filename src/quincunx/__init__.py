@@ -11,6 +11,10 @@ with _collection_paused(all_is_kept=True):
     from quincunx.compiler.jit import jit
     from quincunx.density.log_density import LogDensity, log_density
     from quincunx.errors import ModelError, QuincunxError, ValidationError
+    from quincunx.least_squares import losses, manifolds, rotations
+    from quincunx.least_squares.api import least_squares, residuals
+    from quincunx.least_squares.problem import LeastSquares
+    from quincunx.least_squares.solution import ConvergenceWarning, Solution
     from quincunx.loops.prefix import prefix
     from quincunx.loops.sequences import pack
     from quincunx.model.loops import cond, map, scan, while_loop
@@ -21,10 +25,13 @@ with _collection_paused(all_is_kept=True):
     from quincunx.special.gradient_check import check_gradients
 
 __all__ = [
+    "ConvergenceWarning",
+    "LeastSquares",
     "LogDensity",
     "ModelError",
     "Posterior",
     "QuincunxError",
+    "Solution",
     "ValidationError",
     "check_gradients",
     "cond",
@@ -33,7 +40,10 @@ __all__ = [
     "factor",
     "handlers",
     "jit",
+    "least_squares",
     "log_density",
+    "losses",
+    "manifolds",
     "map",
     "mcmc",
     "pack",
@@ -41,6 +51,8 @@ __all__ = [
     "predict",
     "prefix",
     "record",
+    "residuals",
+    "rotations",
     "sample",
     "scan",
     "special",

@@ -1,0 +1,1 @@
+"""Nonlinear least squares: residuals in, a minimum and its covariance out."""

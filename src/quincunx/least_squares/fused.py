@@ -1,0 +1,145 @@
+"""The whole iteration as one compiled call, for a few unknowns.
+
+One pass over the records sums the normal equations, so the Jacobian is never stored. The loop is
+compiled apart from that pass and calls it through a pointer, so it serves any problem of its size.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from quincunx.compiler.jaxpr.foreign import Overwritten, call
+from quincunx.compiler.jaxpr.callbacks import raise_pending_error
+from quincunx.compiler.native import Executable, cached, compile_function
+from quincunx.least_squares import marquardt
+from quincunx.least_squares.marquardt import Limits, Memory, Point, State, Status
+from quincunx.least_squares.terms import Band, Linearisation, Term
+from quincunx.least_squares.unknowns import Unknowns
+
+T = TypeVar("T")
+
+MOST_UNKNOWNS = 32
+_MOST_SUMMED_APART = 10  # With more, the sums would not stay in registers.
+
+
+class Outcome(NamedTuple):
+    x: np.ndarray
+    first_cost: float
+    cost: float
+    least_pivot: float  # Of the normal equations, scaled to a unit diagonal.
+    memory: Memory
+
+
+def normal_equations(terms: Sequence[Term], unknowns: Unknowns, x: Array, step: Array) -> Any:
+    """Where a step leads, and there the unknowns' values, the cost, `J.T @ r` and `J.T @ J`."""
+    x, dim = unknowns.plus(x, step), unknowns.dim
+    cost: Any = 0.0
+    sums = jnp.zeros((dim + 1, dim + 1))
+    for term in terms:
+        own, linearisations = term.linearise(x)
+        cost += own
+        for band, linearisation in zip(term.bands, linearisations):
+            columns = _dense_columns(band, linearisation, dim) | {dim: linearisation.residuals}
+            sums = sums.at[np.ix_(*[list(columns)] * 2)].add(_products(list(columns.values())))
+    cost = jnp.where(jnp.isfinite(sums.sum()), cost, np.nan)
+    return x, x[unknowns.positions], cost, sums[dim, :dim], sums[:dim, :dim]
+
+
+class Fused:
+    def __init__(self, equations: Executable, unknowns: Unknowns) -> None:
+        self._equations = equations
+        shape = (unknowns.parameters.size, unknowns.dim, unknowns.is_bounded)
+        self._loop = cached(f"marquardt-{shape}", lambda: _compile_loop(*shape))
+        self._bounds = np.array([unknowns.lower, unknowns.upper])[:, unknowns.positions].copy()
+
+    def run(self, x: np.ndarray, limits: Limits, memory: Memory, until: int) -> Outcome:
+        numbers = (until, limits.tolerance, *memory)
+        with self._equations.linked() as link:
+            x, results = self._loop(link, x, numbers, limits.magnitudes, self._bounds)
+        raise_pending_error()  # From a check in the residuals.
+        first_cost, cost, least_pivot, *remembered = results.tolist()
+        return Outcome(x, first_cost, cost, least_pivot, Memory(*remembered))
+
+
+class _Engine:
+    xp = jnp
+
+    def __init__(self, link: Array) -> None:
+        self._link = link
+
+    def choose(self, condition: Any, first: Callable[[], T], second: Callable[[], T]) -> T:
+        chosen: T = lax.cond(condition, first, second)
+        return chosen
+
+    def visit(self, x: Array, step: Array) -> Point:
+        shapes = (x.shape, step.shape, (), step.shape, 2 * step.shape)
+        outputs = (Overwritten(jnp.zeros(shape)) for shape in shapes)
+        x, values, cost, gradient, normal = call(None, self._link, x, step, *outputs)
+        return Point(x, values, cost, gradient, _diagonal(normal), normal)
+
+    def adopted(self, point: Point) -> Point:
+        return point
+
+    def solve(self, point: Point, damping: Array) -> Array:
+        scale, factor = _scaled_factor(point, damping)
+        return -scale * cho_solve((factor, True), scale * point.gradient)
+
+    def stretch(self, point: Point, step: Array) -> Array:
+        return jnp.asarray(step @ point.model @ step)
+
+
+def _compile_loop(size: int, dim: int, is_bounded: bool) -> Executable:
+    def loop(link: Array, x: Array, numbers: Array, magnitudes: Array, bounds: Any) -> Any:
+        engine, (until, tolerance, *memory) = _Engine(link), numbers
+        limits = Limits(tolerance, magnitudes, (bounds[0], bounds[1]) if is_bounded else None)
+
+        def goes_on(state: State) -> Any:
+            return (state.memory.status == Status.RUNNING.value) & (state.memory.iterations < until)
+
+        first = marquardt.begin(engine, x, dim, Memory(*memory))
+        last = lax.while_loop(goes_on, partial(marquardt.iterate, engine, limits), first)
+        pivot = _diagonal(_scaled_factor(last.point, jnp.zeros(dim))[1]).min() ** 2
+        return last.point.x, jnp.stack([first.point.cost, last.point.cost, pivot, *last.memory])
+
+    shapes = (size, 2 + len(Memory._fields), dim, (2, dim))
+    return compile_function(loop, np.zeros(2, np.uint64), *map(np.zeros, shapes))
+
+
+def _scaled_factor(point: Point, damping: Array) -> tuple[Array, Array]:
+    """Infinite damping gives a scale of zero, which takes an unknown out of the equations."""
+    scale = 1 / jnp.sqrt(point.curvature + damping)
+    scaled = jnp.where(np.eye(len(scale), dtype=bool), 1.0, scale[:, None] * point.model * scale)
+    return scale, lax.linalg.cholesky(scaled, symmetrize_input=False)
+
+
+def _diagonal(matrix: Array) -> Array:
+    return jnp.where(np.eye(len(matrix), dtype=bool), matrix, 0.0).sum(axis=0)
+
+
+def _dense_columns(band: Band, linearisation: Linearisation, dim: int) -> dict[int, Any]:
+    """The Jacobian's column for each unknown that the band reads."""
+    local = [column for slab in linearisation.slabs for column in jnp.unstack(slab, axis=-1)]
+    columns: dict[int, Any] = {}
+    for column, unknowns in zip(local, band.columns.T):
+        for unknown in np.flatnonzero(np.bincount(unknowns + 1, minlength=dim + 1)[1:]).tolist():
+            is_own = unknowns == unknown
+            part = column if is_own.all() else jnp.where(is_own[:, None], column, 0.0)
+            columns[unknown] = columns[unknown] + part if unknown in columns else part
+    return columns
+
+
+def _products(columns: list[Array]) -> Array:
+    """The inner product of each pair."""
+    if len(columns) > _MOST_SUMMED_APART:
+        rows = jnp.stack([column.ravel() for column in columns])
+        return rows @ rows.T
+    first, second = np.triu_indices(len(columns))
+    sums = [lax.reduce_sum(columns[i] * columns[j], (0, 1)) for i, j in zip(first, second)]
+    table = np.zeros((len(columns),) * 2, int)
+    table[first, second] = table[second, first] = range(len(sums))
+    return jnp.stack(sums)[table]

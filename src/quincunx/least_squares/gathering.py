@@ -1,0 +1,174 @@
+"""From the user's list of records and functions to groups."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import jax
+import numpy as np
+
+from quincunx import records
+from quincunx.errors import ModelError, user_location
+from quincunx.least_squares.containers import Label
+from quincunx.least_squares.groups import Group
+from quincunx.least_squares.losses import Loss
+from quincunx.least_squares.parameters import Parameters, form_of
+from quincunx.least_squares.stacking import as_stacked, may_be_stacked, traces
+from quincunx.loops.packing import packed
+from quincunx.loops.sequences import Packed
+
+
+def gather(residuals: Any, parameters: Parameters, loss: Any = None) -> list[Group]:
+    is_alone = _is_item(residuals) or not isinstance(residuals, Iterable)
+    items = [residuals] if is_alone else list(residuals)
+    kinds = list(map(type, items))
+    classes = {kind: code for code, kind in enumerate(dict.fromkeys(kinds))}
+    codes = np.fromiter(map(classes.__getitem__, kinds), int, len(kinds))
+    reader = _Reader(items, is_alone, parameters)
+    groups = [
+        group
+        for kind, code in classes.items()
+        for group in reader.groups(kind, np.flatnonzero(codes == code))
+        if group.count
+    ]
+    if not groups:
+        raise ModelError(f"{user_location()}: There are no residuals. Give at least one.")
+    return _with_losses(groups, loss)
+
+
+class _Reader:
+    def __init__(self, items: list[Any], is_alone: bool, parameters: Parameters) -> None:
+        self._items, self._is_alone, self._parameters = items, is_alone, parameters
+
+    def groups(self, kind: type, places: np.ndarray) -> Iterator[Group]:
+        if kind is Packed:
+            for at in (at for at in places if self._items[at].length):
+                yield self._stacked(at, self._items[at].columns)
+        elif hasattr(kind, "residual"):
+            self._require_pytree(kind, places[0])
+            yield from self._records(places)
+        else:
+            yield from map(self._function, places)
+
+    def _name(self, at: int) -> str:
+        return "residuals" if self._is_alone else f"residuals[{at}]"
+
+    def _require_pytree(self, kind: type, at: int) -> None:
+        if not jax.tree_util.all_leaves([self._items[at]]):
+            return
+        if "__init__" not in vars(kind):
+            raise ModelError(
+                f"{user_location()}: {self._name(at)} is of type {kind.__name__}, whose fields are "
+                "not known. Decorate the class with @qx.record."
+            )
+        records.record(kind)  # Which leaves a class that has its own __init__ as it is.
+
+    def _function(self, at: int) -> Group:
+        function = self._items[at]
+        if _is_class(function) or not callable(function):
+            raise ModelError(
+                f"{user_location()}: {self._name(at)} is {function!r:.60}. Give a function of the "
+                "parameters, or records that have a method residual(self, params), in one list."
+            )
+        title = f"The function {getattr(function, '__name__', type(function).__name__)}"
+        place = title if self._is_alone else f"{title} at {self._name(at)}"
+        return Group(title, None, np.array([at]), lambda _: place, function=function)
+
+    def _stacked(self, at: int, stacked: Any) -> Group:
+        count = len(jax.tree.leaves(stacked)[0])
+        return _group(
+            stacked, np.broadcast_to(at, count), lambda row: f"row {row} of {self._name(at)}"
+        )
+
+    def _records(self, places: np.ndarray) -> Iterator[Group]:
+        """All in one group, unless their shapes or what is static in them differ."""
+        if len(places) == len(self._items):
+            members = self._items
+        else:
+            members = list(map(self._items.__getitem__, places.tolist()))
+        if (group := self._packed(members, places) or self._labelled(members, places)) is not None:
+            yield from self._unstacked(group, places)
+            return
+        alike: dict[Hashable, list[int]] = defaultdict(list)
+        for at, member in zip(places.tolist(), members):
+            alike[form_of(member)].append(at)
+        for some in map(np.array, alike.values()):
+            stacked = packed([self._items[at] for at in some], type(members[0]).__name__)
+            yield from self._unstacked(self._listed(stacked, some), some)
+
+    def _listed(self, stacked: Any, places: np.ndarray) -> Group:
+        return _group(stacked, places, lambda row: self._name(places[row]))
+
+    def _packed(self, members: list[Any], places: np.ndarray) -> Group | None:
+        with suppress(ModelError):
+            return self._listed(packed(members, "residuals"), places)
+        return None
+
+    def _labelled(self, members: list[Any], places: np.ndarray) -> Group | None:
+        """One group, if the strings that differ are only used to look up parameters."""
+        if (layout := records.layout_of(type(members[0]))) is None:
+            return None
+        states = list(map(layout.state, members))
+        with suppress(ModelError, KeyError):
+            columns = {name: [state[name] for state in states] for name in states[0]}
+            fields = {name: _column(x, name in layout.static) for name, x in columns.items()}
+            if not any(name in layout.static for name, x in fields.items() if type(x) is Label):
+                group = self._listed(layout.build(fields.items()), places)
+                return group if traces(group, self._parameters) else None
+        return None
+
+    def _unstacked(self, group: Group, places: np.ndarray) -> Iterator[Group]:
+        """The group itself, unless each of its records is a stack of many."""
+        if may_be_stacked(group):
+            stacks = [
+                as_stacked(group, row, self._parameters, self._is_alone)
+                for row in range(group.count)
+            ]
+            if all(stack is not None for stack in stacks):
+                yield from map(self._stacked, places, stacks)
+                return
+        yield group
+
+
+def _group(stacked: Any, places: np.ndarray, place: Callable[[int], str]) -> Group:
+    return Group(f"{type(stacked).__name__}.residual", stacked, places, place)
+
+
+def _column(values: Sequence[Any], is_static: bool) -> Any:
+    if isinstance(values[0], str) and len(names := tuple(dict.fromkeys(values))) > 1:
+        codes = {name: code for code, name in enumerate(names)}
+        return Label(np.array([codes[value] for value in values]), names)
+    if is_static and values.count(values[0]) < len(values):
+        raise KeyError
+    return values[0] if is_static else packed(list(values), "residuals")
+
+
+def _with_losses(groups: list[Group], option: Any) -> list[Group]:
+    kinds = [group.function or type(group.stacked) for group in groups]
+    losses = option if isinstance(option, dict) else dict.fromkeys(kinds, option)
+    for kind, loss in losses.items():
+        if not (loss is None or isinstance(loss, Loss)):
+            raise ModelError(
+                f"{user_location()}: The loss is {loss!r:.60}. Give one such as "
+                "qx.losses.Huber(1.0), or a dictionary from record classes to those."
+            )
+        if not (_is_class(kind) or kind in kinds):
+            raise ModelError(
+                f"{user_location()}: loss has the key {kind!r:.60}. Use a record class, or one of "
+                "the functions among the residuals."
+            )
+
+    def loss_of(kind: Any) -> Any:
+        return next((losses[x] for x in getattr(kind, "__mro__", [kind]) if x in losses), None)
+
+    return [dataclasses.replace(x, loss=loss_of(kind)) for x, kind in zip(groups, kinds)]
+
+
+def _is_item(thing: Any) -> bool:
+    return hasattr(thing, "residual") or callable(thing) or isinstance(thing, np.ndarray)
+
+
+def _is_class(thing: Any) -> bool:
+    return isinstance(thing, type)

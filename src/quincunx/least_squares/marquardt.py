@@ -1,0 +1,221 @@
+"""The Levenberg-Marquardt iteration, written once for NumPy and for a compiled loop.
+
+A step minimises `|J step + r|² + damping |D step|²`. `D` holds the norms of the Jacobian's columns,
+so the path does not depend on the parameters' units.
+"""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+Number = Any  # NumPy's or JAX's.
+Vector = Any
+
+_EPSILON = float(np.finfo(float).eps)
+_FIRST_DAMPING = 1e-4
+_LEAST_DAMPING, _MOST_DAMPING = 1e-32, 1e32
+_LEAST_GAIN = 1e-3  # The share of its predicted decrease that a step must deliver.
+_MOST_FUTILE_STEPS = 6
+STATIONARY = 1e-6  # The share of the cost that one unknown may still promise when steps fail.
+DECAY = 0.25
+SHRINK = 0.1
+
+
+class Status(IntEnum):
+    RUNNING = 0
+    TOLERANCE = 1
+    ROUNDING = 2
+    STALLED = 3
+    FLAT = 4
+    NOT_FINITE = 5
+
+
+class Point(NamedTuple):
+    """Its cost is NaN unless every residual and derivative is finite."""
+
+    x: Vector
+    values: Vector  # Of the parameters at the unknowns' positions.
+    cost: Number
+    gradient: Vector
+    curvature: Vector  # The squared norms of the Jacobian's columns.
+    model: Any  # What else the engine needs to solve for a step.
+
+
+class Limits(NamedTuple):
+    tolerance: Number
+    magnitudes: Vector  # The unknowns are taken to be at least this large, in judging rounding.
+    bounds: tuple[Vector, Vector] | None
+
+
+class Memory(NamedTuple):
+    """What an iteration leaves for the next. All are floats."""
+
+    status: Number = float(Status.RUNNING)
+    iterations: Number = 0.0
+    damping: Number = _FIRST_DAMPING
+    growth: Number = 2.0  # Of the damping, if the next step fails.
+    predicted: Number = np.inf  # The decrease that the last step promised.
+    least_predicted: Number = np.inf
+    futile_steps: Number = 0.0
+    promise: Number = np.inf  # The most that moving one unknown alone would gain.
+
+
+class State(NamedTuple):
+    point: Point
+    scales: Vector  # The squares of D.
+    memory: Memory
+
+
+class Engine(Protocol):
+    xp: Any  # NumPy, or JAX's version of it.
+
+    def choose(self, condition: Any, first: Callable[[], T], second: Callable[[], T]) -> T:
+        """Calls one of the functions."""
+
+    def visit(self, x: Vector, step: Vector) -> Point:
+        """The point that a step leads to. Only its cost need be ready before it is `adopted`."""
+
+    def adopted(self, point: Point) -> Point: ...
+
+    def solve(self, point: Point, damping: Vector) -> Vector:
+        """A step, in which infinite damping holds an unknown still. NaN if there is none."""
+
+    def stretch(self, point: Point, step: Vector) -> Number:
+        """`|J step|²`."""
+
+
+def begin(engine: Engine, x: Vector, dim: int, memory: Memory) -> State:
+    xp = engine.xp
+    point = engine.adopted(engine.visit(x, xp.zeros(dim)))
+    status = xp.where(xp.isfinite(point.cost), memory.status, float(Status.NOT_FINITE))
+    return State(point, point.curvature, memory._replace(status=status))
+
+
+def iterate(engine: Engine, limits: Limits, state: State) -> State:
+    xp, (point, scales, memory) = engine.xp, state
+    scales = xp.maximum(point.curvature, DECAY * scales)
+    is_held = _is_held_by_bounds(xp, limits, point)
+    step = _damped_step(engine, point, memory.damping * xp.where(scales > 0, scales, 1.0), is_held)
+    move, expected = _kept_within_bounds(engine, limits, point, step)
+    trial = engine.visit(point.x, move)
+    verdict = _judge(xp, limits, point, expected, point.cost - trial.cost)
+    memory = _adapt_damping(xp, memory, verdict)
+    memory = _test_convergence(xp, limits, point, step, is_held, verdict, memory)
+    point = engine.choose(verdict.is_accepted, lambda: engine.adopted(trial), lambda: point)
+    return State(point, scales, memory)
+
+
+class _Step(NamedTuple):
+    move: Vector
+    predicted: Number  # The decrease of the linear model's cost.
+    resistance: Number  # The part of that decrease that is owed to the damping.
+
+
+class _Verdict(NamedTuple):
+    is_accepted: Any
+    gain: Number  # The decrease, as a share of the expected one.
+    floor: Number  # The cost of the residuals' rounding errors.
+    noise: Number  # The rounding error of the cost.
+
+
+def _is_held_by_bounds(xp: Any, limits: Limits, point: Point) -> Any:
+    if limits.bounds is None:
+        return False
+    lower, upper = limits.bounds
+    return xp.where(point.gradient > 0, point.values <= lower, point.values >= upper)
+
+
+def _damped_step(engine: Engine, point: Point, damping: Vector, is_held: Any) -> _Step:
+    move = engine.solve(point, engine.xp.where(is_held, np.inf, damping))
+    resistance = (damping * move * move).sum()
+    return _Step(move, 0.5 * (resistance - (point.gradient * move).sum()), resistance)
+
+
+def _kept_within_bounds(
+    engine: Engine, limits: Limits, point: Point, step: _Step
+) -> tuple[Vector, Number]:
+    """The move and its predicted decrease. A visit cuts a move off at the bounds."""
+    if limits.bounds is None:
+        return step.move, step.predicted
+    xp, (lower, upper) = engine.xp, limits.bounds
+    clipped = xp.clip(step.move, lower - point.values, upper - point.values)
+    crosses = (clipped != step.move) & xp.isfinite(step.move)
+
+    def decrease(move: Vector) -> Number:
+        return -(point.gradient * move).sum() - 0.5 * engine.stretch(point, move)
+
+    def better_of_two() -> tuple[Vector, Number]:
+        """Sliding along the bounds may go uphill. Stopping at the first cannot."""
+        share = xp.where(crosses, clipped / xp.where(crosses, step.move, 1.0), 1.0).min()
+        shortened = step.move * share * (1 + 8 * _EPSILON)
+        sliding, stopping = decrease(clipped), decrease(shortened)
+        slides = (sliding >= stopping) | (share == 0)
+        return xp.where(slides, step.move, shortened), xp.where(slides, sliding, stopping)
+
+    return engine.choose(crosses.any(), better_of_two, lambda: (step.move, step.predicted))
+
+
+def _judge(xp: Any, limits: Limits, point: Point, expected: Number, decrease: Number) -> _Verdict:
+    """A decrease too small for the cost to show is taken on trust, since the gradient shows it."""
+    sizes = xp.maximum(xp.abs(point.values), limits.magnitudes)
+    floor = (point.curvature * (_EPSILON * sizes) ** 2).sum()
+    noise = 8 * _EPSILON * point.cost + 4 * xp.sqrt(floor) * xp.sqrt(point.cost)
+    is_visible = expected > noise
+    gain = xp.where(is_visible, decrease / xp.where(is_visible, expected, 1.0), 1.0)
+    is_accepted = (gain > _LEAST_GAIN) & (decrease >= -noise) & (expected >= 0)
+    return _Verdict(is_accepted, gain, floor, noise)
+
+
+def _adapt_damping(xp: Any, memory: Memory, verdict: _Verdict) -> Memory:
+    """Nielsen's rule."""
+    relief = xp.maximum(SHRINK, 1 - (2 * xp.minimum(verdict.gain, 1.0) - 1) ** 3)
+    damping = memory.damping * xp.where(verdict.is_accepted, relief, memory.growth)
+    return memory._replace(
+        iterations=memory.iterations + 1,
+        damping=xp.minimum(xp.maximum(damping, _LEAST_DAMPING), _MOST_DAMPING),
+        growth=xp.where(verdict.is_accepted, 2.0, 2 * memory.growth),
+    )
+
+
+def _test_convergence(
+    xp: Any,
+    limits: Limits,
+    point: Point,
+    step: _Step,
+    is_held: Any,
+    verdict: _Verdict,
+    memory: Memory,
+) -> Memory:
+    """A short step proves nothing if it is the damping that keeps it short."""
+    is_undamped = step.resistance <= 0.25 * step.predicted
+    is_invisible = step.predicted <= verdict.noise
+    is_shrinking = is_invisible & (step.predicted < 0.9 * memory.least_predicted)
+    is_useful = verdict.is_accepted & (is_shrinking | ~is_invisible)
+    futile_steps = xp.where(is_useful, 0.0, memory.futile_steps + is_invisible)
+    is_stuck = (futile_steps >= _MOST_FUTILE_STEPS) | (memory.damping >= _MOST_DAMPING)
+
+    is_movable = (point.curvature > 0) & ~xp.asarray(is_held)
+    slopes = xp.where(is_movable, point.gradient, 0.0)
+    promise = 0.5 * (slopes * (slopes / xp.where(is_movable, point.curvature, 1.0))).max()
+    is_stationary = promise <= STATIONARY * point.cost + 100 * verdict.floor
+
+    outcomes = [
+        ((point.curvature.max() == 0) & (point.cost > 0), Status.FLAT),
+        (is_undamped & (step.predicted <= limits.tolerance * point.cost), Status.TOLERANCE),
+        (is_undamped & (step.predicted <= verdict.floor), Status.ROUNDING),
+        (is_stuck & is_stationary, Status.ROUNDING),
+        (is_stuck, Status.STALLED),
+    ]
+    status = float(Status.RUNNING)
+    for applies, outcome in reversed(outcomes):
+        status = xp.where(applies, float(outcome), status)
+    return memory._replace(
+        status=status,
+        predicted=step.predicted,
+        least_predicted=xp.where(is_shrinking, step.predicted, memory.least_predicted),
+        futile_steps=futile_steps,
+        promise=promise,
+    )

@@ -1,0 +1,67 @@
+"""Running JAX functions of a problem: once on its data, or many times on a back end."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+
+from quincunx import checks
+from quincunx.compiler.jaxpr.importer import trace
+from quincunx.compiler.jaxpr.solvers import guard_solvers
+from quincunx.compiler.jaxpr.types import UnsupportedError
+from quincunx.compiler.jit import Backend
+from quincunx.compiler.loops.machine import host
+from quincunx.compiler.native import compile_jaxpr
+from quincunx.dataflow import IN_NUMPY, Graph, Replay, in_numpy, steps_behind
+from quincunx.density.moves import MOVES
+from quincunx.garbage import collection_paused
+
+Program = Callable[..., Sequence[np.ndarray]]
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """In float64, and with NaN for a failed check, since a trial point may be invalid."""
+    with jax.enable_x64(True), checks.raising(False), collection_paused():
+        yield
+
+
+class Compiler:
+    """Compiles natively until that fails, and then remembers why."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._may_fall_back = backend == "auto"
+        self.backend = "xla" if backend == "xla" else "native"
+        self.fallback_reason: str | None = None
+
+    def compile(self, function: Callable[..., Any], *examples: np.ndarray) -> Program:
+        closed = guard_solvers(trace(function, *examples).jaxpr, raises=False)
+        if self.backend == "native":
+            try:
+                return compile_jaxpr(closed, host())
+            except UnsupportedError as error:
+                if not self._may_fall_back:
+                    error.add_note("Pass backend='auto' or backend='xla' to solve this on XLA.")
+                    raise
+                self.backend, self.fallback_reason = "xla", str(error)
+        run = jax.jit(jaxpr_as_fun(closed))
+        return jax.enable_x64(True)(lambda *args: list(map(np.asarray, run(*args))))
+
+
+def computed(function: Callable[[], Any]) -> Sequence[np.ndarray]:
+    """The leaves of a function of the data alone. Mere indexing is not worth compiling."""
+    closed = jax.make_jaxpr(function)()
+    results = Graph(closed.jaxpr, closed.consts).results
+    if all(step.name in MOVES or step.name in IN_NUMPY for step in steps_behind(results)):
+        return list(map(np.asarray, map(Replay({}, apply_in_numpy), results)))
+    return Compiler("auto").compile(jaxpr_as_fun(closed))()
+
+
+def apply_in_numpy(equation: Any, args: list[Any]) -> list[Any]:
+    if (move := MOVES.get(equation.primitive.name)) is None:
+        return in_numpy(equation, args)
+    moved = move(*map(np.asarray, args), **equation.params, result=equation.outvars[0].aval.shape)
+    return list(moved) if equation.primitive.multiple_results else [moved]
