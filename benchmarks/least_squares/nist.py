@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jax.numpy import arctan, cos, exp, pi, sin
+from jax.numpy import arctan2, cos, exp, pi, sin
 
 import quincunx as qx
 
@@ -73,7 +73,8 @@ MODELS = {
     "Nelson": lambda b, time, heat: b[0] - b[1] * time * exp(-b[2] * heat),
     "Rat42": lambda b, x: b[0] / (1 + exp(b[1] - b[2] * x)),
     "Rat43": lambda b, x: b[0] / (1 + exp(b[1] - b[2] * x)) ** (1 / b[3]),
-    "Roszman1": lambda b, x: b[0] - b[1] * x - arctan(b[2] / (x - b[3])) / pi,
+    # This branch of the arctangent goes with files that certify b1 = 1.2, and not 0.2.
+    "Roszman1": lambda b, x: b[0] - b[1] * x - arctan2(b[2], x - b[3]) / pi,
     "Thurber": cubic_ratio,
 }
 

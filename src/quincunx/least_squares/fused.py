@@ -29,7 +29,6 @@ _MOST_SUMMED_APART = 10  # With more, the sums would not stay in registers.
 
 class Outcome(NamedTuple):
     x: np.ndarray
-    first_cost: float
     cost: float
     least_pivot: float  # Of the normal equations, scaled to a unit diagonal.
     memory: Memory
@@ -46,7 +45,6 @@ def normal_equations(terms: Sequence[Term], unknowns: Unknowns, x: Array, step: 
         for band, linearisation in zip(term.bands, linearisations):
             columns = _dense_columns(band, linearisation, dim) | {dim: linearisation.residuals}
             sums = sums.at[np.ix_(*[list(columns)] * 2)].add(_products(list(columns.values())))
-    cost = jnp.where(jnp.isfinite(sums.sum()), cost, np.nan)
     return x, x[unknowns.positions], cost, sums[dim, :dim], sums[:dim, :dim]
 
 
@@ -60,10 +58,10 @@ class Fused:
     def run(self, x: np.ndarray, limits: Limits, memory: Memory, until: int) -> Outcome:
         numbers = (until, limits.tolerance, *memory)
         with self._equations.linked() as link:
-            x, results = self._loop(link, x, numbers, limits.magnitudes, self._bounds)
+            x, results = self._loop(link, x, numbers, self._bounds)
         raise_pending_error()  # From a check in the residuals.
-        first_cost, cost, least_pivot, *remembered = results.tolist()
-        return Outcome(x, first_cost, cost, least_pivot, Memory(*remembered))
+        cost, least_pivot, *remembered = results.tolist()
+        return Outcome(x, cost, least_pivot, Memory(*remembered))
 
 
 class _Engine:
@@ -94,9 +92,9 @@ class _Engine:
 
 
 def _compile_loop(size: int, dim: int, is_bounded: bool) -> Executable:
-    def loop(link: Array, x: Array, numbers: Array, magnitudes: Array, bounds: Any) -> Any:
+    def loop(link: Array, x: Array, numbers: Array, bounds: Any) -> Any:
         engine, (until, tolerance, *memory) = _Engine(link), numbers
-        limits = Limits(tolerance, magnitudes, (bounds[0], bounds[1]) if is_bounded else None)
+        limits = Limits(tolerance, (bounds[0], bounds[1]) if is_bounded else None)
 
         def goes_on(state: State) -> Any:
             return (state.memory.status == Status.RUNNING.value) & (state.memory.iterations < until)
@@ -104,9 +102,9 @@ def _compile_loop(size: int, dim: int, is_bounded: bool) -> Executable:
         first = marquardt.begin(engine, x, dim, Memory(*memory))
         last = lax.while_loop(goes_on, partial(marquardt.iterate, engine, limits), first)
         pivot = _diagonal(_scaled_factor(last.point, jnp.zeros(dim))[1]).min() ** 2
-        return last.point.x, jnp.stack([first.point.cost, last.point.cost, pivot, *last.memory])
+        return last.point.x, jnp.stack([last.point.cost, pivot, *last.memory])
 
-    shapes = (size, 2 + len(Memory._fields), dim, (2, dim))
+    shapes = (size, 2 + len(Memory._fields), (2, dim))
     return compile_function(loop, np.zeros(2, np.uint64), *map(np.zeros, shapes))
 
 

@@ -20,8 +20,11 @@ _LEAST_DAMPING, _MOST_DAMPING = 1e-32, 1e32
 _LEAST_GAIN = 1e-3  # The share of its predicted decrease that a step must deliver.
 _MOST_FUTILE_STEPS = 6
 STATIONARY = 1e-6  # The share of the cost that one unknown may still promise when steps fail.
-DECAY = 0.25
+_PERFECT_FIT = 1e-28  # As a share of the first cost.
+DECAY = 0.5
 SHRINK = 0.1
+VANISHED = 1e-4
+_WARY_BELOW = 1e3
 
 
 class Status(IntEnum):
@@ -34,8 +37,6 @@ class Status(IntEnum):
 
 
 class Point(NamedTuple):
-    """Its cost is NaN unless every residual and derivative is finite."""
-
     x: Vector
     values: Vector  # Of the parameters at the unknowns' positions.
     cost: Number
@@ -46,8 +47,8 @@ class Point(NamedTuple):
 
 class Limits(NamedTuple):
     tolerance: Number
-    magnitudes: Vector  # The unknowns are taken to be at least this large, in judging rounding.
     bounds: tuple[Vector, Vector] | None
+    is_wary: bool = True  # Of plateaus. One of many unknowns is not worth holding up the rest.
 
 
 class Memory(NamedTuple):
@@ -55,6 +56,7 @@ class Memory(NamedTuple):
 
     status: Number = float(Status.RUNNING)
     iterations: Number = 0.0
+    first_cost: Number = np.nan
     damping: Number = _FIRST_DAMPING
     growth: Number = 2.0  # Of the damping, if the next step fails.
     predicted: Number = np.inf  # The decrease that the last step promised.
@@ -90,8 +92,11 @@ class Engine(Protocol):
 def begin(engine: Engine, x: Vector, dim: int, memory: Memory) -> State:
     xp = engine.xp
     point = engine.adopted(engine.visit(x, xp.zeros(dim)))
-    status = xp.where(xp.isfinite(point.cost), memory.status, float(Status.NOT_FINITE))
-    return State(point, point.curvature, memory._replace(status=status))
+    status = xp.where(
+        xp.isfinite(point.cost + point.curvature.sum()), memory.status, float(Status.NOT_FINITE)
+    )
+    first_cost = xp.where(memory.iterations == 0, point.cost, memory.first_cost)
+    return State(point, point.curvature, memory._replace(status=status, first_cost=first_cost))
 
 
 def iterate(engine: Engine, limits: Limits, state: State) -> State:
@@ -101,11 +106,14 @@ def iterate(engine: Engine, limits: Limits, state: State) -> State:
     step = _damped_step(engine, point, memory.damping * xp.where(scales > 0, scales, 1.0), is_held)
     move, expected = _kept_within_bounds(engine, limits, point, step)
     trial = engine.visit(point.x, move)
-    verdict = _judge(xp, limits, point, expected, point.cost - trial.cost)
+    verdict = _judge(xp, point, expected, point.cost - trial.cost)
+    arrived = engine.choose(verdict.is_accepted, lambda: engine.adopted(trial), lambda: point)
+    is_regretted = verdict.is_accepted & _is_dead_end(xp, limits, point, arrived, memory)
+    arrived = engine.choose(is_regretted, lambda: engine.adopted(point), lambda: arrived)
+    verdict = verdict._replace(is_accepted=verdict.is_accepted & ~is_regretted)
     memory = _adapt_damping(xp, memory, verdict)
     memory = _test_convergence(xp, limits, point, step, is_held, verdict, memory)
-    point = engine.choose(verdict.is_accepted, lambda: engine.adopted(trial), lambda: point)
-    return State(point, scales, memory)
+    return State(arrived, scales, memory)
 
 
 class _Step(NamedTuple):
@@ -158,15 +166,25 @@ def _kept_within_bounds(
     return engine.choose(crosses.any(), better_of_two, lambda: (step.move, step.predicted))
 
 
-def _judge(xp: Any, limits: Limits, point: Point, expected: Number, decrease: Number) -> _Verdict:
+def _judge(xp: Any, point: Point, expected: Number, decrease: Number) -> _Verdict:
     """A decrease too small for the cost to show is taken on trust, since the gradient shows it."""
-    sizes = xp.maximum(xp.abs(point.values), limits.magnitudes)
-    floor = (point.curvature * (_EPSILON * sizes) ** 2).sum()
+    floor = (point.curvature * (_EPSILON * point.values) ** 2).sum()
     noise = 8 * _EPSILON * point.cost + 4 * xp.sqrt(floor) * xp.sqrt(point.cost)
     is_visible = expected > noise
     gain = xp.where(is_visible, decrease / xp.where(is_visible, expected, 1.0), 1.0)
     is_accepted = (gain > _LEAST_GAIN) & (decrease >= -noise) & (expected >= 0)
     return _Verdict(is_accepted, gain, floor, noise)
+
+
+def _is_dead_end(xp: Any, limits: Limits, point: Point, arrived: Point, memory: Memory) -> Any:
+    """Whether a derivative is not finite, or has all but vanished, as on an exponential's tail.
+
+    There is no way back from such a plateau. If short steps lead there too, it is let be.
+    """
+    expected = point.curvature * (arrived.cost / point.cost)
+    has_vanished = (arrived.curvature < VANISHED * expected).any()
+    is_wary = memory.damping < _WARY_BELOW
+    return ~xp.isfinite(arrived.curvature.sum()) | (has_vanished & is_wary & limits.is_wary)
 
 
 def _adapt_damping(xp: Any, memory: Memory, verdict: _Verdict) -> Memory:
@@ -200,7 +218,9 @@ def _test_convergence(
     is_movable = (point.curvature > 0) & ~xp.asarray(is_held)
     slopes = xp.where(is_movable, point.gradient, 0.0)
     promise = 0.5 * (slopes * (slopes / xp.where(is_movable, point.curvature, 1.0))).max()
-    is_stationary = promise <= STATIONARY * point.cost + 100 * verdict.floor
+    # The floor misses rounding that comes of the data alone, which matters to a perfect fit.
+    floor = 100 * verdict.floor + _PERFECT_FIT * memory.first_cost
+    is_stationary = promise <= STATIONARY * point.cost + floor
 
     outcomes = [
         ((point.curvature.max() == 0) & (point.cost > 0), Status.FLAT),

@@ -67,6 +67,7 @@ class LeastSquares:
                 _ = self._stepwise.solver
         is_small = self.unknowns.dim <= _SMALL
         self.tolerance = (1e-22 if is_small else 1e-7) if tolerance is None else tolerance
+        self._limits = Limits(self.tolerance, self.unknowns.bounds, is_wary=is_small)
         self.max_iterations = max_iterations or (10_000 if is_small else 1_000)
         self.residual_count = sum(x.count * x.rows for term in self._terms for x in term.bands)
 
@@ -75,9 +76,9 @@ class LeastSquares:
         x = self._start
         if start is not None:
             self.unknowns.check_start(x := self.unknowns.parameters.flatten(start))
-        limits = Limits(self.tolerance, self.unknowns.magnitudes(x), self.unknowns.bounds)
+        limits = self._limits
         with progress_line(self._progress) as report:
-            run = Run(x, math.nan, math.nan, Memory(), "", None)
+            run = Run(x, math.nan, Memory(), "", None)
             if self._fused is not None:
                 run = self._run_fused(self._fused, run, limits, report)
             if run.is_determined is None:
@@ -119,18 +120,17 @@ class LeastSquares:
 
     def _run_fused(self, loop: fused.Fused, run: Run, limits: Limits, report: Reporter) -> Run:
         """It leaves `is_determined` unknown if it needs QR to take over."""
-        x, first_cost, _, memory, *_ = run
+        x, _, memory, *_ = run
         while True:
             until = min(memory.iterations + _STEPS_PER_CALL, self.max_iterations)
-            x, entry_cost, cost, pivot, memory = loop.run(x, limits, memory, until)
-            first_cost = entry_cost if math.isnan(first_cost) else first_cost
+            x, cost, pivot, memory = loop.run(x, limits, memory, until)
             report(memory, cost)
             has_stopped = not self._goes_on(memory)
             if has_stopped and pivot > _LEAST_PIVOT and memory.status != Status.NOT_FINITE:
-                return Run(x, first_cost, cost, memory, "dense Cholesky", True)
+                return Run(x, cost, memory, "dense Cholesky", True)
             if has_stopped or not (pivot > _LEAST_PIVOT or memory.damping > _LEAST_PIVOT):
-                afresh = Memory(iterations=memory.iterations, damping=min(memory.damping, 1.0))
-                return Run(x, first_cost, cost, afresh, "", None)
+                afresh = Memory(0, memory.iterations, memory.first_cost, min(memory.damping, 1.0))
+                return Run(x, cost, afresh, "", None)
 
     def _run_stepwise(self, run: Run, limits: Limits, report: Reporter) -> Run:
         with self._lock, np.errstate(all="ignore"):
@@ -138,14 +138,11 @@ class LeastSquares:
             state = marquardt.begin(engine, run.x, self.unknowns.dim, run.memory)
             if state.memory.status == Status.NOT_FINITE:
                 raise engine.failure_at(run.x)
-            first_cost = state.point.cost if math.isnan(run.first_cost) else run.first_cost
             while self._goes_on(state.memory):
                 state = marquardt.iterate(engine, limits, state)
                 report(state.memory, state.point.cost)
         memory, point = Memory(*map(float, state.memory)), state.point
-        return Run(
-            point.x, float(first_cost), float(point.cost), memory, engine.solver.method, None
-        )
+        return Run(point.x, float(point.cost), memory, engine.solver.method, None)
 
     def _goes_on(self, memory: Memory) -> bool:
         return bool(memory.status == Status.RUNNING and memory.iterations < self.max_iterations)

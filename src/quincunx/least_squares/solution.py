@@ -28,7 +28,6 @@ class ConvergenceWarning(RuntimeWarning):
 
 class Run(NamedTuple):
     x: np.ndarray
-    first_cost: float
     cost: float
     memory: Memory
     solver: str
@@ -40,7 +39,7 @@ class Solution:
 
     def __init__(self, problem: "LeastSquares", run: Run) -> None:
         self._problem, self._run, self._unknowns = problem, run, problem.unknowns
-        self.cost, self.initial_cost = run.cost, run.first_cost
+        self.cost, self.initial_cost = run.cost, run.memory.first_cost
         self.converged = run.memory.status in (Status.TOLERANCE, Status.ROUNDING)
         self.iterations, self.solver = int(run.memory.iterations), run.solver
         self.backend = problem.compiler.backend

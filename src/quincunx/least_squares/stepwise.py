@@ -56,12 +56,9 @@ class Stepwise:
             return Point(x, None, np.float64(np.nan), None, None, None)
         x, cost, *arrays = self._visit(x, step)
         model = list(zip(self._bands, arrays, arrays[len(self._bands) :]))
-        is_finite = all(np.isfinite(np.vdot(jacobian, jacobian)) for _, jacobian, _ in model)
-        return Point(x, None, np.float64(cost if is_finite else np.nan), None, None, model)
+        return Point(x, None, cost[()], None, None, model)
 
     def adopted(self, point: Point) -> Point:
-        if not np.isfinite(point.cost):
-            return point
         used = [(len(band.columns), j, r) for band, j, r in point.model if band.columns.size]
         self.solver.linearise(
             [jacobian.reshape(count, -1, jacobian.shape[-1]) for count, jacobian, _ in used],

@@ -72,10 +72,6 @@ class Unknowns:
             slopes = slopes.at[patch.positions, : len(zero)].set(slope(x[patch.positions], zero))
         return slopes
 
-    def magnitudes(self, start: np.ndarray) -> np.ndarray:
-        """A size below which an unknown is as good as zero, for a solution that is at zero."""
-        return 1e-3 * np.abs(start[self.positions])
-
     def check_start(self, x: np.ndarray) -> None:
         is_fine = np.isfinite(x) & (self.lower <= x) & (x <= self.upper)
         if not is_fine.all():
