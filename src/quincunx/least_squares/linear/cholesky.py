@@ -20,6 +20,7 @@ from quincunx.least_squares.linear.supernodes import Supernodes
 from quincunx.least_squares.linear.updates import Chunks, Updates
 
 _PANEL = 48  # A source's columns are applied this many at a time, to stay in the cache.
+_LOOKAHEAD = 12  # Records land all over the factor, so it is fetched this many updates early.
 
 
 class Factor(NamedTuple, Generic[T]):
@@ -54,11 +55,19 @@ def accumulate(
                 change.value = intrinsic("fmuladd", slopes, residuals[row], change.value)
             gradient[start + at] = gradient.vector(start + at) + change.value
 
+    def prefetch(update: Value) -> None:
+        target = matrix_of(supernodes, updates.supernode[update], values)
+        first, last = updates.column[update], chunks.target_row[updates.end_chunk[update] - 1]
+        for j in code.range(first, first + least(updates.count[update], TILE_COLUMNS[0])):
+            for row in (j, last - 1, last + (code.lanes - 1)):
+                target.column(j).prefetch(row)
+
     for record in code.range(0, records):
         for row in code.range(record * rows, (record + 1) * rows, _PANEL):
             transposed = Matrix(jacobians.after(row * width), width)
             product = Product(code, transposed, least((record + 1) * rows - row, _PANEL), "add")
             for update in code.range(updates.first[record], updates.first[record + 1]):
+                prefetch(least(update + _LOOKAHEAD, updates.first[records] - 1))
                 product.scatter(update, updates, chunks, supernodes, values)
                 add_gradient(update, product, residuals.after(row))
 

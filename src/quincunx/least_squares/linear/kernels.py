@@ -48,6 +48,11 @@ class Array:
             value = self.code.constant(value, self.dtype)
         self.code.store(self.after(at).pointer, value.astype(self.dtype))
 
+    def prefetch(self, at: Index) -> None:
+        for_writing, nearest_cache, data = (self.code.constant(x, np.int32) for x in (1, 3, 1))
+        arguments = (self.after(at).pointer, for_writing, nearest_cache, data)
+        self.code.effect("call", arguments, detail="llvm.prefetch.p0")
+
     def vector(self, at: Index, mask: Value | None = None) -> Value:
         """Lanes outside the mask are zero, and their memory is not touched."""
         code, pointer = self.code, self.after(at).pointer
