@@ -10,6 +10,10 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
+from quincunx.compiler.loops.machine import Effort
+from quincunx.density.outlines import Outline
+from quincunx.recording import Recording
+
 _ELEMENTS_PER_BATCH = 2**16
 
 
@@ -19,25 +23,29 @@ class Batched:
     def __init__(
         self, compiler: Callable[..., Any], function: Callable[..., Any], dim: int, *shared: Any
     ) -> None:
-        function, seed = jax.jit(function), jax.ShapeDtypeStruct((), np.uint64)
-        self.types = function.eval_shape(jax.ShapeDtypeStruct((dim,), np.float64), seed, *shared)
-        elements = dim + sum(math.prod(result.shape) for result in self.types)
+        seed = jax.ShapeDtypeStruct((), np.uint64)
+        recording = Recording(function, jax.ShapeDtypeStruct((dim,), np.float64), seed, *shared)
+        types = self.types = recording.types
+        elements = dim + sum(math.prod(result.shape) for result in types)
         self._shape = min(max(_ELEMENTS_PER_BATCH // max(elements, 1), 1), 1024), dim
 
-        def batch(points: Array, count: Array, first_seed: Array, *shared: Array) -> list[Array]:
+        def batch(
+            replay: Callable[..., Any], points: Array, count: Array, first: Array, *shared: Array
+        ) -> list[Array]:
             def fill(index: Array, results: list[Array]) -> list[Array]:
                 point = lax.dynamic_index_in_dim(points, index, keepdims=False)
-                values = function(point, first_seed + index.astype(np.uint64), *shared)
+                values = replay(point, first + index.astype(np.uint64), *shared)
                 return [
                     lax.dynamic_update_index_in_dim(*pair, index, 0)
                     for pair in zip(results, values)
                 ]
 
-            blank = [jnp.zeros((len(points), *t.shape), t.dtype) for t in self.types]
+            blank = [jnp.zeros((len(points), *t.shape), t.dtype) for t in types]
             return list(lax.fori_loop(0, count, fill, blank))
 
-        points, count = jax.ShapeDtypeStruct(self._shape, np.float64), np.int64(0)
-        self._batch = compiler(batch, points, count, seed, *shared)
+        examples = jax.ShapeDtypeStruct(self._shape, np.float64), np.int64(0), seed, *shared
+        # It runs once for each draw, where the gradient runs tens of times.
+        self._batch = compiler(batch, *examples, outline=Outline(recording), effort=Effort.LIGHT)
 
     def into(
         self, results: Sequence[NDArray[Any]], points: NDArray[Any], first_seed: int, *shared: Any

@@ -19,6 +19,7 @@ from quincunx.density.failure import explain_density, explain_gradient, explaini
 from quincunx.density.gibbs.tables import Tables, find_tables
 from quincunx.density.gradients import value_and_gradient
 from quincunx.density.latents import PIECE, Latent, LatentTrace, Piece, chooser
+from quincunx.density.outlines import Outline
 from quincunx.density.reduction.reduce import has_long_arrays, reduced
 from quincunx.density.terms import Inputs, Terms, total
 from quincunx.errors import ModelError, ValidationError
@@ -27,6 +28,7 @@ from quincunx.model.stack import Model, isolated
 from quincunx.model.steps import at_step
 from quincunx.probability.arrays import Numeric, as_float
 from quincunx.probability.validation import require
+from quincunx.recording import Recording
 
 
 class FlatModel:
@@ -58,10 +60,10 @@ class FlatModel:
             kept = [x for x in self.terms.pieces.values() if x.name not in self.marginal.summed_out]
             self.pieces = tuple(sorted(kept, key=lambda piece: piece.is_discrete))
             self.tables = find_tables(self.terms)
-            types = [jax.ShapeDtypeStruct(piece.shape, piece.dtype) for piece in self.pieces]
+            self._types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.pieces]
             self._log_density: Callable[..., Array] = self._unreduced_log_density
             if has_long_arrays(self.terms.recording):
-                self._log_density = reduced(self._log_density, *types)
+                self._log_density = reduced(self._log_density, *self._types)
         self.dim = sum(math.prod(piece.shape) for piece in self.pieces)
         self.continuous_dim = sum(math.prod(x.shape) for x in self.pieces if not x.is_discrete)
         self.latent_names = tuple(self.terms.pieces)
@@ -77,11 +79,20 @@ class FlatModel:
 
     def value_and_grad(self, x: Numeric) -> tuple[Array, Array]:
         """The log density at `x`, with the Jacobian terms, and its gradient."""
+        return self.differentiate(self._of_pieces, x)
+
+    def outline(self) -> Outline:
+        """Of the log density, as a function that `differentiate` can take."""
+        with jax.enable_x64(True), checks.raising(False):
+            return Outline(Recording(self._of_pieces, *self._types), is_differentiated=True)
+
+    def differentiate(self, function: Callable[..., Array], x: Numeric) -> tuple[Array, Array]:
+        """The value and gradient at `x` of a function of the pieces, in order."""
         with jax.enable_x64(True), checks.raising(False):  # Derivative rules are traced only now.
             inputs = self.split(x)
             # Differentiating through slices of x would pad each gradient to full length and add.
             value, gradients = value_and_gradient(
-                lambda continuous: self.log_density({**inputs, **continuous}),
+                lambda continuous: function(*(inputs | continuous).values()),
                 self._continuous(inputs),
             )
             return value, self.join({**jax.tree.map(jnp.zeros_like, inputs), **gradients})
@@ -176,6 +187,9 @@ class FlatModel:
     def join(self, inputs: Inputs) -> Array:
         parts = [jnp.asarray(inputs[piece.name], np.float64).reshape(-1) for piece in self.pieces]
         return jnp.concatenate(parts) if parts else jnp.zeros(0)
+
+    def _of_pieces(self, *values: Array) -> Array:
+        return self.log_density({x.name: value for x, value in zip(self.pieces, values)})
 
     def _unreduced_log_density(self, *values: Array) -> Array:
         return self.marginal.log_density({x.name: value for x, value in zip(self.pieces, values)})

@@ -5,24 +5,27 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from quincunx import garbage
 from quincunx.compiler.jaxpr.importer import trace
 from quincunx.compiler.jaxpr.solvers import guard_solvers
 from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.compiler.jit import Backend, check_backend
-from quincunx.compiler.loops.machine import host
+from quincunx.compiler.loops.machine import Effort, host
 from quincunx.compiler.native import Executable, compile_jaxpr
 from quincunx.density.batches import Batched
 from quincunx.density.centring.frames import Centring
 from quincunx.density.centring.hierarchy import Hierarchy, find_hierarchy
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.sweep import Sweep
+from quincunx.density.outlines import Outline, compile_from
 from quincunx.errors import ModelError
 from quincunx.model.stack import Model
 
@@ -34,7 +37,11 @@ def log_density(
     model: Model, data: Mapping[str, Any] | None = None, *, backend: Backend = "auto"
 ) -> LogDensity:
     """Trace and compile a model with its data, to evaluate it or to sample it repeatedly."""
-    return LogDensity(FlatModel(model, data), backend)
+    garbage.collect_earlier_work()
+    with garbage.collection_paused():
+        flat = FlatModel(model, data)
+        garbage.note_bytes_in_cycles(flat.terms.recording.constant_bytes)
+        return LogDensity(flat, backend)
 
 
 class LogDensity:
@@ -74,25 +81,23 @@ class LogDensity:
 
     def compiled(self, backend: Backend) -> CompiledDensity:
         """All that a sampler needs. "auto" means the back end chosen when this density was made."""
-        compiled = self._default if backend == "auto" else self._compile(backend)
-        try:
-            _ = compiled.sweep
-        except UnsupportedError as error:  # A distribution's draws may not compile.
-            if backend == "native":
-                raise
-            self.fallback_reason, self._default = str(error), self._xla
-            return self._xla
-        return compiled
+        if backend != "auto":
+            return self._compile(backend, with_sweep=True)
+        if self.backend == "native":
+            self._default = self._compile(backend, with_sweep=True)
+        return self._default
 
     def __repr__(self) -> str:
         names = ", ".join(self.flat.latent_names)
         return f"<LogDensity of {names}: dimension {self.dim:,} on the {self.backend} back end>"
 
-    def _compile(self, backend: Backend) -> CompiledDensity:
+    def _compile(self, backend: Backend, *, with_sweep: bool = False) -> CompiledDensity:
         check_backend(backend)
         if backend == "xla":
             return self._xla
         try:
+            if with_sweep:
+                _ = self._native.sweep  # A distribution's draws may not compile.
             return self._native
         except UnsupportedError as error:
             if backend == "native":
@@ -133,12 +138,22 @@ class CompiledDensity(ABC):
 
         with jax.enable_x64(True):
             point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
-            self.gradient = self._compile(flat.value_and_grad, point)
+            self.gradient = self._compile(flat.differentiate, point, outline=flat.outline())
             self._constrain = Batched(self._compile, constrain, flat.dim)
 
     @abstractmethod
-    def _compile(self, function: Callable[..., Any], *examples: Any, bound: int = 0) -> Any:
-        """A callable from NumPy arrays to a list of them. Its `rebound` sets the first `bound`."""
+    def _compile(
+        self,
+        function: Callable[..., Any],
+        *examples: Any,
+        bound: int = 0,
+        outline: Outline | None = None,
+        effort: Effort = Effort.FULL,
+    ) -> Any:
+        """A callable from NumPy arrays to a list of them. Its `rebound` sets the first `bound`.
+
+        Given an `outline` instead, the function takes its replay first: see `compile_from`.
+        """
 
     @cached_property
     def centring(self) -> Centring | None:
@@ -168,16 +183,35 @@ class CompiledDensity(ABC):
 class NativeDensity(CompiledDensity):
     backend = "native"
 
-    def _compile(self, function: Callable[..., Any], *examples: Any, bound: int = 0) -> Executable:
+    @garbage.collection_paused()
+    def _compile(
+        self,
+        function: Callable[..., Any],
+        *examples: Any,
+        bound: int = 0,
+        outline: Outline | None = None,
+        effort: Effort = Effort.FULL,
+    ) -> Executable:
+        target = replace(host(), effort=effort)
+        if outline is not None:
+            return compile_from(outline, function, examples, target)
         jaxpr = guard_solvers(trace(function, *examples).jaxpr, raises=False)
-        return compile_jaxpr(jaxpr, host(), bound)
+        return compile_jaxpr(jaxpr, target, bound)
 
 
 class XlaDensity(CompiledDensity):
     backend = "xla"
 
-    def _compile(self, function: Callable[..., Any], *examples: Any, bound: int = 0) -> XlaFunction:
-        return XlaFunction(function, *examples).rebound(*examples[:bound])
+    def _compile(
+        self,
+        function: Callable[..., Any],
+        *examples: Any,
+        bound: int = 0,
+        outline: Outline | None = None,
+        effort: Effort = Effort.FULL,
+    ) -> XlaFunction:
+        whole = function if outline is None else partial(function, outline.replay)
+        return XlaFunction(whole, *examples).rebound(*examples[:bound])
 
 
 class XlaFunction:
