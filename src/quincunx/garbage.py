@@ -1,6 +1,7 @@
-"""Keeps Python's collector of cycles out of work that makes many objects and drops few.
+"""Tells Python's collector of cycles when to run.
 
 Left alone, it looks through all of JAX every few traces, which takes as long as compiling a model.
+And it counts objects, not bytes, so it lets old traces keep dozens of copies of a large data set.
 """
 
 import gc
@@ -8,6 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _FROZEN_BY_PYTHON = 1000  # Some versions start with a few hundred.
+_BYTES_WORTH_A_FULL_COLLECTION = 2**24
+
+_bytes_in_cycles = 0  # Since the last full collection here.
 
 
 @contextmanager
@@ -24,3 +28,21 @@ def collection_paused(*, all_is_kept: bool = False) -> Iterator[None]:
             gc.freeze()
             gc.unfreeze()  # Into the oldest generation.
         gc.enable()
+
+
+def note_bytes_in_cycles(count: int) -> None:
+    """Of arrays that only the collector can free, once they are no longer used."""
+    global _bytes_in_cycles
+    _bytes_in_cycles += count
+
+
+def collect_earlier_work() -> None:
+    """Frees what has died young, which is quick, and everything else if much memory is at stake."""
+    global _bytes_in_cycles
+    if not gc.isenabled():
+        return
+    if _bytes_in_cycles < _BYTES_WORTH_A_FULL_COLLECTION:
+        gc.collect(1)
+    else:
+        _bytes_in_cycles = 0
+        gc.collect()

@@ -42,6 +42,10 @@ class Recording:
         self.types = jax.tree.unflatten(structure, traced.out_avals)
         self.results = jax.tree.unflatten(structure, self.jaxpr.outvars)
 
+    @property
+    def constant_bytes(self) -> int:
+        return sum(x.aval.size * x.aval.dtype.itemsize for x in self.jaxpr.constvars)
+
     def replay(self, inputs: Sequence[Array], *args: Any, only: Any = None) -> Any:
         """Repeat the call. With a pytree of some `results`, do `only` the work behind those."""
         results, structure = jax.tree.flatten(self.results if only is None else only)
