@@ -33,12 +33,15 @@ class Entry(NamedTuple):
 _recent: dict[str, Entry] = {}
 
 
-def fetch(description: str, target: Target, make: Callable[[], Entry]) -> Entry:
-    """What `make` returns, or returned for this description with the same code and processor."""
+def fetch(kind: str, description: str, target: Target, make: Callable[[], Entry]) -> Entry:
+    """What `make` returns, or returned for this description with the same code and processor.
+
+    The file's name starts with `kind`.
+    """
     identity = "\n".join([_fingerprint(), repr(target), description])
     key = hashlib.sha256(identity.encode()).hexdigest()
     if (entry := _recent.pop(key, None)) is None:
-        path = folder() / f"{key}.npz"
+        path = folder() / f"{kind}-{key}.npz"
         if (entry := _read(path)) is None:
             entry = make()
             _write(path, entry)

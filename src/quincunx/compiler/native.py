@@ -138,7 +138,9 @@ def unbound_code(
         data = [views.parameter(DATA, at, x.dtype, x.shape) for at, x in enumerate(program.data)]
         description = f"{len(data)} {len(region.parameters)}\n"
         description += show([*data, *region.parameters, *region.results])
-        entry = cache.fetch(description, target, lambda: cache.Entry(build(region, data, target)))
+        entry = cache.fetch(
+            "graph", description, target, lambda: cache.Entry(build(region, data, target))
+        )
     return entry.binary, program.data, program.investigators
 
 
@@ -150,7 +152,7 @@ def cached(name: str, make: Callable[[], Executable]) -> Executable:
         return cache.Entry(executable.binary, executable.data)
 
     with _compiling:
-        return Executable(*cache.fetch(name, host(), entry))
+        return Executable(*cache.fetch("builtin", name, host(), entry))
 
 
 @lru_cache(maxsize=256)
