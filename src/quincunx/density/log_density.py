@@ -152,7 +152,7 @@ class CompiledDensity(ABC):
     ) -> Any:
         """A callable from NumPy arrays to a list of them. Its `rebound` sets the first `bound`.
 
-        Given an `outline` instead, the function takes its replay first: see `compile_from`.
+        Given an `outline`, the function takes its replay first: see `compile_from`.
         """
 
     @cached_property
@@ -194,7 +194,7 @@ class NativeDensity(CompiledDensity):
     ) -> Executable:
         target = replace(host(), effort=effort)
         if outline is not None:
-            return compile_from(outline, function, examples, target)
+            return compile_from(outline, function, examples, target, bound)
         jaxpr = guard_solvers(trace(function, *examples).jaxpr, raises=False)
         return compile_jaxpr(jaxpr, target, bound)
 

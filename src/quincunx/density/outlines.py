@@ -7,7 +7,7 @@ into a graph. That takes several times as long as running the model, which is al
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -85,27 +85,34 @@ class Outline:
 
 
 def compile_from(
-    outline: Outline, function: Callable[..., Any], examples: Sequence[Any], target: Target
+    outline: Outline,
+    function: Callable[..., Any],
+    examples: Sequence[Any],
+    target: Target,
+    bound: int = 0,
 ) -> Executable:
     """Compiles `function(replay, *examples)`, unless it has done so for an equal outline.
 
     The function is known by its source, so all that it closes over must follow from the types.
+    The first `bound` examples are data, as for `compile_jaxpr`.
     """
 
-    def traced(data: Sequence[Any] | None) -> Any:
-        def whole(data: Any, *args: Any) -> Any:
-            return function(lambda *inputs: outline.replay(*inputs, data=data), *args)
+    def whole(first: Sequence[Any], data: Sequence[Any] | None, rest: Sequence[Any]) -> Any:
+        return function(partial(outline.replay, data=data), *first, *rest)
 
-        return guard_solvers(trace(whole, data, *examples).jaxpr, raises=False)
+    def traced(data: Sequence[Any] | None) -> Any:
+        jaxpr = trace(whole, examples[:bound], data, examples[bound:]).jaxpr
+        return guard_solvers(jaxpr, raises=False)
 
     if outline.key is None:
-        return compile_jaxpr(traced(None), target)
+        return compile_jaxpr(traced(None), target, bound)
+    data = [*examples[:bound], *outline.data]
     types = tuple((x.shape, x.dtype) for x in examples)
-    if not (kept := _kept(outline.key, function.__code__, types, target)):
-        binary, data, investigators = unbound_code(traced(outline.types), target, len(outline.data))
-        kept[:] = binary, data[len(outline.data) :], investigators
+    if not (kept := _kept(outline.key, function.__code__, types, target, bound)):
+        binary, arrays, investigators = unbound_code(traced(outline.types), target, len(data))
+        kept[:] = binary, arrays[len(data) :], investigators
     binary, constants, investigators = kept
-    return Executable(binary, [*outline.data, *constants], investigators)
+    return Executable(binary, data + constants, investigators)
 
 
 @lru_cache(maxsize=_MOST_KEPT)
