@@ -33,7 +33,7 @@ def program() -> Path:
 
 
 def solve(problem: Problem, seconds: float) -> dict:
-    """With its best linear solver. The time is that of `ceres::Solve`, on a problem already built."""
+    """With its best linear solver. It times `ceres::Solve`, once the problem is built."""
     records = np.hstack([x.reshape(len(x), -1) for x in problem.fields.values()])
     with tempfile.NamedTemporaryFile() as file:
         for table in map(np.atleast_2d, (*problem.start.values(), records)):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Literal
 
+from quincunx.errors import ModelError, user_location
 from quincunx.least_squares.linear.dense import DenseQR
 from quincunx.least_squares.linear.structure import CONSTANT, Pattern, Solver, Structure
 
@@ -19,12 +20,20 @@ _NEGLIGIBLE_WORK = 1e6
 def analyse(structure: Structure, method: Method = "auto") -> Solver:
     """A solver for this structure, with all that depends on the structure alone done."""
     structure = Structure(structure.sizes, [_joined(pattern) for pattern in structure.patterns])
-    if method == "qr" or structure.dim == 0 or (method == "auto" and _suits_qr(structure)):
-        return DenseQR(structure)
-    # Late, so that curve fits need not import SciPy's sparse matrices.
-    from quincunx.least_squares.linear.normal import NormalEquations
+    structure.verify()
+    try:
+        if method == "qr" or structure.dim == 0 or (method == "auto" and _suits_qr(structure)):
+            return DenseQR(structure)
+        # Late, so that curve fits need not import SciPy's sparse matrices.
+        from quincunx.least_squares.linear.normal import NormalEquations
 
-    return NormalEquations(structure, None if method == "auto" else method == "schur")
+        return NormalEquations(structure, None if method == "auto" else method == "schur")
+    except MemoryError as error:
+        raise ModelError(
+            f"{user_location()}: The equations of these {structure.dim:,} unknowns do not fit in "
+            f"memory with solver={method!r} ({error}). Leave the solver automatic, and look for "
+            "residuals that read very many parameters or link distant ones."
+        ) from error
 
 
 def _joined(pattern: Pattern) -> Pattern:

@@ -47,7 +47,7 @@ def accumulate(
 
     def add_gradient(update: Value, product: Product, residuals: Array) -> None:
         start = supernodes.first_column[updates.supernode[update]] + updates.column[update]
-        count, source_row = updates.count[update], updates.source_row[update]
+        count, source_row = updates.size[update], updates.source_row[update]
         for at in code.range(0, count, code.lanes):
             mask, change = code.lane_numbers() < count - at, Variable(code.zeros())
             for row in code.range(0, product.depth):
@@ -58,7 +58,7 @@ def accumulate(
     def prefetch(update: Value) -> None:
         target = matrix_of(supernodes, updates.supernode[update], values)
         first, last = updates.column[update], chunks.target_row[updates.end_chunk[update] - 1]
-        for j in code.range(first, first + least(updates.count[update], TILE_COLUMNS[0])):
+        for j in code.range(first, first + least(updates.size[update], TILE_COLUMNS[0])):
             for row in (j, last - 1, last + (code.lanes - 1)):
                 target.column(j).prefetch(row)
 

@@ -10,7 +10,7 @@ import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -20,7 +20,7 @@ from quincunx.compiler import cache as binaries
 from quincunx.compiler.binary import Binary
 from quincunx.compiler.loops.emit import emit
 from quincunx.compiler.loops.ir import INDEX, POINTER, Builder, DType, Value, pack, shuffle, where
-from quincunx.compiler.loops.machine import Function, Target, assemble, host
+from quincunx.compiler.loops.machine import Effort, Function, Target, assemble, host
 
 Index: TypeAlias = Value | int
 FLOAT: DType = np.dtype(np.float64)
@@ -191,6 +191,9 @@ def _type(argument: Any) -> Any:
 
 @cache
 def _compiled(write: Callable[..., None], types: tuple[Any, ...], target: Target) -> Function:
+    # Most loops here are short, so LLVM's unrolling slows them as well as the compilation.
+    target = replace(target, effort=Effort.LIGHT)
+
     def build() -> binaries.Entry:
         code = Code(target.vector_bytes // FLOAT.itemsize)
         words = itertools.count()
@@ -207,4 +210,4 @@ def _compiled(write: Callable[..., None], types: tuple[Any, ...], target: Target
         return binaries.Entry(Binary(assemble(emit(code), target), [], [], [], 0, [], None))
 
     name = f"{write.__module__}.{write.__name__}{types}"
-    return Function(binaries.fetch(name, target, build).binary.code, {})
+    return Function(binaries.fetch("builtin", name, target, build).binary.code, {})

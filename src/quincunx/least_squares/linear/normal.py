@@ -72,7 +72,7 @@ class NormalEquations:
     def step(self, damping: np.ndarray) -> np.ndarray | None:
         if not self._factorised(damping):
             return None
-        step = -self._solve(self.gradient)
+        step: np.ndarray = -self._solve(self.gradient)
         return step if np.isfinite(step).all() else None
 
     def undetermined(self) -> np.ndarray:

@@ -56,13 +56,13 @@ class PlannedRows:
         """The range of chunks that are not wholly above this row, which must never decrease."""
         chunks, first = self.chunks, self.first
         with self.code.as_long_as(
-            lambda: chunks.target_row[first.value] + chunks.count[first.value] <= row
+            lambda: chunks.target_row[first.value] + chunks.size[first.value] <= row
         ):
             first.value += 1
         return first.value, self.end
 
     def __getitem__(self, at: Value) -> Chunk:
-        mask = self.code.lane_numbers() < self.chunks.count[at]
+        mask = self.code.lane_numbers() < self.chunks.size[at]
         return Chunk(self.chunks.source_row[at], self.chunks.target_row[at], mask)
 
 
@@ -87,7 +87,7 @@ class Product:
         rows = PlannedRows(self.code, chunks, first, updates.end_chunk[update])
         target = matrix_of(supernodes, updates.supernode[update], values)
         self.apply(
-            target, rows, updates.source_row[update], updates.column[update], updates.count[update]
+            target, rows, updates.source_row[update], updates.column[update], updates.size[update]
         )
 
     def apply(

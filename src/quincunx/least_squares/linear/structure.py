@@ -45,6 +45,14 @@ class Structure:
         within = np.array([at for width in pattern.widths for at in range(width)], np.int64)
         return np.where(blocks == CONSTANT, self.dim, self.starts[blocks] + within)
 
+    def verify(self) -> None:
+        """Machine code trusts the structure, so a mistake in it would corrupt memory."""
+        assert (self.sizes > 0).all()
+        for pattern in self.patterns:
+            for blocks, width in zip(pattern.blocks.T, pattern.widths, strict=True):
+                assert (blocks >= CONSTANT).all()
+                assert (np.append(self.sizes, width)[blocks] == width).all()
+
     def checked(
         self, jacobians: Sequence[np.ndarray], residuals: Sequence[np.ndarray]
     ) -> list[tuple[np.ndarray, np.ndarray]]:

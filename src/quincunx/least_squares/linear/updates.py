@@ -28,7 +28,7 @@ class Updates(NamedTuple, Generic[T]):
 
     first: T  # For each source.
     source_row: T
-    count: T
+    size: T
     supernode: T
     column: T
     first_chunk: T
@@ -39,7 +39,7 @@ class Chunks(NamedTuple, Generic[T]):
     """Runs of rows, each at most one vector long."""
 
     source_row: T
-    count: T
+    size: T
     target_row: T
 
 
@@ -57,8 +57,10 @@ def plan_updates(
     while True:
         chunks = Chunks(*np.empty((3, room[0] + 1), np.int32))
         _plan(count, sources, supernodes, layout, updates, chunks, room)
-        if room[0] < len(chunks.count):
+        if room[0] < len(chunks.size):
             return Plan(updates, chunks)
+        if room[0] > np.iinfo(np.int32).max:
+            raise MemoryError(f"The plan has {room[0]:,} chunks.")
 
 
 @Kernel
@@ -76,10 +78,10 @@ def _plan(
     next_update, next_chunk, capacity = code.variable(0), code.variable(0), room[0]
 
     def add_chunks(run: _Run) -> None:
-        for at in code.range(0, run.count, code.lanes):
+        for at in code.range(0, run.size, code.lanes):
             chunk = least(next_chunk.value, capacity)
             chunks.source_row[chunk], chunks.target_row[chunk] = run.source + at, run.target + at
-            chunks.count[chunk] = least(run.count - at, code.lanes)
+            chunks.size[chunk] = least(run.size - at, code.lanes)
             next_chunk.value += 1
 
     for source in code.range(0, count):
@@ -96,7 +98,7 @@ def _plan(
                 with code.when(run.target < width):  # It starts in the target's own columns.
                     update, left = next_update.value, width - run.target
                     updates.source_row[update], updates.column[update] = run.source, run.target
-                    updates.count[update] = least(run.count, left)
+                    updates.size[update] = least(run.size, left)
                     updates.supernode[update], updates.first_chunk[update] = target, first_chunk
                     next_update.value += 1
                     for within in code.range(start, rest.value):
@@ -112,7 +114,7 @@ def _plan(
 class _Run(NamedTuple):
     source: Value
     target: Value
-    count: Value
+    size: Value
 
 
 def _next_run(
@@ -143,7 +145,10 @@ def _next_run(
 
 
 def _search(code: Code, ordered: Array, start: Value, stop: Value, wanted: Value) -> Variable:
-    low, length = code.variable(start), code.variable(stop - start)
+    """The place of a number among distinct ones. Often there is no gap before it."""
+    latest = least(start + wanted - ordered[start], stop - 1)
+    low = code.variable(where(ordered[latest].equals(wanted), latest, start))
+    length = code.variable(latest + 1 - low.value)
     with code.as_long_as(lambda: length.value > 1):
         half = length.value >> 1
         low.value = where(ordered[low.value + half] <= wanted, low.value + half, low.value)
