@@ -24,7 +24,7 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Binary:
-    """`preparation` takes the data, and returns what depends on the data alone."""
+    """`preparation` has the same data, and returns what depends on the data alone."""
 
     code: bytes
     symbols: list[str]
@@ -47,5 +47,5 @@ def build(region: Region, data: list[Node], target: Target) -> Binary:
         outputs=[Type(x.dtype.name, x.shape) for x in region.results],
         scratch_bytes=memory.scratch_bytes,
         slots=[Slot(sources[x], layout) for x, layout in memory.data],
-        preparation=build(Region(DATA, tuple(data), prepared), [], once) if prepared else None,
+        preparation=build(Region(DATA, (), prepared), data, once) if prepared else None,
     )

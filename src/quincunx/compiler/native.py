@@ -1,26 +1,25 @@
 """From a JAX function to machine code that is bound to its data and can be called."""
 
 import ctypes
-import math
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from itertools import starmap
 from typing import Any
 
 import numpy as np
 
-from quincunx.compiler import cache
+from quincunx.compiler import cache, storage
 from quincunx.compiler.binary import Binary, build
 from quincunx.compiler.graph import views
 from quincunx.compiler.graph.inspect import show
 from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Region
 from quincunx.compiler.jaxpr.callbacks import Investigator, raise_pending_error
 from quincunx.compiler.jaxpr.importer import import_jaxpr, trace
+from quincunx.compiler.loops import team
 from quincunx.compiler.loops.machine import Function, Target, host
-from quincunx.compiler.lowering.memory import ALIGNMENT
 from quincunx.compiler.routines import routine_address
 from quincunx.garbage import collection_paused
 
@@ -44,9 +43,9 @@ class Executable:
         self._function = _load(binary.code, tuple(binary.symbols))
         sources = list(data)
         if binary.preparation is not None:
-            sources += Executable(binary.preparation, (), investigators)(*data)
+            sources += Executable(binary.preparation, data, investigators)._private_results()
         self._slots = [
-            layout.arrange(sources[source], _aligned) if layout else _aligned_copy(sources[source])
+            layout.arrange(sources[source]) if layout else storage.by_rows(sources[source])
             for source, layout in binary.slots
         ]
         self._inputs = [(np.dtype(dtype), shape) for dtype, shape in binary.inputs]
@@ -96,11 +95,23 @@ class Executable:
         return Executable(self.binary, [*first, *self.data[len(first) :]], self._investigators)
 
     @contextmanager
-    def linked(self) -> Iterator[np.ndarray]:
-        """What other generated code needs to call this, in one thread: see `foreign.call`."""
+    def linked(self, helpers: int = 0) -> Iterator[np.ndarray]:
+        """What other generated code needs to call this, in one thread: see `foreign.call`.
+
+        If it has big loops, then so many more threads help with those. The results are the same.
+        """
         environment = self._borrow()
-        yield np.array([self._function.address, environment.address], np.uint64)
+        is_shared = helpers and team.SHARE in self.binary.symbols
+        with team.helping(environment.board, helpers) if is_shared else nullcontext():
+            yield np.array([self._function.address, environment.address], np.uint64)
         self._idle.append(environment)
+
+    def _private_results(self) -> list[np.ndarray]:
+        outputs, environment = list(starmap(storage.private, self._outputs)), self._borrow()
+        self._function.call(self._table(*map(_address, outputs)), environment.address)
+        if self._investigators:
+            raise_pending_error()
+        return outputs
 
     def _borrow(self) -> "_Environment":
         try:
@@ -111,8 +122,11 @@ class Executable:
 
 class _Environment:
     def __init__(self, scratch_bytes: int, slots: list[np.ndarray]) -> None:
-        self._scratch = _aligned((scratch_bytes,), np.dtype(np.uint8))
-        self._table = np.array([_address(x) for x in (self._scratch, *slots)], np.uint64)
+        self._memory = storage.private((team.BOARD_BYTES + scratch_bytes,), np.uint8)
+        self._memory[: team.BOARD_BYTES] = 0
+        self.board = _address(self._memory)
+        addresses = [self.board + team.BOARD_BYTES, self.board, *map(_address, slots)]
+        self._table = np.array(addresses, np.uint64)
         self.address = _address(self._table)
 
 
@@ -157,23 +171,12 @@ def cached(name: str, make: Callable[[], Executable]) -> Executable:
 
 @lru_cache(maxsize=256)
 def _load(code: bytes, symbols: tuple[str, ...]) -> Function:
-    return Function(code, {symbol: routine_address(symbol) for symbol in symbols})
+    addresses = {
+        x: team.share_address() if x == team.SHARE else routine_address(x) for x in symbols
+    }
+    return Function(code, addresses)
 
 
 def _address(array: np.ndarray) -> int:
     """`array.ctypes.data`, ten times sooner: NumPy's ABI puts it right after the object header."""
     return _AFTER_HEADERS[id(array) // _WORD]  # type: ignore[no-any-return]
-
-
-def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
-    """Memory in which vectors never straddle cache lines."""
-    count = math.prod(shape) * dtype.itemsize
-    memory = np.empty(count + ALIGNMENT, np.uint8)
-    return memory[-_address(memory) % ALIGNMENT :][:count].view(dtype).reshape(shape)
-
-
-def _aligned_copy(array: np.ndarray) -> np.ndarray:
-    """Later changes to the user's array are then moot."""
-    copy = _aligned(array.shape, array.dtype)
-    copy[...] = array
-    return copy

@@ -6,12 +6,39 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from types import NoneType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from quincunx.compiler.storage import private_copy
 from quincunx.errors import ModelError
 from quincunx.model.stack import Model
 from quincunx.records import layout_of
+
+_LARGE = 2**14  # Elements.
+
+
+class Arguments:
+    """Each run of a model gets copies of the data, since it may change them in place.
+
+    A large copy that an earlier run left as it was, and that is still in use, serves again.
+    """
+
+    def __init__(self, data: Mapping[str, Any]) -> None:
+        self._data = dict(data)
+        self._large: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
+
+    def for_a_run(self) -> dict[str, Any]:
+        return {name: self._copy(name, value) for name, value in self._data.items()}
+
+    def _copy(self, name: str, value: Any) -> Any:
+        earlier = self._large.get(name)
+        if earlier is not None and np.array_equal(earlier, value):
+            return earlier
+        copy = to_numpy(value)
+        if type(copy) is np.ndarray and copy.size >= _LARGE:
+            self._large[name] = copy
+        return copy
 
 
 def check_names(model: Model, data: Mapping[str, Any]) -> tuple[str, ...]:
@@ -62,16 +89,17 @@ def to_numpy(value: Any) -> Any:
     if is_table or not (isinstance(value, list) or hasattr(value, "__array__")):
         return value
     try:
-        array = np.array(value, subok=np.ma.isMaskedArray(value))
+        array = np.ma.array(value, copy=True) if np.ma.isMaskedArray(value) else np.asarray(value)
     except (TypeError, ValueError):  # Ragged lists, and JAX's random keys.
         array = None
     if isinstance(value, list) and (array is None or array.dtype == object):
         return [to_numpy(item) for item in value]
     if array is None:
         return value
-    if array.dtype.kind == "f":
-        array = array.astype(np.float64, copy=False)
-    return array[()] if isinstance(value, np.generic) else array
+    dtype = np.dtype(np.float64) if array.dtype.kind == "f" else array.dtype
+    if type(array) is not np.ndarray or dtype.kind not in "biuf":
+        return array.astype(dtype)[()] if isinstance(value, np.generic) else array.astype(dtype)
+    return dtype.type(value) if isinstance(value, np.generic) else private_copy(array, dtype)
 
 
 def _items(values: list[Any]) -> list[Any] | None:

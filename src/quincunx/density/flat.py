@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from quincunx import checks
 from quincunx.compiler.jit import jit
-from quincunx.density.data import check_names, quoted, to_numpy
+from quincunx.density.data import Arguments, check_names, quoted
 from quincunx.density.enumeration.marginal import Marginal
 from quincunx.density.failure import explain_density, explain_gradient, explaining_tracer_errors
 from quincunx.density.gibbs.tables import Tables, find_tables
@@ -53,7 +53,7 @@ class FlatModel:
     def __init__(self, model: Model, data: Mapping[str, Any] | None = None) -> None:
         self._model = model
         self._forgotten = check_names(model, {} if data is None else data)
-        self._data = dict(data or {})
+        self._arguments = Arguments(data or {})
         with jax.enable_x64(True), checks.raising(False):
             self.terms = Terms(self._run)
             self.marginal = Marginal(self.terms)
@@ -204,8 +204,7 @@ class FlatModel:
         return self.run_under(LatentTrace(choose, self._forgotten))
 
     def run_under(self, run: LatentTrace) -> dict[str, Site]:
-        # Fresh copies, since a model may change its arguments in place.
-        arguments = {name: to_numpy(value) for name, value in self._data.items()}
+        arguments = self._arguments.for_a_run()
         with isolated(), explaining_tracer_errors(), run as sites:
             self._model(**arguments)
         return sites

@@ -38,8 +38,13 @@ def check_indices(
             return np.asarray(atom.val) if _is_whole(atom) else None
         return known.get(atom)
 
+    last_users = {id(x): user for user in jaxpr.eqns for x in user.invars}
+    last_users.update(dict.fromkeys(map(id, jaxpr.outvars)))
     for equation in jaxpr.eqns:
         name, inputs = equation.primitive.name, list(map(value, equation.invars))
+        for x in equation.invars:  # An index may be as long as the data.
+            if last_users[id(x)] is equation and not isinstance(x, Literal):
+                known.pop(x, None)
         if all(x is None for x in inputs) and name not in ("jit", "scan"):
             continue
         if name in _FOLLOWED and _is_whole(result := equation.outvars[0]):

@@ -125,7 +125,7 @@ def _numeric(value: Any, aval: Any) -> np.ndarray:
     is_real = isinstance(aval.dtype, np.dtype) and aval.dtype.kind in "biuf"
     if not is_real or isinstance(value, jax.core.Tracer):
         raise _OpaqueError
-    return np.asarray(value, aval.dtype, order="C")
+    return np.asarray(value, aval.dtype)
 
 
 def _by_value(value: Any, aval: Any) -> Hashable:

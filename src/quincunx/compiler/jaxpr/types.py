@@ -54,13 +54,13 @@ def stored_dtype(dtype: Any) -> DType:
 
 
 def as_stored(value: Any, dtype: Any) -> np.ndarray:
-    """A value of JAX's type `dtype` as generated code reads it. Copies only if it must."""
+    """A value of JAX's type `dtype` in its stored type. Copies only if it must."""
     stored = stored_dtype(dtype)
     if is_key(dtype):
         return np.ascontiguousarray(jax.random.key_data(value)).view(stored)[..., 0]
     if dtype == jax.dtypes.float0:
         return np.zeros(np.shape(value), stored)
-    return np.asarray(value, stored, order="C")
+    return np.asarray(value, stored)
 
 
 def from_stored(array: np.ndarray, dtype: Any) -> Any:

@@ -4,6 +4,7 @@ import struct
 from itertools import count
 
 from quincunx.compiler.loops.ir import BOOL, NOTHING, POINTER, Builder, DType, Value
+from quincunx.compiler.loops.team import SHARE
 
 # By operation: the spelling for floats, for signed integers, and for unsigned ones and booleans.
 _BINARY = {
@@ -29,11 +30,12 @@ def emit(function: Builder) -> str:
     emitter = _Emitter()
     emitter.block(function.body)
     head = "define void @main(ptr %arguments, ptr %environment) nounwind {"
-    return "\n".join([*emitter.declarations, head, *emitter.lines, "ret void", "}"])
+    return "\n".join([*emitter.declarations, head, *emitter.entry, *emitter.lines, "ret void", "}"])
 
 
 class _Emitter:
     def __init__(self) -> None:
+        self.entry: list[str] = []  # Runs once, before the other lines.
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
         self._names: dict[Value, str] = {}
@@ -46,6 +48,10 @@ class _Emitter:
                 self._branch(value)
             elif value.op == "repeat":
                 self._repeat(value)
+            elif value.op == "parts":
+                self._parts(value)
+            elif value.op == "part":
+                self._names[value] = "%part"
             elif value.op == "stack":
                 self._stack(value)
             elif value.dtype != NOTHING:
@@ -75,6 +81,29 @@ class _Emitter:
         self.lines += [f"br label %{top}", f"{top}:"]
         self.block(value.blocks[0])
         self.lines += [f"br {self._typed(value.args[0])}, label %{top}, label %{done}", f"{done}:"]
+
+    def _parts(self, value: Value) -> None:
+        """The body becomes a function, which finds the values from outside it in a context."""
+        (body,), label = value.blocks, self._label()
+        outside = _from_outside(body)
+        record = f"{{{', '.join(map(_type, outside))}}}"
+        field = f"getelementptr {record}, ptr %{label}.context, i32 0, i32"
+        outer, self.lines = self.lines, []
+        for position, x in enumerate(outside):
+            place = self._assign(f"{field} {position}")
+            self.lines.append(f"{self._name(x)} = load {_type(x)}, ptr {place}")
+        self.block(body)
+        head = f"define internal void @{label}(ptr %{label}.context, i64 %part) nounwind {{"
+        self.declarations["\n".join([head, *self.lines, "ret void", "}"])] = None
+
+        self.lines = outer
+        self.entry.append(f"%{label}.context = alloca {record}")
+        for position, x in enumerate(outside):
+            place = self._assign(f"{field} {position}")
+            self.lines.append(f"store {self._typed(x)}, ptr {place}")
+        self.declarations[f"declare void @{SHARE}(ptr, ptr, ptr, i64)"] = None
+        job = f"ptr @{label}, ptr %{label}.context, i64 {value.detail}"
+        self.lines.append(f"call void @{SHARE}({self._list(value.args)}, {job})")
 
     def _expression(self, value: Value) -> str:
         args = value.args
@@ -174,6 +203,15 @@ class _Emitter:
 
     def _list(self, values: tuple[Value, ...]) -> str:
         return ", ".join(map(self._typed, values))
+
+
+def _from_outside(body: list[Value]) -> list[Value]:
+    inside = list(body)
+    for value in inside:
+        inside += (x for block in value.blocks for x in block)
+    own = set(inside)
+    used = dict.fromkeys(x for value in inside for x in value.args if x not in own)
+    return [x for x in used if x.op not in ("constant", "snapshot")]
 
 
 def _element(dtype: DType) -> str:

@@ -292,6 +292,11 @@ class Builder:
     def store(self, pointer: Value, value: Value) -> None:
         self.effect("store", (pointer, value.astype(np.uint8) if value.dtype == BOOL else value))
 
+    def prefetch(self, pointer: Value) -> None:
+        """Asks for a line in the second-level cache. The address need not be valid."""
+        for_reading, locality, is_data = (self.constant(x, np.int32) for x in (0, 2, 1))
+        self.effect("call", (pointer, for_reading, locality, is_data), detail="llvm.prefetch.p0")
+
     def branch(
         self,
         condition: Value,
@@ -314,18 +319,29 @@ class Builder:
         self.effect("repeat", tuple(conditions)).blocks = (block,)
 
     @contextmanager
-    def count(self, stop: int, step: int = 1) -> Iterator[Value | int]:
-        """A loop over `range(0, stop, step)`, which must not be empty."""
-        if stop <= step:
+    def count(
+        self, stop: Value | int, step: int = 1, start: Value | None = None
+    ) -> Iterator[Value | int]:
+        """A loop over `range(start, stop, step)`, which must not be empty."""
+        if isinstance(stop, int) and stop <= step:
             yield 0
             return
         counter = self.stack(INDEX)
-        self.store(counter, self.constant(0, INDEX))
+        self.store(counter, self.constant(0, INDEX) if start is None else start)
         with self.repeat() as go_on_if:
             index = self.load(counter, INDEX)
             yield index
             self.store(counter, index + step)
             go_on_if(index + step < stop)
+
+    @contextmanager
+    def parts(self, board: Value, count: int) -> Iterator[Value]:
+        """A body that runs for each part's number, on any threads, with a stack of its own."""
+        outer = self.body
+        with self._block(floor=len(self._open)) as self.body:
+            yield self.effect("part", dtype=INDEX)
+        block, self.body = self.body, outer
+        self.effect("parts", (board,), detail=count).blocks = (block,)
 
     @contextmanager
     def _block(self, floor: int) -> Iterator[list[Value]]:

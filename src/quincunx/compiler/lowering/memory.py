@@ -11,8 +11,8 @@ import numpy as np
 from quincunx.compiler.graph.nodes import Node, Op, predecessor
 from quincunx.compiler.loops.ir import POINTER, Builder, Value
 from quincunx.compiler.lowering.places import Blocking
+from quincunx.compiler.storage import ALIGNMENT
 
-ALIGNMENT = 64
 BYTE = np.dtype(np.uint8)
 
 # LLVM can keep an array on the stack in registers.
@@ -32,7 +32,7 @@ class Buffer:
 
 
 class Memory:
-    """The memory of one function. Its environment is a table: the scratch area, then the data."""
+    """The memory of one function. Its environment is a table: scratch, a board, then data."""
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
@@ -46,8 +46,13 @@ class Memory:
         slot = self.builder.offset(table, position, POINTER)
         return self.builder.load(slot, POINTER, as_of=self.entry)
 
+    @property
+    def board(self) -> Value:
+        """Where the parts of a loop are offered to other threads."""
+        return self.pointer_in(self.builder.environment, 1)
+
     def datum(self, array: Node, layout: Blocking | None = None) -> Value:
-        position = self.data.setdefault((array, layout), len(self.data) + 1)
+        position = self.data.setdefault((array, layout), len(self.data) + 2)
         return self.pointer_in(self.builder.environment, position)
 
     def allocate(self, size: int, stack_limit: int) -> Buffer:

@@ -1,27 +1,37 @@
 """The loops of one pass."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
-from quincunx.compiler.graph.nodes import DATA, Address, Along, Node, Op
+from quincunx.compiler.graph.nodes import DATA, Node, Op
 from quincunx.compiler.graph.operations import identity
-from quincunx.compiler.graph.views import compose
-from quincunx.compiler.loops.ir import INDEX, Value, pack, shuffle, where
+from quincunx.compiler.loops.ir import INDEX, Value, pack, where
 from quincunx.compiler.lowering.arithmetic import FUNCTIONS, compute
+from quincunx.compiler.lowering.indexing import Gather, Scatter
 from quincunx.compiler.lowering.iteration import run_iteration
-from quincunx.compiler.lowering.memory import Frame
-from quincunx.compiler.lowering.places import Blocking, Place, Position
+from quincunx.compiler.lowering.memory import BYTE, Frame
+from quincunx.compiler.lowering.operands import Operands
+from quincunx.compiler.lowering.places import Place, Position
+from quincunx.compiler.lowering.products import InnerProducts, WeightedRows
 from quincunx.compiler.lowering.recurrences import Steps, continue_recurrence
+from quincunx.compiler.lowering.vectors import across_lanes, lane_numbers, padded, strips
 from quincunx.compiler.schedule.nests import (
     Nest,
     Pass,
-    can_repack,
-    own_axes,
+    index_strides,
+    indices_of,
+    is_indexed_along,
     streamed,
-    stride_along,
 )
+
+
+class Part(NamedTuple):
+    """One of so many equal shares of the rows."""
+
+    number: Value
+    out_of: int
 
 
 def accumulates_in_place(x: Node, nest: Nest) -> bool:
@@ -33,30 +43,32 @@ class PassLowering:
     """Computes a pass's nodes, and stores those that have a pointer in `outputs`."""
 
     def __init__(
-        self, frame: Frame, sweep: Pass, outputs: Mapping[Node, Value], vector_bytes: int
+        self,
+        frame: Frame,
+        sweep: Pass,
+        outputs: Mapping[Node, Value],
+        vector_bytes: int,
+        part: Part | None = None,
     ) -> None:
-        self._frame, self._outputs, self._nests = frame, outputs, sweep.nests
-        self._builder = frame.memory.builder
-        self._start = self._builder.snapshot()
-        self._nest_of = {x: nest for nest in sweep.nests for x in nest.nodes}
-        self._width = sweep.width(vector_bytes)
+        self._frame, self._outputs, self._nests, self._part = frame, outputs, sweep.nests, part
+        self._builder = builder = frame.memory.builder
+
+        def allocate(size: int) -> Value:
+            return builder.stack(BYTE, size) if part else frame.temporary(size).pointer
+
+        self._operands = operands = Operands(frame, sweep, outputs, vector_bytes, allocate)
+        self._nest_of, self._width = operands.nest_of, operands.width
         self._values: dict[Node, Value] = {}
         self._finals: dict[Node, list[Value]] = {}  # The carries of each ITERATE.
         self._states: dict[Node, Value] = {}  # Where each recurrence has got to.
 
-        # What goes from one nest to another, or is being reduced, has a block of memory.
-        handed_on = (
-            operand.root
-            for user, nest in self._nest_of.items()
-            for operand in streamed(user)
-            if self._nest_of.get(operand.root, nest) is not nest
-        )
-        reduced = (
-            x
-            for x, nest in self._nest_of.items()
-            if x.op is Op.REDUCE and (nest.by_rows or nest.folds_lanes(x))
-        )
-        self._blocks = {x: self._new_block(x) for x in dict.fromkeys((*handed_on, *reduced))}
+        members = self._nest_of.items() if sweep.is_long else ()
+        indexed = [x for x, nest in members if is_indexed_along(nest.lane_axis, x)]
+        self._gathers = {x: Gather(x, operands) for x in indexed if x.op is Op.GATHER}
+        combining = (x for x in indexed if x.op is Op.WRITE and x.detail[1])
+        self._scatters = {x: Scatter(x, operands) for x in combining}
+        summing = (n for n in self._nests if n.matrix and n.folds_lanes(n.nodes[-1]))
+        self._weighted = {nest: WeightedRows(nest, operands) for nest in summing}
 
     def emit(self) -> None:
         first = self._nests[0]
@@ -64,13 +76,15 @@ class PassLowering:
             known = self._read(x.args[0], self._nest_of[x], {}, 1)
             self._states[x] = self._builder.stack(x.dtype, self._width)
             self._builder.store(self._states[x], known.spread(self._width))
-        folding = [x for x, nest in self._nest_of.items() if nest.folds_lanes(x)]
+        folding = [x for x in self._operands.blocks if self._nest_of[x].folds_lanes(x)]
         with self._loops(first, [] if first.by_rows else first.other_axes, {}) as position:
             self._open(folding, position)
-            for start, lanes in self._lane_blocks(first.extent):
-                for nest in self._nests:
-                    self._nest(nest, {**position, nest.lane_axis: start}, lanes)
+            self._sweep(first.extent, position)
             self._close(folding, position, 1)
+        for scatter in self._scatters.values():
+            scatter.close()
+        for product in self._weighted.values():
+            product.close()
 
     def scalar(self) -> Value:
         """The value of a pass that has one node and no loops."""
@@ -85,15 +99,32 @@ class PassLowering:
             counters = [loops.enter_context(self._builder.count(nest.domain[a])) for a in axes]
             yield {**outer, **dict(zip(axes, counters))}
 
-    def _lane_blocks(self, extent: int) -> Iterator[tuple[Value | int, int]]:
-        """The first lane and the number of lanes: once inside a loop, and once for the rest."""
-        whole = extent - extent % self._width
-        with self._builder.count(whole, self._width) as start:
-            yield start, self._width
-        if whole < extent:
-            yield whole, extent - whole
+    def _sweep(self, extent: int, outer: Position) -> None:
+        def strip(start: Value | int, lanes: int) -> None:
+            for nest in self._nests:
+                self._nest(nest, {**outer, nest.lane_axis: start}, lanes)
+
+        if self._part is None:
+            for start, lanes in strips(self._builder, extent, self._width):
+                strip(start, lanes)
+            return
+        (number, count), (whole, rest) = self._part, divmod(extent, self._width)
+        first, stop = ((number + end) * whole / count * self._width for end in (0, 1))
+        with self._builder.count(stop, self._width, first) as start:
+            strip(start, self._width)
+        if rest:
+            self._builder.branch(number.equals(0), partial(strip, extent - rest, rest))
 
     def _nest(self, nest: Nest, outer: Position, lanes: int) -> None:
+        if nest in self._weighted:
+            self._weighted[nest].take_rows(outer, lanes)
+        elif nest.matrix:
+            InnerProducts(nest, self._operands).take_rows(outer, lanes)
+            self._close(nest.nodes[-1:], outer, lanes)
+        else:
+            self._node_by_node(nest, outer, lanes)
+
+    def _node_by_node(self, nest: Nest, outer: Position, lanes: int) -> None:
         reductions = [x for x in nest.nodes if x.op is Op.REDUCE and not nest.folds_lanes(x)]
         within_rows = reductions if nest.by_rows else []
         self._open(within_rows, outer)
@@ -109,8 +140,8 @@ class PassLowering:
                     self._finals[x] = run_iteration(x.detail[0], operands, lanes)
                 else:
                     value = self._values[x] = self._value(x, nest, position, lanes).spread(lanes)
-                    if x in self._blocks:
-                        self._block(x).at(position).store(value)
+                    if x in self._operands.blocks:
+                        self._operands.block(x).at(position).store(value)
                     if x in self._outputs:
                         self._output(x).at(position).store(value)
         self._close(within_rows, outer, lanes)
@@ -120,6 +151,8 @@ class PassLowering:
     def _value(self, x: Node, nest: Nest, position: Position, lanes: int) -> Value:
         if x.op is Op.FIELD:
             return self._finals[x.args[0]][int(x.detail)]
+        if x in self._gathers:
+            return self._gathers[x].read(position, lanes, self._values)
         operands = [self._read(operand, nest, position, lanes) for operand in streamed(x)]
         if x.op is Op.MAP:
             return compute(x.detail, operands, x.dtype)
@@ -127,38 +160,32 @@ class PassLowering:
             steps = Steps(*(operand.spread(lanes) for operand in operands[1:]))
             return continue_recurrence(self._states[x], self._width, steps)
         if x.op is Op.IOTA:
-            offsets = pack([self._builder.constant(lane, INDEX) for lane in range(lanes)])
-            return (offsets + position[0]).astype(x.dtype)
-        source = x.args[0]
-        place = self._addressed(x.detail, source, self._frame.pointer(source.root), nest)
-        place, shift = place.at(position), _shift(x.detail, source, operands)
+            return (lane_numbers(self._builder, lanes) + position[0]).astype(x.dtype)
+        place, shift = self._operands.table(x).at(position), _shift(x, operands)
         if shift.lanes == 1:
-            return place.moved(shift).load(lanes, self._start)
+            return place.moved(shift).load(lanes, self._operands.start)
         places = (place.lane(lane).moved(shift.lane(lane)) for lane in range(lanes))
-        return pack([place.load(1, self._start) for place in places])
+        return pack([place.load(1, self._operands.start) for place in places])
 
     def _read(self, operand: Node, nest: Nest, position: Position, lanes: int) -> Value:
         if operand in self._values:
             return self._values[operand]
-        root, lane = operand.root, nest.lane_axis
-        if root.ndim == 0:
-            return self._frame.scalar(root)
-        if root in self._blocks:
-            return self._block(root, operand.along, nest).at(position).load(lanes)
-        if nest.by_rows and self._frame.is_datum(root) and can_repack(operand, lane):
-            layout = Blocking(operand.along.index(Along(lane)), self._width)
-            pointer = self._frame.memory.datum(root, layout)
-            place = Place.blocked(pointer, root, operand.along, layout)
-        else:
-            place = Place.by_rows(self._frame.pointer(root), root, operand.along, lane)
-        return place.at(position).load(lanes, self._start)
+        if operand.root.ndim == 0:
+            return self._frame.scalar(operand.root)
+        self._operands.fetch_ahead(operand, nest, position)
+        as_of = None if operand.root in self._operands.blocks else self._operands.start
+        return self._operands.operand(operand, nest).at(position).load(lanes, as_of)
 
     def _write(self, x: Node, nest: Nest, position: Position, lanes: int) -> None:
-        address, combiner = x.detail
-        values, mask, *indices = (self._read(y, nest, position, lanes) for y in streamed(x))
+        _, combiner = x.detail
+        values, mask = (self._read(y, nest, position, lanes) for y in x.args[1:3])
         is_masked = not x.args[2].value
         if is_masked and combiner:
             values, is_masked = where(mask, values, identity(combiner, x.dtype)), False
+        if x in self._scatters:
+            self._scatters[x].write(values.spread(lanes), position, self._values)
+            return
+        indices = [self._read(y, nest, position, lanes) for y in indices_of(x)]
 
         def put(place: Place, new: Value, wanted: Value) -> None:
             if combiner:
@@ -170,8 +197,8 @@ class PassLowering:
             for lane in range(lanes):
                 put(place.lane(lane).moved(shift.lane(lane)), values.lane(lane), mask.lane(lane))
 
-        place = self._addressed(address, x, self._outputs[x], nest).at(position)
-        shift = _shift(address, x, indices) if indices else self._builder.constant(0, INDEX)
+        place = self._operands.table(x).at(position)
+        shift = _shift(x, indices) if indices else self._builder.constant(0, INDEX)
         if shift.lanes == 1 and (lanes == 1 or place.lane_step):
             put(place.moved(shift), values.spread(lanes), mask)
         elif x.args[2].level > DATA and lanes > 1:
@@ -185,75 +212,40 @@ class PassLowering:
         for x in reductions:
             start = self._builder.constant(identity(x.detail[0], x.dtype), x.dtype, self._width)
             with self._block_loops(x, outer) as position:
-                self._block(x).at(position).store(start)
+                self._operands.block(x).at(position).store(start)
 
     def _accumulate(self, x: Node, nest: Nest, position: Position, lanes: int) -> None:
         value = self._read(x.args[0], nest, position, lanes).spread(lanes)
-        if x in self._blocks:
+        if x in self._operands.blocks:
             # At full width, so that the accumulator can stay in a register.
-            value = _padded(value, self._width, identity(x.detail[0], x.dtype))
-        total = (self._block(x) if x in self._blocks else self._output(x)).at(position)
+            value = padded(value, self._width, identity(x.detail[0], x.dtype))
+            total = self._operands.block(x).at(position)
+        else:
+            total = self._output(x).at(position)
         total.store(FUNCTIONS[x.detail[0]](total.load(value.lanes), value))
 
     def _close(self, reductions: list[Node], outer: Position, lanes: int) -> None:
         for x in filter(self._outputs.__contains__, reductions):
             nest, combiner = self._nest_of[x], x.detail[0]
             with self._block_loops(x, outer) as position:
-                block, output = self._block(x).at(position), self._output(x).at(position)
+                block, output = self._operands.block(x).at(position), self._output(x).at(position)
                 if not nest.folds_lanes(x):
                     output.store(block.load(lanes))
                     continue
-                total = _across_lanes(combiner, block.load(self._width))
+                total = across_lanes(combiner, block.load(self._width))
                 if accumulates_in_place(x, nest):
                     total = FUNCTIONS[combiner](output.load(1), total)
                 output.store(total)
 
-    # Places
-
-    def _block_axes(self, x: Node) -> list[int]:
-        nest = self._nest_of[x]
-        return [axis for axis in own_axes(x) if nest.by_rows and axis != nest.lane_axis]
-
     def _block_loops(self, x: Node, outer: Position) -> AbstractContextManager[Position]:
-        return self._loops(self._nest_of[x], self._block_axes(x), outer)
-
-    def _new_block(self, x: Node) -> Value:
-        count = math.prod(self._nest_of[x].domain[axis] for axis in self._block_axes(x))
-        return self._frame.temporary(count * self._width * x.dtype.itemsize).pointer
-
-    def _block(self, x: Node, along: Sequence[Along] = (), reader: Nest | None = None) -> Place:
-        """As its own nest sees it, or as a `reader` does."""
-        nest = reader or self._nest_of[x]
-        if reader is None and nest.by_rows:
-            along = list(map(Along, own_axes(x)))
-        return Place.in_block(self._blocks[x], x, along, nest.lane_axis, self._width)
+        return self._loops(self._nest_of[x], self._operands.block_axes(x), outer)
 
     def _output(self, x: Node) -> Place:
-        along = list(map(Along, own_axes(x)))
-        return Place.by_rows(self._outputs[x], x, along, self._nest_of[x].lane_axis)
-
-    def _addressed(self, address: Address, array: Node, pointer: Value, nest: Nest) -> Place:
-        along = compose(address.along, array.along)
-        return Place.by_rows(pointer, array.root, along, nest.lane_axis)
+        return self._operands.output(x, self._nest_of[x].lane_axis)
 
 
-def _shift(address: Address, array: Node, indices: list[Value]) -> Value:
+def _shift(x: Node, indices: list[Value]) -> Value:
     """How many elements the indices move by."""
-    steps = (stride_along(axis, array.root.shape, array.along) for axis in address.indexed)
-    first, *rest = (index if step == 1 else index * step for index, step in zip(indices, steps))
+    moves = zip(indices, index_strides(x))
+    first, *rest = (index if stride == 1 else index * stride for index, stride in moves)
     return sum(rest, start=first)
-
-
-def _padded(vector: Value, lanes: int, filler: Any) -> Value:
-    if vector.lanes == lanes:
-        return vector
-    return shuffle(vector, vector.like(filler), [min(lane, vector.lanes) for lane in range(lanes)])
-
-
-def _across_lanes(combiner: str, vector: Value) -> Value:
-    lanes = 1 << (vector.lanes - 1).bit_length()
-    vector = _padded(vector, lanes, identity(combiner, vector.dtype))
-    while lanes := lanes // 2:
-        low, high = (shuffle(vector, vector, range(at, at + lanes)) for at in (0, lanes))
-        vector = FUNCTIONS[combiner](low, high)
-    return vector

@@ -1,11 +1,12 @@
 """Where a loop finds an array's elements, and how a vector of them is loaded and stored."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from quincunx.compiler import storage
 from quincunx.compiler.graph.nodes import Along, DType, Node, Shape
 from quincunx.compiler.loops.ir import Value, pack, shuffle
 from quincunx.compiler.schedule.nests import stride_along, strides
@@ -20,11 +21,19 @@ class Blocking(NamedTuple):
     axis: int
     width: int
 
-    def arrange(self, array: np.ndarray, allocate: Callable[..., np.ndarray]) -> np.ndarray:
-        """The array in this layout, in memory from `allocate(shape, dtype)`, by a single copy."""
+    @staticmethod
+    def of(shape: Shape, axis: int, width: int) -> "Blocking":
+        """A table that is kept by columns is one block already."""
+        is_one_block = axis == 0 and storage.is_kept_by_columns(shape)
+        return Blocking(axis, shape[0] if is_one_block else width)
+
+    def arrange(self, array: np.ndarray) -> np.ndarray:
+        """The array in this layout and in private memory, by one copy at most."""
+        if self.width == array.shape[self.axis]:
+            return storage.by_rows(np.moveaxis(array, self.axis, -1))
         rows = np.moveaxis(array, self.axis, 0)
         (whole, rest), row = divmod(len(rows), self.width), rows.shape[1:]
-        blocks = allocate((whole + (rest > 0), *row, self.width), array.dtype)
+        blocks = storage.private((whole + (rest > 0), *row, self.width), array.dtype)
         by_row = np.moveaxis(blocks, -1, 1)
         by_row[:whole] = rows[: len(rows) - rest].reshape(whole, self.width, *row)
         by_row[whole:] = 0
@@ -58,7 +67,9 @@ class Place:
     def blocked(pointer: Value, array: Node, along: Sequence[Along], how: Blocking) -> "Place":
         lane = along[how.axis].axis
         block = Place.in_block(pointer, array, along, lane, how.width)
-        return replace(block, steps={**block.steps, lane: array.size // array.shape[how.axis]})
+        rows = array.shape[how.axis]
+        step = 1 if how.width == rows else array.size // rows
+        return replace(block, steps={**block.steps, lane: step})
 
     def moved(self, elements: Value | int) -> "Place":
         pointer = self.pointer.builder.offset(self.pointer, elements, self.dtype)
@@ -72,8 +83,8 @@ class Place:
                 place = place.moved(counter if step == 1 else counter * step)
         return place
 
-    def lane(self, number: int) -> "Place":
-        return self.moved(number * self.lane_step)
+    def lane(self, number: Value | int) -> "Place":
+        return self.moved(number if self.lane_step == 1 else number * self.lane_step)
 
     def load(self, lanes: int, as_of: Value | None = None) -> Value:
         """One lane only, if all would be the same."""

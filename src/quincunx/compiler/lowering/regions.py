@@ -10,10 +10,13 @@ from quincunx.compiler.graph.nodes import Along, Node, Op, Region, node, overwri
 from quincunx.compiler.graph.operations import identity
 from quincunx.compiler.graph.views import constant
 from quincunx.compiler.loops.ir import BOOL, INDEX, POINTER, Builder, Value
+from quincunx.compiler.loops.team import SHARE
 from quincunx.compiler.lowering.memory import Buffer, Frame, Memory
+from quincunx.compiler.lowering.parts import emit_in_parts
 from quincunx.compiler.lowering.passes import PassLowering, accumulates_in_place
 from quincunx.compiler.schedule.fusion import schedule
 from quincunx.compiler.schedule.nests import Pass, plan_nest
+from quincunx.compiler.schedule.sharing import count_parts
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,11 @@ class _RegionLowering:
                     self._copy(constant(identity(x.detail[0], x.dtype), x.dtype, x.shape), buffer)
                 outputs[x] = buffer.pointer
                 frame.bind(x, buffer)
-        self._lowering(sweep, outputs).emit()
+        if (count := count_parts(sweep)) > 1:
+            self._function.symbols.add(SHARE)
+            emit_in_parts(frame, sweep, outputs, self._function.vector_bytes, count)
+        else:
+            self._lowering(sweep, outputs).emit()
 
     def _call(self, call: Node) -> None:
         symbol, written = call.detail

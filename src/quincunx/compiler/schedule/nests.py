@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from quincunx.compiler.elementary import ELEMENTARY
-from quincunx.compiler.graph.nodes import DATA, Along, Node, Op, Shape
+from quincunx.compiler.graph.nodes import DATA, Address, Along, Node, Op, Shape
+from quincunx.compiler.storage import BIG
 
 ELEMENTWISE = frozenset({Op.MAP, Op.RECURRENCE, Op.ITERATE, Op.FIELD, Op.GATHER, Op.IOTA})
 LOOPING = ELEMENTWISE | {Op.REDUCE, Op.WRITE}
@@ -15,16 +16,24 @@ _NARROW_ROW = 16
 _WIDEST_ROW = 256  # Beyond this the accumulators leave the first-level cache.
 _CACHED_SIZE = 4096
 _FEW_CARRIES = 4  # More than this, of four registers each, would not stay in registers.
+_MANY_ROWS = 256  # From here on, gathers and scatters are worth loops of their own.
+_WIDE_ROW_BYTES = 192  # From here on, a matrix is multiplied faster as it lies than repacked.
+_BIG_ROW_BYTES = 96  # From here on it is nearly as fast, and a big one is not worth a copy.
+_VERY_WIDE_MATRIX = 1024  # Beyond this, the rows of several registers would crowd the cache.
 
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """Vectors lie along `lane_axis`, whose loop is outermost if `by_rows` and else innermost."""
+    """Vectors lie along `lane_axis`, whose loop is outermost if `by_rows` and else innermost.
+
+    If it is a product of a wide `matrix` and a vector, then `lane_axis` is that of the rows.
+    """
 
     nodes: list[Node]
     domain: Shape
     lane_axis: int | None
     by_rows: bool
+    matrix: Node | None = None
 
     @property
     def extent(self) -> int:
@@ -53,14 +62,22 @@ class Pass:
     def nodes(self) -> list[Node]:
         return [x for nest in self.nests for x in nest.nodes]
 
+    @property
+    def is_long(self) -> bool:
+        """Whether its gathers and scatters get loops of their own, which read indices in memory."""
+        in_memory = all(index.root.ndim for x in self.nodes for index in indices_of(x))
+        return self.nests[0].extent >= _MANY_ROWS and in_memory
+
     def width(self, vector_bytes: int) -> int:
         """The number of lanes. Registers side by side hide each other's latency."""
         widest = max(x.dtype.itemsize for node in self.nodes for x in (node, *streamed(node)))
-        by_lane = any(_is_indexed_along(n.lane_axis, x) for n in self.nests for x in n.nodes)
+        by_lane = any(is_indexed_along(n.lane_axis, x) for n in self.nests for x in n.nodes)
         has_long_chain = any(x.op is Op.MAP and x.detail in ELEMENTARY for x in self.nodes)
         carries = [len(x.detail[0].results) for x in self.nodes if x.op is Op.ITERATE]
         has_room = max(carries, default=0) <= _FEW_CARRIES
-        registers = 1 if by_lane else 4 if has_long_chain and has_room else 2
+        columns = max((n.matrix.size // n.extent for n in self.nests if n.matrix), default=0)
+        is_narrow = (by_lane and not self.is_long) or columns > _VERY_WIDE_MATRIX
+        registers = 1 if is_narrow else 4 if has_long_chain and has_room else 2
         return min(self.nests[0].extent, registers * vector_bytes // max(widest, 4))
 
 
@@ -80,6 +97,21 @@ def own_axes(x: Node) -> list[int]:
     """The axes of a node's domain that its result keeps."""
     reduced = x.detail[1] if x.op is Op.REDUCE else ()
     return [axis for axis in range(len(domain(x))) if axis not in reduced]
+
+
+def indices_of(x: Node) -> Sequence[Node]:
+    return x.args[1:] if x.op is Op.GATHER else x.args[3:] if x.op is Op.WRITE else ()
+
+
+def addressed(x: Node) -> tuple[Node, Address]:
+    """The array that a gather reads or a write updates, and where."""
+    return (x.args[0], x.detail) if x.op is Op.GATHER else (x, x.detail[0])
+
+
+def index_strides(x: Node) -> list[int]:
+    """How many elements each index of a gather or a write moves by."""
+    array, address = addressed(x)
+    return [stride_along(axis, array.root.shape, array.along) for axis in address.indexed]
 
 
 def strides(shape: Shape) -> Shape:
@@ -106,6 +138,8 @@ def plan_nest(nodes: list[Node], exported: set[Node], lanes: int, repacks: bool)
     shape = domain(nodes[0])
     if len(shape) <= 1:
         return Nest(nodes, shape, 0 if shape else None, by_rows=True)
+    if product := _wide_product(nodes, exported):
+        return product
     size, members = math.prod(shape), set(nodes)
     reads = {x for member in nodes for x in streamed(member) if x.root not in members}
 
@@ -120,7 +154,7 @@ def plan_nest(nodes: list[Node], exported: set[Node], lanes: int, repacks: bool)
         if not by_rows:
             visits += [(x.root.shape, x.along) for x in reads if repacks and can_repack(x, axis)]
         scattered = sum(abs(stride_along(axis, *visit)) > 1 for visit in visits)
-        scattered += sum(_is_indexed_along(axis, x) for x in nodes)
+        scattered += sum(is_indexed_along(axis, x) for x in nodes)
         folds = sum(axis not in own_axes(x) for x in nodes)
         cost = row * (math.ceil(shape[axis] / lanes) * len(nodes) + folds) + size * scattered
         # Only a pass by rows can take in its neighbours.
@@ -129,15 +163,33 @@ def plan_nest(nodes: list[Node], exported: set[Node], lanes: int, repacks: bool)
     return min(map(candidate, reversed(range(len(shape)))), key=lambda option: option[:2])[2]
 
 
+def _wide_product(nodes: list[Node], exported: set[Node]) -> Nest | None:
+    """The nest, if it only multiplies a vector and a big matrix that is in memory already."""
+    terms, total = nodes[0], nodes[-1]
+    is_product = len(nodes) == 2 and terms.detail == "mul" and terms not in exported
+    is_summed = total.op is Op.REDUCE and total.detail in (("add", (0,)), ("add", (1,)))
+    if not (is_product and is_summed and terms.ndim == 2 and terms.dtype.kind == "f"):
+        return None
+    (inner,) = total.detail[1]
+    vector, matrix = sorted(terms.args, key=lambda x: x.varies_along(1 - inner))
+    is_given = matrix.root.op is Op.PARAMETER or matrix.level < terms.level
+    if vector.varies_along(1 - inner) or not (is_given and terms.size > _CACHED_SIZE):
+        return None
+    fewest = (_BIG_ROW_BYTES if terms.size >= BIG else _WIDE_ROW_BYTES) // terms.dtype.itemsize
+    for rows, columns in ((0, 1), (1, 0)):
+        is_contiguous = stride_along(columns, matrix.root.shape, matrix.along) == 1
+        if is_contiguous and terms.shape[columns] >= fewest and vector.varies_along(inner):
+            return Nest(nodes, terms.shape, rows, by_rows=True, matrix=matrix)
+    return None
+
+
 def _visit(x: Node, is_stored: bool) -> tuple[Shape, Sequence[Along]] | None:
     """The array that a node addresses besides its streamed operands, and how."""
-    if x.op is Op.GATHER:
-        return x.args[0].shape, x.detail.along
-    if x.op is Op.WRITE:
-        return x.shape, x.detail[0].along
+    if x.op in (Op.GATHER, Op.WRITE):
+        array, address = addressed(x)
+        return array.shape, address.along
     return (x.shape, list(map(Along, own_axes(x)))) if is_stored else None
 
 
-def _is_indexed_along(axis: int | None, x: Node) -> bool:
-    indices = {Op.GATHER: x.args[1:], Op.WRITE: x.args[3:]}.get(x.op, ())
-    return axis is not None and any(index.varies_along(axis) for index in indices)
+def is_indexed_along(axis: int | None, x: Node) -> bool:
+    return axis is not None and any(index.varies_along(axis) for index in indices_of(x))

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from quincunx.compiler.elementary import ELEMENTARY
 from quincunx.compiler.graph.nodes import Node, Op
 
-_LENGTHS = range(64, 1025)
+_LENGTHS = range(64, 2049)
 
 # In cycles, roughly.
 _LONGEST_CHAIN = 110

@@ -1,0 +1,108 @@
+"""Threads that help with the parts of a loop.
+
+The calling thread posts a job on a *board*, and takes parts until none is left. So does any helper
+that watches the board. With no helpers the caller takes them all, and the result is the same.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from quincunx.compiler.loops.machine import Function, assemble, host
+
+SHARE = "share_parts"  # The symbol by which generated code posts a job.
+BOARD_BYTES = 64
+
+_PATIENCE = 2**20  # Looks at an empty board, before a helper rests. About half a millisecond.
+_REST_SECONDS = 0.001
+
+# A board has the numbers of unclaimed and of unfinished parts, a function and its context.
+_TAKE_PART = """
+define internal i1 @take_part(ptr %board) nounwind {
+  %left = load atomic i64, ptr %board monotonic, align 8
+  %is_empty = icmp eq i64 %left, 0
+  br i1 %is_empty, label %none, label %claim
+claim:
+  %part = sub i64 %left, 1
+  %outcome = cmpxchg ptr %board, i64 %left, i64 %part acquire monotonic
+  %is_ours = extractvalue {i64, i1} %outcome, 1
+  br i1 %is_ours, label %run, label %none
+run:
+  %job.at = getelementptr i64, ptr %board, i64 2
+  %job = load {ptr, ptr}, ptr %job.at
+  %function = extractvalue {ptr, ptr} %job, 0
+  %context = extractvalue {ptr, ptr} %job, 1
+  call void %function(ptr %context, i64 %part)
+  %unfinished.at = getelementptr i64, ptr %board, i64 1
+  atomicrmw sub ptr %unfinished.at, i64 1 release
+  ret i1 true
+none:
+  ret i1 false
+}
+"""
+
+_SHARE = """
+define void @main(ptr %board, ptr %function, ptr %context, i64 %count) nounwind {
+  %unfinished.at = getelementptr i64, ptr %board, i64 1
+  %function.at = getelementptr i64, ptr %board, i64 2
+  %context.at = getelementptr i64, ptr %board, i64 3
+  store ptr %function, ptr %function.at
+  store ptr %context, ptr %context.at
+  store atomic i64 %count, ptr %unfinished.at monotonic, align 8
+  store atomic i64 %count, ptr %board release, align 8
+  br label %work
+work:
+  call i1 @take_part(ptr %board)
+  %unfinished = load atomic i64, ptr %unfinished.at acquire, align 8
+  %is_done = icmp eq i64 %unfinished, 0
+  br i1 %is_done, label %done, label %work
+done:
+  ret void
+}
+"""
+
+_HELP = f"""
+define void @main(ptr %board, ptr %unused) nounwind {{
+start:
+  br label %watch
+watch:
+  %idle = phi i64 [0, %start], [%next, %watch]
+  %has_worked = call i1 @take_part(ptr %board)
+  %longer = add i64 %idle, 1
+  %next = select i1 %has_worked, i64 0, i64 %longer
+  %is_tired = icmp eq i64 %next, {_PATIENCE}
+  br i1 %is_tired, label %done, label %watch
+done:
+  ret void
+}}
+"""
+
+
+def share_address() -> int:
+    return _compiled(_SHARE).address
+
+
+@contextmanager
+def helping(board: int, count: int) -> Iterator[None]:
+    """So many threads watch the board at this address. They inherit the caller's cores."""
+    watch, is_over = _compiled(_HELP), threading.Event()
+
+    def help_out() -> None:
+        while not is_over.wait(_REST_SECONDS):
+            watch.call(board, None)
+
+    helpers = [threading.Thread(target=help_out, daemon=True) for _ in range(count)]
+    for helper in helpers:
+        helper.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        for helper in helpers:
+            helper.join()
+
+
+@cache
+def _compiled(text: str) -> Function:
+    return Function(assemble(_TAKE_PART + text, host()), {})
