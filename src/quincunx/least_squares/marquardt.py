@@ -15,16 +15,17 @@ Number = Any  # NumPy's or JAX's.
 Vector = Any
 
 _EPSILON = float(np.finfo(float).eps)
-_FIRST_DAMPING = 1e-4
 _LEAST_DAMPING, _MOST_DAMPING = 1e-32, 1e32
 _LEAST_GAIN = 1e-3  # The share of its predicted decrease that a step must deliver.
 _MOST_FUTILE_STEPS = 6
-STATIONARY = 1e-6  # The share of the cost that one unknown may still promise when steps fail.
 _PERFECT_FIT = 1e-28  # As a share of the first cost.
-DECAY = 0.5
-SHRINK = 0.1
-VANISHED = 1e-4
-_WARY_BELOW = 1e3
+_SCALE_DECAY = 0.5  # An unknown whose column shrinks stays damped for a while.
+_VANISHED = 1e-4  # A fall in a column's squared norm, beyond that of the cost.
+_WARY_BELOW = 1e3  # Of damping.
+
+# First dampings. A bold one saves most of a large problem's steps, or else wastes one.
+BOLD, CAUTIOUS = 1e-8, 1e-4
+STATIONARY = 1e-6  # The share of the cost that one unknown may still promise when steps fail.
 
 
 class Status(IntEnum):
@@ -57,7 +58,8 @@ class Memory(NamedTuple):
     status: Number = float(Status.RUNNING)
     iterations: Number = 0.0
     first_cost: Number = np.nan
-    damping: Number = _FIRST_DAMPING
+    damping: Number = CAUTIOUS
+    relief: Number = 0.1  # The least that a good step multiplies the damping by.
     growth: Number = 2.0  # Of the damping, if the next step fails.
     predicted: Number = np.inf  # The decrease that the last step promised.
     least_predicted: Number = np.inf
@@ -101,17 +103,23 @@ def begin(engine: Engine, x: Vector, dim: int, memory: Memory) -> State:
 
 def iterate(engine: Engine, limits: Limits, state: State) -> State:
     xp, (point, scales, memory) = engine.xp, state
-    scales = xp.maximum(point.curvature, DECAY * scales)
+    scales = xp.maximum(point.curvature, _SCALE_DECAY * scales)
     is_held = _is_held_by_bounds(xp, limits, point)
     step = _damped_step(engine, point, memory.damping * xp.where(scales > 0, scales, 1.0), is_held)
     move, expected = _kept_within_bounds(engine, limits, point, step)
     trial = engine.visit(point.x, move)
     verdict = _judge(xp, point, expected, point.cost - trial.cost)
-    arrived = engine.choose(verdict.is_accepted, lambda: engine.adopted(trial), lambda: point)
+    is_last = step.is_undamped & (step.predicted <= limits.tolerance * point.cost)
+
+    def arrive() -> Point:
+        last = point._replace(x=trial.x, cost=trial.cost)  # Its linear model is not needed.
+        return engine.choose(is_last, lambda: last, lambda: engine.adopted(trial))
+
+    arrived = engine.choose(verdict.is_accepted, arrive, lambda: point)
     is_regretted = verdict.is_accepted & _is_dead_end(xp, limits, point, arrived, memory)
     arrived = engine.choose(is_regretted, lambda: engine.adopted(point), lambda: arrived)
     verdict = verdict._replace(is_accepted=verdict.is_accepted & ~is_regretted)
-    memory = _adapt_damping(xp, memory, verdict)
+    memory = _adapt_damping(xp, memory, step, verdict)
     memory = _test_convergence(xp, limits, point, step, is_held, verdict, memory)
     return State(arrived, scales, memory)
 
@@ -120,6 +128,11 @@ class _Step(NamedTuple):
     move: Vector
     predicted: Number  # The decrease of the linear model's cost.
     resistance: Number  # The part of that decrease that is owed to the damping.
+
+    @property
+    def is_undamped(self) -> Any:
+        """A short step proves nothing if it is the damping that keeps it short."""
+        return self.resistance <= 0.25 * self.predicted
 
 
 class _Verdict(NamedTuple):
@@ -182,19 +195,24 @@ def _is_dead_end(xp: Any, limits: Limits, point: Point, arrived: Point, memory: 
     There is no way back from such a plateau. If short steps lead there too, it is let be.
     """
     expected = point.curvature * (arrived.cost / point.cost)
-    has_vanished = (arrived.curvature < VANISHED * expected).any()
+    has_vanished = (arrived.curvature < _VANISHED * expected).any()
     is_wary = memory.damping < _WARY_BELOW
     return ~xp.isfinite(arrived.curvature.sum()) | (has_vanished & is_wary & limits.is_wary)
 
 
-def _adapt_damping(xp: Any, memory: Memory, verdict: _Verdict) -> Memory:
-    """Nielsen's rule."""
-    relief = xp.maximum(SHRINK, 1 - (2 * xp.minimum(verdict.gain, 1.0) - 1) ** 3)
-    damping = memory.damping * xp.where(verdict.is_accepted, relief, memory.growth)
+def _adapt_damping(xp: Any, memory: Memory, step: _Step, verdict: _Verdict) -> Memory:
+    """Nielsen's rule, but quicker to relent until a step has failed, and to take hold after."""
+    relief = xp.maximum(memory.relief, 1 - (2 * xp.minimum(verdict.gain, 1.0) - 1) ** 3)
+    noticeable = 0.02 * step.predicted / step.resistance
+    growth = xp.where(noticeable > memory.growth, noticeable, memory.growth)
+    damping = memory.damping * xp.where(verdict.is_accepted, relief, growth)
+    was_rash = ~verdict.is_accepted & (memory.iterations == 0) & (memory.damping < CAUTIOUS)
+    damping = xp.where(was_rash, CAUTIOUS, damping)
     return memory._replace(
         iterations=memory.iterations + 1,
         damping=xp.minimum(xp.maximum(damping, _LEAST_DAMPING), _MOST_DAMPING),
-        growth=xp.where(verdict.is_accepted, 2.0, 2 * memory.growth),
+        relief=xp.where(verdict.is_accepted, memory.relief, 1 / 3),
+        growth=xp.where(verdict.is_accepted | was_rash, 2.0, 2 * memory.growth),
     )
 
 
@@ -207,8 +225,6 @@ def _test_convergence(
     verdict: _Verdict,
     memory: Memory,
 ) -> Memory:
-    """A short step proves nothing if it is the damping that keeps it short."""
-    is_undamped = step.resistance <= 0.25 * step.predicted
     is_invisible = step.predicted <= verdict.noise
     is_shrinking = is_invisible & (step.predicted < 0.9 * memory.least_predicted)
     is_useful = verdict.is_accepted & (is_shrinking | ~is_invisible)
@@ -224,8 +240,8 @@ def _test_convergence(
 
     outcomes = [
         ((point.curvature.max() == 0) & (point.cost > 0), Status.FLAT),
-        (is_undamped & (step.predicted <= limits.tolerance * point.cost), Status.TOLERANCE),
-        (is_undamped & (step.predicted <= verdict.floor), Status.ROUNDING),
+        (step.is_undamped & (step.predicted <= limits.tolerance * point.cost), Status.TOLERANCE),
+        (step.is_undamped & (step.predicted <= verdict.floor), Status.ROUNDING),
         (is_stuck & is_stationary, Status.ROUNDING),
         (is_stuck, Status.STALLED),
     ]

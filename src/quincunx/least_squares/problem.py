@@ -68,6 +68,7 @@ class LeastSquares:
         is_small = self.unknowns.dim <= _SMALL
         self.tolerance = (1e-22 if is_small else 1e-7) if tolerance is None else tolerance
         self._limits = Limits(self.tolerance, self.unknowns.bounds, is_wary=is_small)
+        self._first_memory = Memory(damping=marquardt.CAUTIOUS if is_small else marquardt.BOLD)
         self.max_iterations = max_iterations or (10_000 if is_small else 1_000)
         self.residual_count = sum(x.count * x.rows for term in self._terms for x in term.bands)
 
@@ -78,7 +79,7 @@ class LeastSquares:
             self.unknowns.check_start(x := self.unknowns.parameters.flatten(start))
         limits = self._limits
         with progress_line(self._progress) as report:
-            run = Run(x, math.nan, Memory(), "", None)
+            run = Run(x, math.nan, self._first_memory, "", None)
             if self._fused is not None:
                 run = self._run_fused(self._fused, run, limits, report)
             if run.is_determined is None:
