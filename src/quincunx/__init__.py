@@ -14,7 +14,7 @@ with _collection_paused(all_is_kept=True):
     from quincunx.least_squares import losses, manifolds, rotations
     from quincunx.least_squares.api import least_squares, residuals
     from quincunx.least_squares.problem import LeastSquares
-    from quincunx.least_squares.solution import ConvergenceWarning, Solution
+    from quincunx.least_squares.solution import ConvergenceWarning, RankWarning, Solution
     from quincunx.loops.prefix import prefix
     from quincunx.loops.sequences import pack
     from quincunx.model.loops import cond, map, scan, while_loop
@@ -31,6 +31,7 @@ __all__ = [
     "ModelError",
     "Posterior",
     "QuincunxError",
+    "RankWarning",
     "Solution",
     "ValidationError",
     "check_gradients",

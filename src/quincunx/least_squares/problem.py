@@ -2,7 +2,6 @@
 
 import math
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -22,7 +21,7 @@ from quincunx.least_squares.parameters import Parameters
 from quincunx.least_squares.programs import Compiler, tracing
 from quincunx.least_squares.progress import Reporter, progress_line
 from quincunx.least_squares.reads import Reading
-from quincunx.least_squares.solution import ConvergenceWarning, Run, Solution
+from quincunx.least_squares.solution import Run, Solution
 from quincunx.least_squares.stepwise import Stepwise
 from quincunx.least_squares.terms import BlockTerm, Term
 from quincunx.least_squares.unknowns import Unknowns
@@ -65,7 +64,7 @@ class LeastSquares:
             self._fused = self._compile_fused()
             if self._fused is None:
                 _ = self._stepwise.solver
-        is_small = self.unknowns.dim <= _SMALL
+        self.is_small = is_small = self.unknowns.dim <= _SMALL
         self.tolerance = (1e-22 if is_small else 1e-7) if tolerance is None else tolerance
         self._limits = Limits(self.tolerance, self.unknowns.bounds, is_wary=is_small)
         self._first_memory = Memory(damping=marquardt.CAUTIOUS if is_small else marquardt.BOLD)
@@ -84,10 +83,7 @@ class LeastSquares:
                 run = self._run_fused(self._fused, run, limits, report)
             if run.is_determined is None:
                 run = self._run_stepwise(run, limits, report)
-        solution = Solution(self, run)
-        if not solution.converged:
-            warnings.warn(f"No solution was found: {solution.reason}", ConvergenceWarning, 2)
-        return solution
+        return Solution(self, run)
 
     @contextmanager
     def linearised(self, x: np.ndarray) -> Iterator[Solver]:

@@ -1,6 +1,8 @@
 """What a solve found, why it stopped, and how well the data determine it."""
 
+import sys
 import textwrap
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -26,6 +28,10 @@ class ConvergenceWarning(RuntimeWarning):
     """A solve stopped short of a minimum."""
 
 
+class RankWarning(RuntimeWarning):
+    """The residuals do not determine every parameter."""
+
+
 class Run(NamedTuple):
     x: np.ndarray
     cost: float
@@ -44,6 +50,10 @@ class Solution:
         self.iterations, self.solver = int(run.memory.iterations), run.solver
         self.backend = problem.compiler.backend
         self.fallback_reason = problem.compiler.fallback_reason
+        if not self.converged:
+            _warn(ConvergenceWarning(f"No solution was found. {self.reason}"))
+        elif problem.is_small and not run.is_determined and self._undetermined.size:
+            _warn(RankWarning(self._deficiency))  # A large problem is only checked on request.
 
     @cached_property
     def value(self) -> Any:
@@ -207,3 +217,11 @@ class Solution:
             return self._problem.compiler.compile(self._unknowns.slopes, self._run.x)(self._run.x)[
                 0
             ]
+
+
+def _warn(warning: Warning) -> None:
+    """At the user's line, however the solve was called."""
+    level = 1
+    while sys._getframe(level).f_globals.get("__name__", "").startswith("quincunx."):
+        level += 1
+    warnings.warn(warning, stacklevel=level + 1)
