@@ -1,5 +1,6 @@
 """Running a model with its latent sites set from unconstrained values."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,6 +36,10 @@ class Piece:
     # The least and greatest values of any element of a discrete one. Either may be infinite.
     bounds: tuple[float, float] = (-np.inf, np.inf)
     structure: Structure | None = None  # Of a discrete one.
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def dtype(self) -> Any:

@@ -25,7 +25,7 @@ Run = Callable[[Callable[[Latent], Numeric]], dict[str, Site]]
 class Results(NamedTuple):
     terms: dict[str, list[Any]]  # By site, the arrays whose every element adds to the log density.
     values: dict[str, Any]  # Of the latent and deterministic sites.
-    priors: dict[str, Any]  # Of sites that may be hierarchical: what is traced in loc and scale.
+    priors: dict[str, Any]  # Of sites that may be movable: what is traced in loc and scale.
 
 
 class Terms:
@@ -33,7 +33,8 @@ class Terms:
 
     places: dict[str, str]  # Of the sites that add to the log density, in the order they run.
     labels: dict[str, tuple[Plate | None, ...]]  # Of those with values: the plate of each axis.
-    hierarchical: tuple[str, ...]  # Latent sites whose prior's scale depends on continuous ones.
+    movable: tuple[str, ...]  # Latent sites with a location and scale that no discrete one sets.
+    hierarchical: tuple[str, ...]  # Those whose scale depends on other latent sites.
 
     def __init__(self, run: Run) -> None:
         self.pieces: dict[str, Piece] = {}
@@ -45,7 +46,13 @@ class Terms:
         check_indices(self.recording.jaxpr, self.recording.constants)
         if self._bounds:
             self._check_labels_as_indices()
-        self.hierarchical = tuple(filter(self._is_hierarchical, self.results.priors))
+        setters = {name: self._setters(name) for name in self.results.priors}
+        self.movable = tuple(
+            name
+            for name, (loc, scale) in setters.items()
+            if self.pieces[name].size and not any(x.is_discrete for x in loc + scale)
+        )
+        self.hierarchical = tuple(name for name in self.movable if setters[name][1])
 
     def replay(self, inputs: Inputs, only: Any) -> Any:
         """The values of `only`, a pytree of some of the `results`."""
@@ -77,19 +84,20 @@ class Terms:
             self._bounds[latent.site.name] = latent.bounds
         prior = loc_and_scale(latent.site, latent.distribution)
         traced = [list(filter(is_traced, jax.tree.leaves(part))) for part in prior or ()]
-        if traced and traced[1]:  # Values cannot leave a loop, so there they are not followed.
-            self._candidates[latent.site.name] = None if latent.site.levels else traced
+        if traced and not latent.site.levels:
+            self._candidates[latent.site.name] = traced
+        elif traced and traced[1]:  # Values cannot leave a loop, so there they are not followed.
+            self._candidates[latent.site.name] = None
         return latent.from_whole(self._input)
 
-    def _is_hierarchical(self, name: str) -> bool:
+    def _setters(self, name: str) -> list[list[Piece]]:
+        """The pieces behind a site's location, and behind its scale."""
         prior = self.results.priors[name]
-        loc, scale = map(self._behind, prior) if prior else [list(self.pieces.values())] * 2
-        has_elements = np.prod(self.pieces[name].shape) > 0
-        return bool(has_elements and scale) and not any(x.is_discrete for x in loc + scale)
+        return list(map(self._behind, prior)) if prior else [list(self.pieces.values())] * 2
 
     def _behind(self, results: list[Any]) -> list[Piece]:
         """The pieces that these depend on."""
-        equations = self.recording.equations_behind(results)
+        equations = self.recording.equations_behind(results) if results else []
         used = set(map(id, [*results, *(x for equation in equations for x in equation.invars)]))
         inputs = zip(self.pieces.values(), self.recording.jaxpr.invars)
         return [piece for piece, variable in inputs if id(variable) in used]
@@ -111,7 +119,7 @@ class Terms:
         return self._inputs[piece.name]
 
     def _results(self, sites: dict[str, Site]) -> Results:
-        if not any(np.prod(piece.shape) for piece in self.pieces.values()):
+        if not any(piece.size for piece in self.pieces.values()):
             found = f"its sites are {quoted(sites)}" if sites else "it has no sites"
             raise ModelError(
                 f"The model has no latent site to infer: {found}. Declare an unknown with "

@@ -1,4 +1,4 @@
-"""Hierarchies written the centred way, against exact answers."""
+"""Hierarchies written either way, against exact answers."""
 
 import functools
 
@@ -10,13 +10,15 @@ from scipy import stats
 
 import quincunx as qx
 from quincunx import distributions as dist
-from quincunx.density.centring.evidence import Evidence, fit_evidence
+from quincunx.density.centring.evidence import Evidence, Roles, fit_evidence
 from quincunx.density.centring.families import Placed
+from quincunx.density.centring.lenses import Lens, Lenses
 from quincunx.density.flat import FlatModel
 from tests.monte_carlo import assert_mean, assert_moments
 
 EFFECTS = np.array([28.0, 8.0, -3.0, 7.0, -1.0, 1.0, 18.0, 12.0])
 ERRORS = np.array([15.0, 10.0, 16.0, 11.0, 9.0, 11.0, 10.0, 18.0])
+REAL = dist.constraints.real
 LOG_SCALES = np.linspace(-14.0, 7.0, 2101)
 
 
@@ -26,6 +28,13 @@ def schools(y, sigma, offset=0.0, unit=1.0):
     with qx.plate("school", len(y)):
         theta = qx.sample("theta", dist.Normal(mu, tau))
         qx.sample("y", dist.Normal(theta, sigma), obs=y)
+
+
+def non_centred_schools(y, sigma):
+    with qx.plate("school", len(y)):
+        z = qx.sample("z", dist.Normal(0.0, 1.0))
+    theta = qx.sample("mu", dist.Normal(0.0, 5.0)) + qx.sample("tau", dist.HalfCauchy(5.0)) * z
+    qx.sample("y", dist.Normal(theta, sigma), obs=y)
 
 
 def assert_scale(draws, prior, y, covariance):
@@ -40,10 +49,19 @@ def assert_scale(draws, prior, y, covariance):
     assert_mean(np.log(draws) < LOG_SCALES[edge : edge + 2].mean(), weights[: edge + 1].sum())
 
 
-@pytest.mark.parametrize(("backend", "noise"), [("native", 1.0), ("native", 0.001), ("xla", 1.0)])
-def test_weakly_and_strongly_informed_groups(backend, noise):
+@pytest.mark.parametrize(
+    ("model", "backend", "noise"),
+    [
+        (schools, "native", 1.0),
+        (schools, "native", 0.001),
+        (schools, "xla", 1.0),
+        (non_centred_schools, "native", 1.0),
+        (non_centred_schools, "native", 0.001),
+    ],
+)
+def test_weakly_and_strongly_informed_groups(model, backend, noise):
     sigma = noise * ERRORS
-    fit = qx.mcmc(schools, {"y": EFFECTS, "sigma": sigma}, draws=2000, seed=0, backend=backend)
+    fit = qx.mcmc(model, {"y": EFFECTS, "sigma": sigma}, draws=2000, seed=0, backend=backend)
     prior = stats.halfcauchy(scale=5.0)
     assert_scale(fit["tau"], prior, EFFECTS, lambda tau: 25.0 + np.diag(tau**2 + sigma**2))
     assert fit.stats["diverging"].mean() < 0.001
@@ -100,6 +118,7 @@ def every_kind():
     qx.sample("vectors", dist.MultivariateNormal(loc, covariance).expand([2]))
     qx.sample("walks", dist.GaussianRandomWalk(scale, 3).expand([2]))
     qx.scan(lambda x, _: (qx.sample("steps", dist.Normal(0.5 * x, scale)), None), loc, length=3)
+    qx.sample("seen", dist.Normal(loc + scale * qx.sample("z", dist.Normal(np.ones(2), 2.0)), 1.0))
 
 
 @pytest.fixture(scope="module")
@@ -109,8 +128,8 @@ def density():
 
 def test_the_density_changes_by_the_jacobian(density):
     centring, random = density.compiled("auto").centring, np.random.default_rng(0)
-    assert centring.is_free.tolist() == [False] + [True] * (density.dim - 1)
-    is_used = centring.is_free & (random.uniform(size=density.dim) < 0.8)
+    assert centring.roles.is_free.tolist() == [False] + [True] * (density.dim - 1)
+    is_used = centring.roles.is_free & (random.uniform(size=density.dim) < 0.8)
     frame = centring.frame(
         is_used * np.vstack([np.ones(density.dim), random.random((2, density.dim))])
     )
@@ -126,11 +145,16 @@ def test_the_density_changes_by_the_jacobian(density):
 def test_with_no_data_no_evidence_is_found(density):
     """So each family's slope is right. Refitting also keeps the draws where they were."""
     centring = density.compiled("auto").centring
-    frame = centring.frame(np.outer([1.0, 0.0, 0.0], centring.is_free))
+    frame = centring.frame(np.outer([1.0, 0.0, 0.0], centring.roles.is_free))
     draws = np.random.default_rng(0).normal(size=(3, 20, density.dim))
     fitted, moved = frame.refitted(draws, frame.evaluate(draws)[1])
     np.testing.assert_allclose(fitted.evidence[1:], 0.0, atol=1e-9)
     np.testing.assert_allclose(fitted.to_model(moved)[0], frame.to_model(draws)[0], rtol=1e-9)
+
+
+def evidence_of(placed, gradients, lens=None):
+    with np.errstate(all="ignore"):
+        return fit_evidence(placed, lens or Lens(), gradients, Roles(True, lens is None))
 
 
 def test_a_normal_likelihood_is_found_despite_a_stuck_chain_and_a_far_one():
@@ -141,15 +165,21 @@ def test_a_normal_likelihood_is_found_despite_a_stuck_chain_and_a_far_one():
     placed = Placed(x, 0.0 * x, scale, -x / scale**2)
     gradients = placed.slope + 4.0 * (1.5 - x)
     gradients[1] *= 1e9
-    with np.errstate(all="ignore"):
-        np.testing.assert_allclose(fit_evidence(placed, gradients, True), [[1.0], [4.0], [6.0]])
+    np.testing.assert_allclose(evidence_of(placed, gradients), [[1.0], [4.0], [6.0]])
+
+
+def test_a_normal_likelihood_is_found_through_a_lens():
+    z, offset, gain = np.random.default_rng(0).normal(size=(3, 4, 10, 1))
+    gradients = -z + gain * 4.0 * (1.5 - offset - gain * z)
+    evidence = evidence_of(Placed(z, 0.0, 1.0, -z), gradients, Lens(offset, gain))
+    np.testing.assert_allclose(evidence, [[1.0], [4.0], [6.0]])
 
 
 def test_rounding_is_not_taken_for_evidence():
     random = np.random.default_rng(0)
     scale = random.lognormal(0.0, 10.0, size=(4, 30, 1))
     x = scale * random.normal(size=scale.shape)
-    evidence = fit_evidence(Placed(x, 0.0 * x, scale, -x / scale**2), -x / scale / scale, True)
+    evidence = evidence_of(Placed(x, 0.0 * x, scale, -x / scale**2), -x / scale / scale)
     np.testing.assert_equal(evidence, Evidence([1.0], [0.0], [0.0]))
 
 
@@ -157,7 +187,7 @@ def test_an_outlier_under_a_heavy_tail_stays_as_written():
     random = np.random.default_rng(0)
     scale, x = random.lognormal(-1.0, size=(4, 30, 1)), random.normal(20.0, size=(4, 30, 1))
     placed = Placed(x, 0.0 * x, scale, -2.0 * x / (scale**2 + x**2))
-    evidence = fit_evidence(placed, placed.slope + 20.0 - x, True)
+    evidence = evidence_of(placed, placed.slope + 20.0 - x)
     np.testing.assert_equal(evidence, Evidence(*np.zeros((3, 1))))
 
 
@@ -174,6 +204,41 @@ def test_which_sites_are_hierarchical():
         qx.cond(scale > 1, lambda: qx.sample("branch", dist.Normal(0.0, scale)), lambda: 0.0)
 
     assert FlatModel(model).terms.hierarchical == ("yes",)
+
+
+GROUP = np.array([0, 2, 2, 1])
+
+
+@pytest.mark.parametrize(
+    ("use", "lens"),
+    [
+        (lambda z, a, b, v: a + b * z, (2.0, 3.0)),
+        (lambda z, a, b, v: v * z * a / b + v, (5.0, 10 / 3)),
+        (lambda z, a, b, v: (b * z)[GROUP] + a, (2.0, 3.0)),
+        (lambda z, a, b, v: z[GROUP] * b + v[GROUP], (0.0, 3.0)),
+        (lambda z, a, b, v: a + b * (np.tri(3) @ z), (0.0, 3.0)),
+        (lambda z, a, b, v: a + 0.5 * (b * z), (0.0, 3.0)),
+        (lambda z, a, b, v: a + z, None),
+        (lambda z, a, b, v: b / z, None),
+        (lambda z, a, b, v: b * z * z, None),
+        (lambda z, a, b, v: b * jnp.exp(z), None),
+        (lambda z, a, b, v: v[:, None] * z, None),
+        (lambda z, a, b, v: z * qx.sample("w", dist.Normal(0.0, 1.0).expand([3])), None),
+        (lambda z, a, b, v: z * qx.sample("w", dist.LogNormal(0.0, b)), None),
+        (lambda z, a, b, v: z * qx.sample("w", dist.Bernoulli(0.5)), None),
+    ],
+)
+def test_which_sites_are_seen_through_a_lens(use, lens):
+    def model():
+        z = qx.sample("z", dist.Normal(0.0, 1.0).expand([3]))
+        shapes = {"a": (), "b": (), "v": (3,)}
+        others = [qx.sample(x, dist.ImproperUniform(REAL, shape)) for x, shape in shapes.items()]
+        qx.factor("use", jnp.sin(use(z, *others)).sum())
+
+    found = Lenses(FlatModel(model).terms).at({"a": 2.0, "b": 3.0, "v": np.full(3, 5.0)})
+    assert list(found) == ["z"] * (lens is not None)
+    for actual, expected in zip(found.get("z", ()), lens or ()):
+        np.testing.assert_allclose(actual, expected, rtol=1e-6)
 
 
 def test_the_recorded_log_density_is_the_models():

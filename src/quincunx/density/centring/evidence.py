@@ -13,14 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quincunx.density.centring.families import Placed
+from quincunx.density.centring.lenses import Lens
 from quincunx.probability.arrays import Numeric, namespace
+
+Rows = NDArray[np.float64]
 
 # An element stays as written if that is this much closer to normal, as it is for an outlier under a
 # heavy-tailed prior. A mere tie is not enough: the draws may not have reached the funnel's neck.
 _CLEARLY_BETTER = 2.0
 # Of the location. Steps much finer than this would round to nothing, and trap a chain.
 _FINEST = 1e-11
-_OVERWHELMING = 50.0  # The likelihood's precision over the prior's.
+_OVERWHELMING = 50.0  # The likelihood's precision over the prior's, or the reverse.
 # Of the gradient. Taken for evidence, rounding would centre an element wherever its scale is vast.
 _ROUNDING = 1e-12
 
@@ -39,12 +42,24 @@ class Evidence(NamedTuple):
         mean = share * (self.is_used * loc + variance * self.shift)
         return mean, namespace(share).sqrt(share * variance)
 
-    def standardise(self, placed: Placed) -> NDArray[np.float64]:
+    def through(self, lens: Lens) -> "Evidence":
+        """About x, if this is about `offset + gain * x`."""
+        shift = lens.gain * (self.shift - self.precision * lens.offset)
+        return Evidence(self.is_used, self.precision * lens.gain**2, shift)
+
+    def standardise(self, placed: Placed) -> Rows:
         mean, deviation = self.conditional(placed.loc, placed.scale)
         return np.asarray((placed.value - mean) / deviation)
 
 
-def fit_evidence(placed: Placed, gradients: NDArray[np.float64], is_free: Any) -> Evidence:
+class Roles(NamedTuple):
+    """For each element of the flat vector."""
+
+    is_free: Any  # To be recentred.
+    is_centred: Any  # As written.
+
+
+def fit_evidence(placed: Placed, lens: Lens, gradients: Rows, roles: Roles) -> Evidence:
     """From arrays of shape (chain, draw, element). `gradients` are with respect to the values.
 
     The precision is exact for a normal likelihood, from any two draws. Each chain has a vote, so
@@ -52,23 +67,35 @@ def fit_evidence(placed: Placed, gradients: NDArray[np.float64], is_free: Any) -
     """
     slopes = gradients - placed.slope  # Of the likelihood.
     slopes[np.abs(slopes) < _ROUNDING * np.abs(gradients)] = 0.0
-    precision = _median(np.sqrt(slopes.var(axis=1) / placed.value.var(axis=1)))
-    shift = _median(slopes.mean(axis=1) + precision * placed.value.mean(axis=1))
-    mean, deviation = Evidence(1.0, precision, shift).conditional(placed.loc, placed.scale)
-    misfit = _misfit((placed.value - mean) / deviation, deviation * gradients)
-    is_used = is_free & (_median(misfit / _misfit(placed.value, gradients)) < _CLEARLY_BETTER)
-    # If the priors always count for little, the change would only cost time.
-    is_used &= np.any(is_used & (precision * placed.scale**2 < _OVERWHELMING))
-    return Evidence(*(np.where(is_used, field, 0.0) for field in (1.0, precision, shift)))
+    means, variances = _moments(
+        np.stack([lens.offset + lens.gain * placed.value, slopes / lens.gain])
+    )
+    precision = _median(np.sqrt(variances[1] / variances[0]))
+    shift = _median(means[1] + precision * means[0])
+    own = Evidence(1.0, precision, shift).through(lens)
+    mean, deviation = own.conditional(placed.loc, placed.scale)
+    recentred = (placed.value - mean) / deviation, deviation * gradients
+    # A product of these is 1 for a normal, and grows with the Fisher divergence from the nearest.
+    _, spreads = _moments(np.stack([*recentred, placed.value, gradients]))
+    misfit = _median(spreads[0] * spreads[1] / (spreads[2] * spreads[3]))
+    is_used = roles.is_free & (misfit < _CLEARLY_BETTER)
+    # If the form as written always suits, the change would only cost time.
+    strength = own.precision * placed.scale**2
+    is_unsuited = np.where(roles.is_centred, strength, 1.0 / strength) < _OVERWHELMING
+    is_used &= np.any(is_used & is_unsuited)
+    return Evidence(*np.where(is_used, [np.ones_like(shift), precision, shift], 0.0))
 
 
-def _misfit(values: NDArray[np.float64], gradients: NDArray[np.float64]) -> NDArray[np.float64]:
-    """It is 1 for independent normals, and grows with the Fisher divergence from the nearest."""
-    return np.asarray(values.var(axis=1) * gradients.var(axis=1))
+def _moments(draws: Rows) -> tuple[Rows, Rows]:
+    """Means and variances over the last axis but one, several times sooner than `np.var`."""
+    weights = np.full(draws.shape[-2], 1.0 / draws.shape[-2])
+    offsets = draws - draws[..., :1, :]  # Exactly zero for a chain that is stuck.
+    means = weights @ offsets
+    return draws[..., 0, :] + means, weights @ (offsets - means[..., None, :]) ** 2
 
 
-def _median(votes: NDArray[np.float64]) -> NDArray[np.float64]:
+def _median(votes: Rows) -> Rows:
     """Over the first axis, of those that are not NaN. `np.nanmedian` is far slower, and warns."""
-    last = np.maximum(np.sum(~np.isnan(votes), axis=0) - 1, 0)
-    middle = np.take_along_axis(np.sort(votes, axis=0), np.stack([last // 2, -(-last // 2)]), 0)
-    return np.asarray(middle.mean(axis=0))
+    last, columns = np.maximum((votes == votes).sum(axis=0) - 1, 0), np.arange(votes.shape[1])
+    ordered = np.sort(votes, axis=0)
+    return np.asarray(0.5 * (ordered[last // 2, columns] + ordered[(last + 1) // 2, columns]))

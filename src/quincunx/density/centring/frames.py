@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -16,13 +16,12 @@ from quincunx import checks
 from quincunx.compiler.jaxpr import foreign
 from quincunx.compiler.native import Executable
 from quincunx.density.batches import Batched
-from quincunx.density.centring.evidence import Evidence, fit_evidence
+from quincunx.density.centring.evidence import Evidence, Rows, fit_evidence
 from quincunx.density.centring.families import Placed
 from quincunx.density.centring.hierarchy import Hierarchy
+from quincunx.density.centring.lenses import Lens
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.mixtures import Compiler
-
-Rows = NDArray[np.float64]
 
 
 class Centring:
@@ -31,7 +30,7 @@ class Centring:
     def __init__(
         self, flat: FlatModel, hierarchy: Hierarchy, compiler: Compiler, of_model: Any
     ) -> None:
-        self.is_free, self._of_model = hierarchy.is_free, of_model
+        self.roles, self._of_model = hierarchy.roles, of_model
         none, position = np.zeros((len(Evidence._fields), flat.dim)), np.zeros(flat.dim)
 
         def linked(evidence: Array, link: Array, position: Array) -> tuple[Array, Array]:
@@ -82,11 +81,14 @@ class Frame:
         These gradients let later sites follow an earlier one, as they will in the new frame. So a
         group hears the evidence of its members, and a random walk's step that of the steps after.
         """
-        placed = Placed(*self._survey(rows, len(Placed._fields))[1:])
+        _, *fields, offsets, gains = self._survey(rows, len(Placed._fields + Lens._fields))
+        placed, lens = Placed(*fields), Lens(offsets, gains)
         with np.errstate(all="ignore"):
-            _, deviation = Evidence(*self.evidence).conditional(placed.loc, placed.scale)
-            evidence = fit_evidence(placed, gradients / deviation, self.centring.is_free)
-            return self.centring.frame(np.array(evidence)), evidence.standardise(placed)
+            before = Evidence(*self.evidence).through(lens)
+            _, deviation = before.conditional(placed.loc, placed.scale)
+            evidence = fit_evidence(placed, lens, gradients / deviation, self.centring.roles)
+            moved = evidence.through(lens).standardise(placed)
+        return self.centring.frame(np.array(evidence)), moved
 
     def _survey(self, rows: Rows, fields: int) -> list[Rows]:
         flat = rows.reshape(-1, rows.shape[-1])
@@ -102,18 +104,21 @@ class _Wrapped:
     wrapper: Executable
     evidence: Rows
     of_model: Executable
+    _bound: dict[bytes, Executable] = field(default_factory=dict)
 
     @contextmanager
     def linked(self) -> Iterator[NDArray[np.uint64]]:
-        with (
-            self.of_model.linked() as inner,
-            self.wrapper.rebound(self.evidence, inner).linked() as link,
-        ):
+        with self.of_model.linked() as inner, self._bound_to(inner).linked() as link:
             yield link
 
     def map(self, rows: Rows) -> list[Rows]:
         with self.of_model.linked() as inner:
-            return self.wrapper.rebound(self.evidence, inner).map(rows)
+            return self._bound_to(inner).map(rows)
+
+    def _bound_to(self, link: NDArray[np.uint64]) -> Executable:
+        if (key := link.tobytes()) not in self._bound:
+            self._bound[key] = self.wrapper.rebound(self.evidence, link)
+        return self._bound[key]
 
 
 def _call(link: Array, x: Array) -> tuple[Array, Array]:

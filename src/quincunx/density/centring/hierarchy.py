@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from quincunx import checks
-from quincunx.density.centring.evidence import Evidence
+from quincunx.density.centring.evidence import Evidence, Roles
 from quincunx.density.centring.families import Placed, place_elements
+from quincunx.density.centring.lenses import Lens, Lenses
 from quincunx.density.flat import FlatModel
 from quincunx.density.gradients import value_and_gradient
 from quincunx.density.latents import Latent, LatentTrace
@@ -28,11 +29,12 @@ class _ModelChangedError(Exception):
 
 
 def find_hierarchy(flat: FlatModel) -> "Hierarchy | None":
-    """None unless some sites are hierarchical, and NUTS alone will move the chain."""
-    if not flat.terms.hierarchical or flat.dim > flat.continuous_dim:
+    """None unless some sites are hierarchical or have lenses, and NUTS alone moves the chain."""
+    if flat.dim > flat.continuous_dim:
         return None
+    lenses = Lenses(flat.terms)
     try:
-        return Hierarchy(flat)
+        return Hierarchy(flat, lenses) if flat.terms.hierarchical or lenses.names else None
     except _ModelChangedError:
         return None
 
@@ -43,11 +45,12 @@ class Hierarchy:
     Only the work behind locations and scales is ever replayed, so the likelihood plays no part.
     """
 
-    def __init__(self, flat: FlatModel) -> None:
-        self._flat, self._names = flat, flat.terms.hierarchical
-        self.is_free = np.concatenate(
-            [np.full(x.shape, x.name in self._names).ravel() for x in flat.pieces]
-        )
+    def __init__(self, flat: FlatModel, lenses: Lenses) -> None:
+        self._flat, self._lenses = flat, lenses
+        self._names = tuple(dict.fromkeys(flat.terms.hierarchical + lenses.names))
+        sizes = [x.size for x in flat.pieces]
+        chosen = self._names, flat.terms.hierarchical
+        self.roles = Roles(*(np.repeat([x.name in y for x in flat.pieces], sizes) for y in chosen))
         inputs = {x.name: jax.ShapeDtypeStruct(x.shape, x.dtype) for x in flat.pieces}
         with jax.enable_x64(True), checks.raising(False):
             self._recording = Recording(self._run, inputs, Evidence(inputs, inputs, inputs))
@@ -55,13 +58,22 @@ class Hierarchy:
             raise _ModelChangedError
 
     def survey(self, evidence: Array, position: Array) -> list[Array]:
-        """The log Jacobian, then the fields of `Placed`. Of other sites, only the values count."""
+        """The log Jacobian, the fields of `Placed` and `Lens`. Of other sites, only values count."""
         inputs = self._flat.split(position)
-        placed, log_jacobian = self._recording.replay([], inputs, self._split(evidence))
-        return [log_jacobian] + [
+        lenses = self._lenses.at(inputs)
+        placed, log_jacobian = self._recording.replay([], inputs, self._split(evidence, lenses))
+        fields = (
             self._flat.join(inputs | {name: own[field] for name, own in placed.items()})
             for field in range(len(Placed._fields))
-        ]
+        )
+        every_lens = {name: lenses.get(name, Lens()) for name in inputs}
+        of_lenses = (
+            self._flat.join(
+                {x: jnp.full(inputs[x].shape, own[field]) for x, own in every_lens.items()}
+            )
+            for field in range(len(Lens._fields))
+        )
+        return [log_jacobian, *fields, *of_lenses]
 
     def value_and_grad(
         self, of_model: ValueAndGrad, evidence: Array, position: Array
@@ -74,18 +86,24 @@ class Hierarchy:
             return value, jnp.sum(gradient * tangents[0])
 
         model.defjvp(linearised)
-        (placed, log_jacobian), by_site = self._recording.results, self._split(evidence)
+        placed, log_jacobian = self._recording.results
         wanted = {name: own.value for name, own in placed.items()}, log_jacobian
 
         def log_density(inputs: Inputs) -> Array:
+            by_site = self._split(evidence, self._lenses.at(inputs))
             values, log_jacobian = self._recording.replay([], inputs, by_site, only=wanted)
             return jnp.asarray(model(self._flat.join({**inputs, **values})) + log_jacobian)
 
         value, gradients = value_and_gradient(log_density, self._flat.split(position))
         return value, self._flat.join(gradients)
 
-    def _split(self, evidence: Array) -> Evidence:
-        return Evidence(*map(self._flat.split, evidence))
+    def _split(self, evidence: Array, lenses: dict[str, Lens]) -> Evidence:
+        """By site, and about the sites' own values."""
+        fields = list(map(self._flat.split, evidence))
+        for name, lens in lenses.items():
+            for field, own in zip(fields, Evidence(*(x[name] for x in fields)).through(lens)):
+                field[name] = own
+        return Evidence(*fields)
 
     def _run(self, inputs: Inputs, evidence: Evidence) -> tuple[dict[str, Placed], Numeric]:
         try:
