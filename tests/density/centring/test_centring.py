@@ -118,7 +118,8 @@ def every_kind():
     qx.sample("vectors", dist.MultivariateNormal(loc, covariance).expand([2]))
     qx.sample("walks", dist.GaussianRandomWalk(scale, 3).expand([2]))
     qx.scan(lambda x, _: (qx.sample("steps", dist.Normal(0.5 * x, scale)), None), loc, length=3)
-    qx.sample("seen", dist.Normal(loc + scale * qx.sample("z", dist.Normal(np.ones(2), 2.0)), 1.0))
+    z = qx.sample("z", dist.Normal(np.ones(2), 2.0))
+    qx.sample("seen", dist.Normal(scale + scale * z, scale))
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +170,9 @@ def test_a_normal_likelihood_is_found_despite_a_stuck_chain_and_a_far_one():
 
 
 def test_a_normal_likelihood_is_found_through_a_lens():
-    z, offset, gain = np.random.default_rng(0).normal(size=(3, 4, 10, 1))
+    noise, offset, gain = np.random.default_rng(0).normal(size=(3, 4, 10, 1))
+    variance = 1.0 / (1.0 + 4.0 * gain**2)
+    z = variance * gain * 4.0 * (1.5 - offset) + np.sqrt(variance) * noise
     gradients = -z + gain * 4.0 * (1.5 - offset - gain * z)
     evidence = evidence_of(Placed(z, 0.0, 1.0, -z), gradients, Lens(offset, gain))
     np.testing.assert_allclose(evidence, [[1.0], [4.0], [6.0]])

@@ -58,7 +58,7 @@ class Hierarchy:
             raise _ModelChangedError
 
     def survey(self, evidence: Array, position: Array) -> list[Array]:
-        """The log Jacobian, the fields of `Placed` and `Lens`. Of other sites, only values count."""
+        """The log Jacobian and the fields of `Placed` and `Lens`. Other sites have only values."""
         inputs = self._flat.split(position)
         lenses = self._lenses.at(inputs)
         placed, log_jacobian = self._recording.replay([], inputs, self._split(evidence, lenses))
