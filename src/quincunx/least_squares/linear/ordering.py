@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spilu
+
+from quincunx.least_squares.linear.minimum_degree import minimum_degree
 
 _LEAST_SCHUR_SHARE = 0.6
 
@@ -21,12 +22,12 @@ def order_blocks(
     if schur is None:
         schur = bool(sizes[is_leaf].sum() >= _LEAST_SCHUR_SHARE * sizes.sum())
     if not schur or is_leaf.all():
-        return _minimum_degree(graph), False
+        return _hubs_last(graph, sizes), False
     leaves, rest = np.flatnonzero(is_leaf), np.flatnonzero(~is_leaf)
     rows = graph[rest]
     links = rows[:, leaves]
     complement = rows[:, rest] + links @ links.T
-    return np.concatenate([leaves, rest[_minimum_degree(complement)]]), True
+    return np.concatenate([leaves, rest[_hubs_last(complement, sizes[rest])]]), True
 
 
 def _leaves(graph: sparse.csr_array) -> np.ndarray:
@@ -36,26 +37,12 @@ def _leaves(graph: sparse.csr_array) -> np.ndarray:
     return np.asarray(np.minimum.reduceat(rank[graph.indices], graph.indptr[:-1]) == rank)
 
 
-def _minimum_degree(graph: sparse.csr_array) -> np.ndarray:
-    count = graph.shape[0]
-    degree = np.diff(graph.indptr)
-    # A block that touches very many others belongs last, and would make the search quadratic.
-    is_hub = degree > 10 * math.sqrt(count)
-    if is_hub.all():
-        return np.arange(count)
-    if is_hub.any():
-        rest = np.flatnonzero(~is_hub)
-        return np.append(rest[_minimum_degree(graph[rest][:, rest])], np.flatnonzero(is_hub))
-    # SciPy offers SuperLU's ordering only with a factorisation, so that is of the identity.
-    is_diagonal = graph.indices == np.repeat(np.arange(count), degree)
-    identity = sparse.csc_array((is_diagonal.astype(float), graph.indices, graph.indptr))
-    factors = spilu(
-        identity,
-        drop_tol=0.5,
-        fill_factor=1,
-        permc_spec="MMD_AT_PLUS_A",
-        relax=1,
-        panel_size=1,
-        options={"SymmetricMode": True},
+def _hubs_last(graph: sparse.csr_array, sizes: np.ndarray) -> np.ndarray:
+    """A block that touches very many others belongs last, and would make the search quadratic."""
+    is_hub = np.diff(graph.indptr) > 10 * math.sqrt(len(sizes))
+    if is_hub.all() or not is_hub.any():
+        return minimum_degree(graph, sizes)
+    rest = np.flatnonzero(~is_hub)
+    return np.append(
+        rest[minimum_degree(graph[rest][:, rest], sizes[rest])], np.flatnonzero(is_hub)
     )
-    return np.argsort(factors.perm_c)
