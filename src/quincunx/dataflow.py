@@ -120,6 +120,12 @@ class Graph:
         self.effects: list[Step] = []
         self.results = inline(jaxpr, constants, self.arguments, self._note_effects)
 
+    def forget_arrays(self) -> None:
+        """Frees those that have been computed, which may be as large as the data."""
+        for step in steps_behind(self.results):
+            for value in step.results:
+                value._array = None
+
     def _note_effects(self, step: Step) -> None:
         if step.equation.effects:
             self.effects.append(step)

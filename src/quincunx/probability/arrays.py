@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from quincunx.compiler.storage import private_copy
 from quincunx.errors import ValidationError
 
 # A Python number, a NumPy array or a JAX array. Type checkers cannot follow arithmetic on a union.
@@ -55,6 +56,8 @@ def as_float(value: object, what: str) -> Numeric:
         return float(number)
     if jnp.issubdtype(number.dtype, jnp.floating):
         return number
+    if type(number) is np.ndarray:
+        return private_copy(number, float)  # Compiled code then needs no other.
     return namespace(number).asarray(number).astype(float)
 
 

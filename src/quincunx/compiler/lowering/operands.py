@@ -11,7 +11,8 @@ from quincunx.compiler.lowering.places import Blocking, Place, Position
 from quincunx.compiler.schedule.nests import Nest, Pass, addressed, can_repack, own_axes, streamed
 from quincunx.compiler.storage import ALIGNMENT
 
-_STREAMED_BYTES = 2**19
+_CHEAP = frozenset({"add", "sub", "mul", "neg", "convert"})
+_STREAMED_BYTES = 2**18
 _STRIPS_AHEAD = 4
 
 
@@ -53,6 +54,13 @@ class Operands:
     def is_datum(self, root: Node) -> bool:
         return root not in self.nest_of and self._frame.is_datum(root)
 
+    def is_cheaper_to_redo(self, x: Node) -> bool:
+        """Whether it is a long vector of data that takes one instruction to make from another."""
+        if not (x.op is Op.MAP and x.detail in _CHEAP and _is_streamed(x) and self.is_datum(x)):
+            return False
+        source, *others = {arg for arg in x.args if arg.root.ndim}
+        return x.ndim == 1 and not others and source.dtype.itemsize <= x.dtype.itemsize
+
     def operand(self, x: Node, nest: Nest) -> Place:
         root, lane = x.root, nest.lane_axis
         if root in self.blocks:
@@ -65,7 +73,7 @@ class Operands:
     def fetch_ahead(self, x: Node, nest: Nest, position: Position) -> None:
         """Amid much arithmetic, the processor does not ask for a long stream early enough."""
         root = x.root
-        if root in self._fetched or root.size * root.dtype.itemsize < _STREAMED_BYTES:
+        if root in self._fetched or not _is_streamed(root):
             return
         if nest.by_rows and self.is_datum(root) and (place := self.operand(x, nest)).lane_step == 1:
             self._fetched.add(root)
@@ -100,3 +108,7 @@ class Operands:
     def _new_block(self, x: Node) -> Value:
         count = math.prod(self.nest_of[x].domain[axis] for axis in self.block_axes(x))
         return self.allocate(count * self.width * x.dtype.itemsize)
+
+
+def _is_streamed(x: Node) -> bool:
+    return x.size * x.dtype.itemsize >= _STREAMED_BYTES

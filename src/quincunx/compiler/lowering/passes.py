@@ -172,6 +172,9 @@ class PassLowering:
             return self._values[operand]
         if operand.root.ndim == 0:
             return self._frame.scalar(operand.root)
+        if self._operands.is_cheaper_to_redo(operand):
+            sources = [self._read(x, nest, position, lanes) for x in operand.args]
+            return compute(operand.detail, sources, operand.dtype)
         self._operands.fetch_ahead(operand, nest, position)
         as_of = None if operand.root in self._operands.blocks else self._operands.start
         return self._operands.operand(operand, nest).at(position).load(lanes, as_of)

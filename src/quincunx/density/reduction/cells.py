@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.density.reduction.rows import Column, IrreducibleError, Rows, chunks
+from quincunx.density.reduction.rows import Column, IrreducibleError, Rows, chunks, position_type
 from quincunx.splitmix import hashed
 
 
@@ -75,9 +75,9 @@ def group(key: Sequence[Column], count: int) -> Cells | None:
     hashes = np.concatenate([_row_hashes(key, rows) for rows in chunks(count)])
     distinct = np.sort(hashes)
     distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])]
-    of_row, firsts = np.searchsorted(distinct, hashes), np.full(len(distinct), count)
-    del hashes
+    of_row, firsts = np.empty(count, position_type(count)), np.full(len(distinct), count)
     for rows in chunks(count):
+        of_row[rows] = np.searchsorted(distinct, hashes[rows])
         np.minimum.at(firsts, of_row[rows], rows)
         if not all(_are_same(column, rows, firsts[of_row[rows]]) for column in key):
             return None  # Two hashes collide.
@@ -85,11 +85,12 @@ def group(key: Sequence[Column], count: int) -> Cells | None:
     # In the order of a group index, its table needs no gather.
     index = next(filter(_is_permutation, (column.read(firsts) for column in key)), None)
     order = np.argsort(firsts if index is None else index)
-    return Cells(np.argsort(order)[of_row], firsts[order], is_indexed=index is not None)
+    ranks = np.argsort(order).astype(of_row.dtype)
+    return Cells(ranks[of_row], firsts[order], is_indexed=index is not None)
 
 
 def each_row(count: int) -> Cells:
-    return Cells(rows := np.arange(count), rows)
+    return Cells(rows := np.arange(count, dtype=position_type(count)), rows)
 
 
 def _bits(column: Column, rows: Rows) -> NDArray[np.uint64]:

@@ -1,12 +1,13 @@
 """Where the elements of a rearranged array come from."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from quincunx.dataflow import Value
-from quincunx.density.reduction.rows import Rows
+from quincunx.density.reduction.rows import Rows, position_type
 
 # An element for each row: along each axis, one position for them all or a position for each.
 Index = tuple[int | Rows, ...]
@@ -14,7 +15,8 @@ Source = tuple[Value, Index]
 
 
 def every_element(shape: tuple[int, ...]) -> Index:
-    return _unflattened(np.arange(np.prod(shape)), shape)
+    count = math.prod(shape)
+    return _unflattened(np.arange(count, dtype=position_type(count)), shape)
 
 
 def only(index: Index, kept: Any) -> Index:
@@ -97,7 +99,8 @@ def _gather(
         low, high = int(start.min()), int(start.max())
         if low < 0 or high > operand.shape[axis] - slice_sizes[axis]:
             return None  # What happens there depends on the mode, and differs in the gradient.
-        found[axis] = found[axis] + (low if low == high else start.astype(np.intp))
+        start = start.astype(position_type(operand.size), copy=False)
+        found[axis] = found[axis] + (low if low == high else start)
     return operand, tuple(found)
 
 

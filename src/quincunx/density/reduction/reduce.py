@@ -25,6 +25,7 @@ def reduced(log_density: Callable[..., Array], *examples: Any) -> Callable[..., 
     graph = Graph(recording.jaxpr, recording.constants)
     # An effect such as a print is for seeing the model as it was written.
     shortcuts = {} if graph.effects else _shortcuts(graph.results)
+    graph.forget_arrays()
 
     def rewritten(*args: Array) -> Any:
         replay = Replay(dict(zip(graph.arguments, args)))

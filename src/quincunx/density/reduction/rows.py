@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from quincunx.compiler.elementary import ELEMENTARY
 from quincunx.dataflow import Value
 
-Rows = NDArray[np.intp]
+Rows = NDArray[np.signedinteger[Any]]
 
 _CHUNK = 2**13
 
@@ -96,6 +96,11 @@ class Product(Row):
 
 
 ONE, MINUS_ONE = Constant(1.0), Constant(-1.0)
+
+
+def position_type(count: int) -> type[np.signedinteger[Any]]:
+    """Arrays of positions are as long as the data, so they are kept narrow."""
+    return np.int32 if count < 2**31 else np.int64
 
 
 def chunks(count: int, least: int = 0) -> Iterator[Rows]:
