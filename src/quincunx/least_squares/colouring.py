@@ -15,7 +15,8 @@ from scipy import sparse
 from quincunx.least_squares.dependence import Table, row_dependence
 from quincunx.least_squares.groups import Group
 from quincunx.least_squares.linear import CONSTANT
-from quincunx.least_squares.terms import Band, Linearisation, derivatives, origin_in, weighted
+from quincunx.least_squares.reads import Reading
+from quincunx.least_squares.terms import Band, Strip, derivatives, origin_in, weighted
 from quincunx.least_squares.unknowns import Unknowns
 
 _MOST_BANDS = 8
@@ -24,7 +25,10 @@ _MOST_BANDS = 8
 class ColouredTerm:
     """`table` has the unknowns of each record, or of each element of a function's result."""
 
-    def __init__(self, group: Group, unknowns: Unknowns, table: Table, rows: int) -> None:
+    def __init__(
+        self, group: Group, unknowns: Unknowns, table: Table, rows: int, in_reverse: bool
+    ) -> None:
+        self._in_reverse = in_reverse
         self._group, self._unknowns, self._rows = group, unknowns, rows
         self._colours = np.append(_coloured(table), CONSTANT)
         counts = widths = np.diff(table.indptr)
@@ -42,20 +46,20 @@ class ColouredTerm:
     def sweeps(self) -> int:
         return int(self._colours.max()) + 1
 
-    def linearise(self, x: Array) -> tuple[Array, list[Linearisation]]:
+    def linearise(self, x: Array) -> tuple[Array, list[list[Strip]]]:
         residuals = partial(_all_residuals, self._group, self._unknowns)
         is_moved = self._colours[self._unknowns.movers] == np.arange(self.sweeps)[:, None, None]
         seeds = jnp.where(is_moved, self._unknowns.slopes(x)[:, :-1], 0.0).sum(axis=-1)
         values = residuals(x)
-        cost, weights = self._group.robustly(values.reshape(self._group.count, -1))
-        slopes = derivatives(residuals, [x], [seeds]).reshape(-1, self._rows, self.sweeps)
-        whole = Linearisation(values.reshape(-1, self._rows), [slopes])
+        cost, weights = self._group.robustly([values.reshape(self._group.count, -1)])
+        (slopes,) = derivatives(lambda x: [residuals(x)], [x], [seeds], self._in_reverse)
+        whole = Strip(values.reshape(-1, self._rows), [slopes.reshape(-1, self._rows, self.sweeps)])
         values, (slopes,) = weighted(whole, None if weights is None else weights.reshape(-1, 1))
         parts = []
         for members, band in zip(self._members, self.bands):
             rows, colours = np.arange(self._rows)[:, None], self._colours[band.columns][:, None]
             slab = slopes[members[:, None, None], rows, np.maximum(colours, 0)]
-            parts.append(Linearisation(values[members], [slab]))
+            parts.append([Strip(values[members], [slab])])
         return cost, parts
 
     def _origin(self, members: np.ndarray, record: int, row: int) -> str:
@@ -63,9 +67,9 @@ class ColouredTerm:
         return origin_in(self._group)(*at)
 
 
-def coloured_term(group: Group, unknowns: Unknowns, rows: int) -> ColouredTerm | None:
+def coloured_term(group: Group, reading: Reading, unknowns: Unknowns) -> ColouredTerm | None:
     """None if the Jacobian is dense."""
-    size, rows = unknowns.parameters.size, 1 if group.function else rows
+    size, rows = unknowns.parameters.size, 1 if group.function else reading.result.size
     table = row_dependence(partial(_all_residuals, group, unknowns), size, rows)
     if table is None or table.nnz > 0.5 * table.shape[0] * size:
         return None
@@ -73,7 +77,11 @@ def coloured_term(group: Group, unknowns: Unknowns, rows: int) -> ColouredTerm |
     entries = (np.ones(len(positions), bool), (positions, unknowns.movers[at]))
     table = table @ sparse.csr_array(entries, shape=(size, unknowns.dim))
     table.sort_indices()
-    return ColouredTerm(group, unknowns, table, rows) if table.nnz else None
+    return (
+        ColouredTerm(group, unknowns, table, rows, reading.needs_reverse_mode)
+        if table.nnz
+        else None
+    )
 
 
 def _all_residuals(group: Group, unknowns: Unknowns, x: Array) -> Any:

@@ -15,13 +15,12 @@ from scipy import sparse
 from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.dataflow import ELEMENTWISE, Step, Value, inline, steps_behind
 from quincunx.density.moves import MOVES, windows
-from quincunx.least_squares.programs import apply_in_numpy
+from quincunx.least_squares.programs import INDEX_OPERANDS, apply_in_numpy
 
 Table = Any  # A sparse array of booleans, stored by rows.
 
 _MOST_ENTRIES = 100_000_000
 _REDUCTIONS = {"reduce_sum", "reduce_prod", "reduce_max", "reduce_min"}
-_INDEX_OPERANDS = {"gather": 1, "dynamic_slice": 1, "dynamic_update_slice": 2}  # The first of them.
 
 
 class _TooDenseError(Exception):
@@ -74,7 +73,7 @@ def _propagate(step: Step, tables: list[Table]) -> list[Table]:
     if step.name == "dot_general":
         return [_product(step, tables)]
     if step.name in MOVES:
-        first = _INDEX_OPERANDS.get(step.name, len(tables))
+        first = INDEX_OPERANDS.get(step.name, len(tables))
         if (indices := _known(step.args[first:])) is not None:
             return _moved(step, tables[:first], indices)
     if step.name.startswith("scatter") and (indices := _known(step.args[1:2])) is not None:

@@ -5,7 +5,7 @@ compiled apart from that pass and calls it through a pointer, so it serves any p
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from quincunx.compiler.jaxpr.callbacks import raise_pending_error
 from quincunx.compiler.native import Executable, cached, compile_function
 from quincunx.least_squares import marquardt
 from quincunx.least_squares.marquardt import Limits, Memory, Point, State, Status
-from quincunx.least_squares.terms import Band, Linearisation, Term
+from quincunx.least_squares.terms import Band, Strip, Term
 from quincunx.least_squares.unknowns import Unknowns
 
 T = TypeVar("T")
@@ -40,11 +40,12 @@ def normal_equations(terms: Sequence[Term], unknowns: Unknowns, x: Array, step: 
     cost: Any = 0.0
     sums = jnp.zeros((dim + 1, dim + 1))
     for term in terms:
-        own, linearisations = term.linearise(x)
+        own, bands = term.linearise(x)
         cost += own
-        for band, linearisation in zip(term.bands, linearisations):
-            columns = _dense_columns(band, linearisation, dim) | {dim: linearisation.residuals}
-            sums = sums.at[np.ix_(*[list(columns)] * 2)].add(_products(list(columns.values())))
+        for band, strips in zip(term.bands, bands):
+            tables = [_dense_columns(band, strip, dim) | {dim: strip.residuals} for strip in strips]
+            products = _products([list(table.values()) for table in tables])
+            sums = sums.at[np.ix_(*[list(tables[0])] * 2)].add(products)
     return x, x[unknowns.positions], cost, sums[dim, :dim], sums[:dim, :dim]
 
 
@@ -119,9 +120,9 @@ def _diagonal(matrix: Array) -> Array:
     return jnp.where(np.eye(len(matrix), dtype=bool), matrix, 0.0).sum(axis=0)
 
 
-def _dense_columns(band: Band, linearisation: Linearisation, dim: int) -> dict[int, Any]:
+def _dense_columns(band: Band, strip: Strip, dim: int) -> dict[int, Any]:
     """The Jacobian's column for each unknown that the band reads."""
-    local = [column for slab in linearisation.slabs for column in jnp.unstack(slab, axis=-1)]
+    local = [column for slab in strip.slabs for column in jnp.unstack(slab, axis=-1)]
     columns: dict[int, Any] = {}
     for column, unknowns in zip(local, band.columns.T):
         for unknown in np.flatnonzero(np.bincount(unknowns + 1, minlength=dim + 1)[1:]).tolist():
@@ -131,13 +132,16 @@ def _dense_columns(band: Band, linearisation: Linearisation, dim: int) -> dict[i
     return columns
 
 
-def _products(columns: list[Array]) -> Array:
-    """The inner product of each pair."""
-    if len(columns) > _MOST_SUMMED_APART:
-        rows = jnp.stack([column.ravel() for column in columns])
-        return rows @ rows.T
-    first, second = np.triu_indices(len(columns))
-    sums = [lax.reduce_sum(columns[i] * columns[j], (0, 1)) for i, j in zip(first, second)]
-    table = np.zeros((len(columns),) * 2, int)
-    table[first, second] = table[second, first] = range(len(sums))
-    return jnp.stack(sums)[table]
+def _products(strips: list[list[Array]]) -> Array:
+    """The inner product of each pair of columns, over all the strips."""
+    size = len(strips[0])
+    if size > _MOST_SUMMED_APART:
+        stacks = (jnp.stack([column.ravel() for column in strip]) for strip in strips)
+        return reduce(lax.add, (stack @ stack.T for stack in stacks))
+    first, second = np.triu_indices(size)
+    products = (
+        reduce(lax.add, (lax.mul(x[i], x[j]) for x in strips)) for i, j in zip(first, second)
+    )
+    table = np.zeros((size, size), int)
+    table[first, second] = table[second, first] = range(len(first))
+    return jnp.stack([lax.reduce_sum(product, (0, 1)) for product in products])[table]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import jax
@@ -59,12 +60,12 @@ class Group:
         """A function of a record's fields and of rows of the `others`, stacked."""
         return jax.vmap(function, axis_size=self.count)(self.columns, *others)
 
-    def robustly(self, residuals: Array) -> tuple[Array, Array | None]:
-        """The cost of `(count, rows)` residuals, and any weights that they and their slopes need.
+    def robustly(self, pieces: Sequence[Array]) -> tuple[Array, Array | None]:
+        """The cost of residuals, in `(count, rows)` pieces, and any weights that they need.
 
         With those, the gradient of the squares is the gradient of the loss.
         """
-        squares = residuals * residuals
+        squares = reduce(jnp.add, (piece * piece for piece in pieces))
         has_own = isinstance(getattr(self.stacked, "loss", None), Loss)
         if self.loss is None and not has_own:
             return 0.5 * squares.sum(), None

@@ -155,7 +155,7 @@ def _term(group: Group, unknowns: Unknowns) -> Term | None:
     if width > _WIDE_READ and unknowns.dim > fused.MOST_UNKNOWNS:
         from quincunx.least_squares.colouring import coloured_term  # SciPy is slow to import.
 
-        term = coloured_term(group, unknowns, rows)
+        term = coloured_term(group, reading, unknowns)
     width = term.sweeps if term else min(width, unknowns.dim)
     if (entries := group.count * rows * width) > _LARGEST_JACOBIAN:
         raise ModelError(

@@ -21,6 +21,8 @@ from quincunx.garbage import collection_paused
 
 Program = Callable[..., Sequence[np.ndarray]]
 
+INDEX_OPERANDS = {"gather": 1, "dynamic_slice": 1, "dynamic_update_slice": 2}  # The first of them.
+
 
 @contextmanager
 def tracing() -> Iterator[None]:

@@ -10,16 +10,19 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import jaxprs_in_params
 
 from quincunx.dataflow import Replay, Step, Value, inline, steps_behind
 from quincunx.errors import ModelError
 from quincunx.least_squares.groups import Group
 from quincunx.least_squares.parameters import Parameters
 from quincunx.least_squares.programs import computed
+from quincunx.least_squares.unrolling import can_unroll, unrolled
 
 _SELECTIONS = {"slice", "dynamic_slice", "gather", "squeeze", "reshape", "transpose", "rev"}
 _SELECTIONS |= {"split", "unstack", "stage", "convert_element_type"}
 _LARGEST_BLOCK = 16  # A record that picks so few numbers is taken to read them all.
+_WORTH_UNROLLING = 1000  # Records.
 
 
 class Reading:
@@ -48,17 +51,28 @@ class Reading:
                 used += step.args
         self.reads = [x for x in dict.fromkeys([*used, self.result]) if x in selected and x.size]
         self.varies = not self._by_record.isdisjoint(self.reads)
+        self.needs_reverse_mode = _has_reverse_rules(closed.jaxpr)
+        self._is_unrolled = group.count >= _WORTH_UNROLLING and can_unroll(self.result, self.reads)
 
-    def residual(self, fields: Sequence[Any], reads: Sequence[Array]) -> Array:
-        given = dict(zip((*self._fields, *self.reads), (*fields, *reads)))
-        result: Array = Replay(given | {self._x: given.get(self._x, np.zeros(self._x.shape))})(
-            self.result
-        )
-        return result
+    def positions(self) -> list[tuple[int, np.ndarray]]:
+        """The parts that `residual` takes: which read each is of, and where its elements are.
 
-    def positions(self) -> list[np.ndarray]:
-        """Of each read's elements: a row for each record, or one row if all share it."""
-        return [x.reshape(len(x), -1).astype(int) for x in self._for_all(self.reads)]
+        Positions have a row for each record, or one row if all share it.
+        """
+        tables = [x.reshape(len(x), -1).astype(int) for x in self._for_all(self.reads)]
+        return [
+            (read, part)
+            for read, table in enumerate(tables)
+            for part in (table.T if self._is_unrolled else [table])
+        ]
+
+    def residual(self, fields: Sequence[Any], parts: Sequence[Array]) -> list[Array]:
+        """Of one record, in one piece or else in single elements."""
+        given = dict(zip(self._fields, fields))
+        if self._is_unrolled:
+            return [x[None] for x in unrolled(self.result, given, self.reads, parts)]
+        given |= {read: part.reshape(read.shape) for read, part in zip(self.reads, parts)}
+        return [Replay(given)(self.result)]
 
     def check_indices(self) -> None:
         """JAX clamps an index that is out of range, and would fit a wrong model without a word."""
@@ -102,6 +116,14 @@ class Reading:
         )
         found = dict(zip(own + shared, arrays))
         return [found[x] if x in self._by_record else found[x][None] for x in values]
+
+
+def _has_reverse_rules(jaxpr: Any) -> bool:
+    return any(
+        equation.primitive.name == "custom_vjp_call"
+        or any(map(_has_reverse_rules, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
 
 
 def _has_own_fill(step: Step) -> bool:

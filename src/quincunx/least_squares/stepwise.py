@@ -13,7 +13,7 @@ from quincunx.least_squares import linear
 from quincunx.least_squares.blocks import block_structure
 from quincunx.least_squares.marquardt import Point
 from quincunx.least_squares.programs import Compiler
-from quincunx.least_squares.terms import Term
+from quincunx.least_squares.terms import Strip, Term
 from quincunx.least_squares.unknowns import Unknowns
 
 T = TypeVar("T")
@@ -34,11 +34,8 @@ class Stepwise:
             x = unknowns.plus(x, step)
             costs, parts = zip(*(term.linearise(x) for term in terms))
             bands = [band for part in parts for band in part]
-            jacobians = [
-                jnp.concatenate(slabs, -1) if slabs else jnp.zeros((*residuals.shape, 0))
-                for residuals, slabs in bands
-            ]
-            return x, sum(costs), jacobians, [band.residuals for band in bands]
+            residuals = [jnp.concatenate([x.residuals for x in strips], 1) for strips in bands]
+            return x, sum(costs), list(map(_jacobian, bands)), residuals
 
         size, dim = unknowns.parameters.size, unknowns.dim
         self._visit = compiler.compile(visit, np.zeros(size), np.zeros(dim))
@@ -55,7 +52,10 @@ class Stepwise:
         if not np.isfinite(step).all():
             return Point(x, None, np.float64(np.nan), None, None, None)
         x, cost, *arrays = self._visit(x, step)
-        model = list(zip(self._bands, arrays, arrays[len(self._bands) :]))
+        model = [
+            (band, jacobian.reshape(*residuals.shape, band.columns.shape[1]), residuals)
+            for band, jacobian, residuals in zip(self._bands, arrays, arrays[len(self._bands) :])
+        ]
         return Point(x, None, cost[()], None, None, model)
 
     def adopted(self, point: Point) -> Point:
@@ -110,6 +110,12 @@ class Stepwise:
             "At the start, the squares of the residuals or their derivatives overflow. Start "
             "nearer the solution, or use smaller units."
         )
+
+
+def _jacobian(strips: list[Strip]) -> Array:
+    """In the order of `(count, rows, columns)`, with each element written once."""
+    slabs = [slab for strip in strips for slab in strip.slabs]
+    return jnp.concatenate(slabs, -1) if slabs else jnp.zeros(0)
 
 
 def _others(bad: np.ndarray) -> str:

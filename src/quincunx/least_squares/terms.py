@@ -1,6 +1,7 @@
 """A group's residuals and their Jacobian, by differentiating with respect to what records read."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
@@ -26,120 +27,118 @@ class Band(NamedTuple):
     origin: Callable[[int, int], str]  # Names the source of one row of one record.
 
 
-class Linearisation(NamedTuple):
-    """Of a band, weighted by its loss."""
+class Strip(NamedTuple):
+    """Some rows of each of a band's records, weighted by their loss."""
 
     residuals: Array  # (count, rows)
-    slabs: list[Array]  # Each is (count, rows, some of the columns).
+    slabs: list[Array]  # Of the Jacobian. Each is (count, rows, some of the columns).
 
 
 class Term(Protocol):
     bands: list[Band]
 
-    def linearise(self, x: Array) -> tuple[Array, list[Linearisation]]:
-        """The cost, and each band's residuals and Jacobian."""
+    def linearise(self, x: Array) -> tuple[Array, list[list[Strip]]]:
+        """The cost, and each band as one strip or as a strip for each row."""
 
 
 class BlockTerm:
     def __init__(self, group: Group, reading: Reading, unknowns: Unknowns) -> None:
         self._group, self._reading, self._unknowns = group, reading, unknowns
-        self._positions = reading.positions()
+        parts = reading.positions()
+        self._reads, self._positions = [read for read, _ in parts], [at for _, at in parts]
         count = group.count if reading.varies else 1
 
         # Elements that the same unknowns move, in every record, share a column.
         columns: dict[bytes, np.ndarray] = {}
         self._uses: dict[bytes, dict[int, list[tuple[int, int]]]] = {}
-        for read, positions in enumerate(self._positions):
-            movers = np.ascontiguousarray(np.moveaxis(unknowns.movers[positions], 0, -1))
+        for part, positions in enumerate(self._positions):
+            movers = unknowns.movers[positions.reshape(len(positions), -1).T].mT.copy()
             for element, mover in np.argwhere((movers != CONSTANT).any(axis=-1)).tolist():
                 key = movers[element, mover].tobytes()
                 columns[key] = np.broadcast_to(movers[element, mover], count)
-                self._uses.setdefault(key, {}).setdefault(read, []).append((element, mover))
+                self._uses.setdefault(key, {}).setdefault(part, []).append((element, mover))
         typical = _fullest_record(list(columns.values()))
         self._keys = sorted(columns, key=lambda key: columns[key][typical])
         table = np.array([columns[key] for key in self._keys], int).reshape(-1, count).T
         self.bands = [Band(table, group.count, reading.result.size, origin_in(group))]
 
-    def linearise(self, x: Array) -> tuple[Array, list[Linearisation]]:
+    def linearise(self, x: Array) -> tuple[Array, list[list[Strip]]]:
         is_curved = [self._unknowns.is_curved[at].any() for at in self._positions]
         slopes = self._unknowns.slopes(x) if any(is_curved) else None
-        sweeps = [list(keys) for _, keys in groupby(self._keys, lambda key: list(self._uses[key]))]
+        sweeps = [list(keys) for _, keys in groupby(self._keys, self._reads_moved_by)]
         sweeps = sweeps if len(sweeps) <= _MOST_SWEEPS else [self._keys]
 
-        def of_record(fields: Sequence[Any], own: list[Any]) -> tuple[Array, list[Array]]:
+        def of_record(fields: Sequence[Any], own: list[Any]) -> tuple[list[Array], list[Any]]:
             positions = [at[0] if mine is None else mine for at, mine in zip(self._positions, own)]
-            reads = [_take(x, at).reshape(v.shape) for at, v in zip(positions, self._reading.reads)]
+            parts = [_take(x, at) for at in positions]
 
-            def seed(read: int, keys: list[bytes]) -> Any:
-                movers = self._movers(read, keys)
-                rows = _take(slopes, positions[read], movers) if is_curved[read] else movers == 0
-                return rows.astype(float).reshape(len(keys), *reads[read].shape)
+            def seed(part: int, keys: list[bytes]) -> Any:
+                movers = self._movers(part, keys)
+                if is_curved[part]:
+                    return _take(slopes, positions[part], movers)
+                return (movers == 0).astype(float)
 
-            def sweep(keys: list[bytes]) -> Array:
-                touched = sorted({read for key in keys for read in self._uses[key]})
+            def sweep(keys: list[bytes]) -> list[Array]:
+                touched = sorted({part for key in keys for part in self._uses[key]})
 
-                def residual(*moved: Array) -> Array:
-                    given = dict(enumerate(reads)) | dict(zip(touched, moved))
+                def residual(*moved: Array) -> list[Array]:
+                    given = dict(enumerate(parts)) | dict(zip(touched, moved))
                     return self._reading.residual(fields, list(given.values()))
 
-                seeds = [seed(read, keys) for read in touched]
-                return derivatives(residual, [reads[read] for read in touched], seeds)
+                args, seeds = [parts[at] for at in touched], [seed(at, keys) for at in touched]
+                return derivatives(residual, args, seeds, self._reading.needs_reverse_mode)
 
-            return self._reading.residual(fields, reads), list(map(sweep, sweeps))
+            return self._reading.residual(fields, parts), list(map(sweep, sweeps))
 
         own = [at if len(at) > 1 else None for at in self._positions]
-        residuals, slabs = self._group.each(of_record, own)
-        cost, weights = self._group.robustly(residuals)
-        return cost, [weighted(Linearisation(residuals, slabs), weights)]
+        pieces, swept = self._group.each(of_record, own)
+        cost, weights = self._group.robustly(pieces)
+        return cost, [[weighted(Strip(r, slabs), weights) for r, *slabs in zip(pieces, *swept)]]
 
-    def _movers(self, read: int, keys: list[bytes]) -> np.ndarray:
-        """Which of its movers each column is to each element of a read. Past the last for none."""
-        movers = np.full(
-            (len(keys), self._positions[read].shape[1]), self._unknowns.movers.shape[1]
-        )
+    def _reads_moved_by(self, key: bytes) -> set[int]:
+        return {self._reads[part] for part in self._uses[key]}
+
+    def _movers(self, part: int, keys: list[bytes]) -> np.ndarray:
+        """Which of its movers each column is to each element of a part. Past the last for none."""
+        shape = (len(keys), *self._positions[part].shape[1:])
+        movers = np.full(shape, self._unknowns.movers.shape[1])
         for column, key in enumerate(keys):
-            for element, mover in self._uses[key].get(read, ()):
-                movers[column, element] = mover
+            for element, mover in self._uses[key].get(part, ()):
+                movers.reshape(len(keys), -1)[column, element] = mover
         return movers
 
 
-def derivatives(function: Callable[..., Array], args: list[Array], seeds: list[Any]) -> Array:
-    """A column for each row of the seeds.
+def derivatives(
+    function: Callable[..., list[Array]], args: list[Array], seeds: list[Any], in_reverse: bool
+) -> list[Array]:
+    """For each vector that the function returns, a column for each row of the seeds.
 
-    Forward mode ignores the branch that a `where` does not take, even if its slope is NaN.
+    Forward mode is preferred: it ignores what a `where` does not select, even if its slope is NaN.
     """
 
-    def along(*tangents: Array) -> Array:
-        slope: Array = jax.jvp(function, args, list(tangents))[1]
-        return slope
+    def along(*tangents: Array) -> list[Array]:
+        return list(jax.jvp(function, args, list(tangents))[1])
 
-    if not _has_reverse_rules(jax.make_jaxpr(function)(*args)):
-        if len(seeds[0]) == 1:
-            return along(*(seed[0] for seed in seeds))[:, None]
-        return jax.vmap(along, out_axes=1)(*seeds)
-    jacobians = jax.jacrev(function, range(len(args)))(*args)
-    return jnp.asarray(
-        sum(j.reshape(len(j), -1) @ s.reshape(len(s), -1).T for j, s in zip(jacobians, seeds))
-    )
+    if in_reverse:
+        return [
+            reduce(
+                jnp.add, (jnp.tensordot(j, s, [range(1, j.ndim)] * 2) for j, s in zip(each, seeds))
+            )
+            for each in jax.jacrev(function, range(len(args)))(*args)
+        ]
+    if len(seeds[0]) == 1:
+        return [column[:, None] for column in along(*(seed[0] for seed in seeds))]
+    return jax.vmap(along, out_axes=1)(*seeds)
 
 
-def weighted(plain: Linearisation, weights: Array | None) -> Linearisation:
+def weighted(strip: Strip, weights: Array | None) -> Strip:
     if weights is None:
-        return plain
-    return Linearisation(plain.residuals * weights, [x * weights[..., None] for x in plain.slabs])
+        return strip
+    return Strip(strip.residuals * weights, [x * weights[..., None] for x in strip.slabs])
 
 
 def origin_in(group: Group) -> Callable[[int, int], str]:
     return lambda record, row: f"{group.describe(record)}, in element {row} of its residual"
-
-
-def _has_reverse_rules(jaxpr: Any) -> bool:
-    equations = getattr(jaxpr, "jaxpr", jaxpr).eqns
-    return any(
-        equation.primitive.name == "custom_vjp_call"
-        or any(map(_has_reverse_rules, jax.extend.core.jaxprs_in_params(equation.params)))
-        for equation in equations
-    )
 
 
 def _take(array: Any, *indices: Any) -> Any:

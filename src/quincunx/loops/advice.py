@@ -49,6 +49,8 @@ def _advice(error: Exception) -> str | None:
             return f"a result's length cannot depend on traced values. {_COUNTS}"
         case IndexError() if "slice" in text and "static" in text:
             return f"a slice cannot have a traced bound. {_SLICE} {_WINDOW}"
+        case jax.errors.ConcretizationTypeError() if "`float` function" in text:
+            return "float() and the math module cannot take a traced value. Use jax.numpy."
         case jax.errors.ConcretizationTypeError():
             return (
                 "a traced value cannot become a Python number or set a shape. Keep arrays at "
