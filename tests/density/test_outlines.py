@@ -5,18 +5,22 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad
 
 import quincunx as qx
 from quincunx import distributions as dist
+from quincunx.compiler import cache
 from quincunx.density import outlines
 
 X = np.array([0.3, -0.7])
 
 
 @pytest.fixture
-def readings(monkeypatch):
+def readings(monkeypatch, tmp_path):
     """The programs that have been differentiated and read into a graph."""
-    outlines._kept.cache_clear()
+    monkeypatch.setenv("QUINCUNX_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "_recent", {})
     make, made = outlines.unbound_code, []
     monkeypatch.setattr(outlines, "unbound_code", lambda *args: made.append(args) or make(*args))
     return made
@@ -40,6 +44,17 @@ def test_new_arrays_and_scalars_are_used_without_differentiating_again(readings)
         np.testing.assert_allclose(density.value_and_grad(X)[1], (y - X) / sigma**2 - X)
         np.testing.assert_allclose(density.constrain(X)["z"], (y - X) / sigma)
         assert len(readings) == 2
+        cache._recent.clear()  # As in a new process.
+
+
+def test_data_inside_a_loop_stays_off_the_disk(readings, tmp_path):
+    files = []
+    for slope in (3.25, 5.25, 5.25):
+        function = in_a_loop(lambda x, slope=slope: slope * x)
+        np.testing.assert_allclose(gradient_of(lambda x, f=function: f(x).sum()), slope)
+        files.append({path: path.read_bytes() for path in tmp_path.iterdir()})
+    assert files[0] == files[-1] and len(readings) == 3
+    assert not any(np.float64(3.25).tobytes() in content for content in files[0].values())
 
 
 def test_numbers_that_were_equal_may_come_apart():
@@ -60,6 +75,14 @@ def with_reverse_rule(slope):
     return function
 
 
+def with_primitive(slope):
+    primitive = Primitive("scaling")
+    primitive.def_impl(lambda x: slope * x)
+    primitive.def_abstract_eval(lambda x: x)
+    ad.defjvp(primitive, lambda tangent, _: slope * tangent)
+    return primitive.bind
+
+
 def in_a_loop(function):
     return lambda x: lax.scan(lambda _, row: (None, function(row)), None, x)[1]
 
@@ -70,6 +93,7 @@ HIDING_PLACES = {
     "a rule's array": lambda a: with_rule(np.full(2, a)),
     "a rule that sees zeros": lambda a: with_rule(a, symbolic_zeros=True),
     "a reverse rule": with_reverse_rule,
+    "a primitive": with_primitive,
     "a rule in a loop": lambda a: in_a_loop(with_rule(a)),
     "a rule under jit": lambda a: jax.jit(with_rule(a)),
     "a loop": lambda a: in_a_loop(lambda x: a * x),

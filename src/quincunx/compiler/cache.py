@@ -33,21 +33,18 @@ class Entry(NamedTuple):
 _recent: dict[str, Entry] = {}
 
 
-def fetch(kind: str, description: str, target: Target, make: Callable[[], Entry]) -> Entry:
+def fetch(kind: str | None, description: str, target: Target, make: Callable[[], Entry]) -> Entry:
     """What `make` returns, or returned for this description with the same code and processor.
 
-    The file's name starts with `kind`.
+    The file's name starts with `kind`. Without one, the entry is kept only in memory.
     """
     identity = "\n".join([_fingerprint(), repr(target), description])
     key = hashlib.sha256(identity.encode()).hexdigest()
     if (entry := _recent.pop(key, None)) is None:
-        path = folder() / f"{kind}-{key}.npz"
-        if (entry := _read(path)) is None:
-            entry = make()
-            _write(path, entry)
+        entry = make() if kind is None else _stored(folder() / f"{kind}-{key}.npz", make)
     _recent[key] = entry
-    if len(_recent) > _MOST_IN_MEMORY:
-        del _recent[next(iter(_recent))]
+    for oldest in list(_recent)[:-_MOST_IN_MEMORY]:
+        _recent.pop(oldest, None)  # Another thread may have done so.
     return entry
 
 
@@ -61,6 +58,13 @@ def _fingerprint() -> str:
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+def _stored(path: Path, make: Callable[[], Entry]) -> Entry:
+    if (entry := _read(path)) is None:
+        entry = make()
+        _write(path, entry)
+    return entry
 
 
 def _read(path: Path) -> Entry | None:
