@@ -1,6 +1,7 @@
 """The vector and matrix families as latent sites, and what the contract suite leaves out."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
@@ -119,3 +120,25 @@ def test_every_form_of_a_matrix_can_be_read(given):
         d = family(first, **{names[given]: forms[given]})
         assert len(jax.tree.leaves(d)) == 2
         np.testing.assert_allclose([getattr(d, name) for name in names], forms, atol=1e-15)
+
+
+def test_a_large_covariance_has_the_derivatives_of_the_textbook_formula():
+    random = np.random.default_rng(0)
+    points, values = np.sort(random.uniform(0, 5, 10)), random.normal(size=(3, 10))
+
+    def parameters(x):
+        kernel = x[0] * jnp.exp(-abs(points[:, None] - points) / x[1])
+        return x[2] * points, kernel + 0.1 * np.eye(10)
+
+    def ours(x):
+        return dist.MultivariateNormal(*parameters(x)).log_prob(values)
+
+    def textbook(x):
+        return jax.scipy.stats.multivariate_normal.logpdf(values, *parameters(x))
+
+    def derivatives(function):
+        return jax.jit(lambda x: (function(x), jax.jacrev(function)(x)))
+
+    x = np.array([1.5, 0.7, 0.3])
+    for found, expected in zip(derivatives(ours)(x), derivatives(textbook)(x)):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)

@@ -1,11 +1,14 @@
 """Normal and Student distributions of correlated vectors and matrices."""
 
 import math
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from quincunx.errors import ModelError
 from quincunx.probability import constraints
@@ -36,6 +39,8 @@ from quincunx.probability.triangular import Scale
 from quincunx.records import record, static
 from quincunx.special import log_gamma_ratio
 from quincunx.special.elementary import LOG_SQRT_TWO_PI
+
+_SMALL_MATRIX = 8  # Up to this size, sums over rows are reduced, and a rule would prevent that.
 
 
 class _OnRealArrays(Distribution):
@@ -92,9 +97,10 @@ class MultivariateNormal(_Located, WithScaleMatrix):
         return (square_size(self, *self._alternatives),)
 
     def _log_density(self, value: Array) -> Numeric:
-        scale = self._scale
-        constant = -scale.log_determinant - self.event_shape[0] * LOG_SQRT_TWO_PI
-        return constant - _half_square_sum(scale.whiten_vectors(value - self.loc), 1)
+        covariance = vars(self)["covariance_matrix"]
+        if np.ndim(covariance) == 2 and self.event_shape[0] > _SMALL_MATRIX:
+            return _log_normal_by_covariance(covariance, value - self.loc)
+        return _log_normal(self._scale, value - self.loc)
 
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
         return self.loc + self._scale.colour_vectors(self._noise(key, batch_shape))
@@ -240,6 +246,32 @@ class ZeroSumNormal(Distribution):
     @property
     def _free_shape(self) -> Shape:
         return tuple(size - 1 for size in self.event_shape)
+
+
+def _log_normal(scale: Scale, residuals: Array) -> Array:
+    constant = -scale.log_determinant - residuals.shape[-1] * LOG_SQRT_TWO_PI
+    return constant - _half_square_sum(scale.whiten_vectors(residuals), 1)
+
+
+@jax.custom_jvp
+def _log_normal_by_covariance(covariance: Array, residuals: Array) -> Array:
+    """Its derivative takes half the work of one that goes back through the factorisation."""
+    return _log_normal(Scale(jnp.linalg.cholesky(covariance)), residuals)
+
+
+@partial(_log_normal_by_covariance.defjvp, symbolic_zeros=True)
+def _log_normal_by_covariance_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (covariance, residuals), (d_covariance, d_residuals) = primals, tangents
+    scale = Scale(jnp.linalg.cholesky(covariance))
+    inverse = scale.whiten(jnp.eye(len(covariance), dtype=covariance.dtype))  # Transposed.
+    pulls = scale.whiten_vectors(residuals) @ inverse.T
+    change = jnp.zeros(pulls.shape[:-1], pulls.dtype)
+    if not isinstance(d_residuals, SymbolicZero):
+        change -= jnp.sum(pulls * d_residuals, -1)
+    if not isinstance(d_covariance, SymbolicZero):
+        spread = jnp.sum((inverse @ inverse.T) * d_covariance)
+        change += 0.5 * (jnp.sum((pulls @ d_covariance) * pulls, -1) - spread)
+    return _log_normal(scale, residuals), change
 
 
 def _half_square_sum(white: Array, axes: int) -> Numeric:
