@@ -7,11 +7,13 @@ from functools import cache
 from itertools import product
 from math import inf, nan
 
+import jax
 import numpy as np
 import pytest
 from mpmath import mp
 
 from quincunx.compiler.elementary import ELEMENTARY
+from quincunx.compiler.jit import jit
 from quincunx.compiler.loops.emit import emit
 from quincunx.compiler.loops.inspect import verify
 from quincunx.compiler.loops.ir import POINTER, Builder
@@ -36,6 +38,7 @@ each_dtype = pytest.mark.parametrize("dtype", [np.float64, np.float32])
 
 FUNCTIONS = {
     **ELEMENTARY,
+    "logistic": jax.nn.sigmoid,
     "log1p_of_decay": lambda x: ELEMENTARY["log1p"](ELEMENTARY["exp"](-abs(x))),
 }
 
@@ -56,6 +59,8 @@ def compiled(function, arity, dtype, lanes, target):
 
 
 def run(function, operands, lanes, target):
+    if function is jax.nn.sigmoid:  # It is put together in the graph.
+        return jit(function, backend="native", target=target)(*operands)
     count, dtype = len(operands[0]), operands[0].dtype
     code = compiled(function, len(operands), dtype, lanes, target)
     arrays = [np.resize(x, count + lanes) for x in (*operands, operands[0])]
@@ -231,7 +236,7 @@ def assert_identical(results, expected):
 @pytest.mark.parametrize("name", CLAIMS)
 def test_error_is_within_the_documented_bound(name, dtype, lanes, target):
     expected = reference(name, dtype)
-    results = run(ELEMENTARY[name], expected.operands, lanes, target)
+    results = run(FUNCTIONS[name], expected.operands, lanes, target)
     assert_within(getattr(CLAIMS[name], dtype.__name__), expected, results)
 
 
@@ -301,18 +306,6 @@ def test_log1p_of_another_exponential_takes_the_general_path():
     exp, log1p, x = ELEMENTARY["exp"], ELEMENTARY["log1p"], np.linspace(-30, 30, 16)
     results = run(lambda v: log1p(exp(-v)), [x], 16, host())
     assert results == pytest.approx(np.logaddexp(0, -x), rel=1e-15, abs=0)
-
-
-def test_bernoulli_terms_share_one_exponential_and_one_division():
-    builder = Builder()
-    x = builder.load(builder.arguments, np.dtype(np.float64), 16)
-    ELEMENTARY["exp"](-abs(x))
-    start = len(builder.body)
-    ELEMENTARY["logistic"](x)
-    ELEMENTARY["logistic"](-x)
-    added = [value.op for value in builder.body[start:] if value.op != "neg"]
-    assert added.count("div") == 1
-    assert len(added) == 8
 
 
 @each_dtype

@@ -45,6 +45,7 @@ def dominant(*shape, dtype="float64"):
         (11, 70, 50, "float64"),
         (12, 70, 50, "float32"),
         (33, 34, 35, "int32"),
+        (70, 80, 6, "float64"),
     ],
 )
 def test_matrix_products_in_every_layout(rows, inner, columns, dtype):
@@ -172,3 +173,13 @@ def test_empty_matrices():
         "no right-hand sides": lambda a: lax.linalg.triangular_solve(a, a[:0]),
     }
     assert_all_agree(cases, dominant(3, 3))
+
+
+def test_qr_of_tall_wide_and_stacked_matrices():
+    cases = {
+        "tall": with_gradient(lambda a: tuple(jnp.linalg.qr(a[0]))),
+        "complete": lambda a: tuple(jnp.linalg.qr(a[0], mode="complete")),
+        "wide": lambda a: tuple(jnp.linalg.qr(a[0].T)),
+        "stacked": lambda a: tuple(jnp.linalg.qr(a.astype(np.float32))),
+    }
+    assert_all_agree(cases, normal(2, 7, 4), tolerance=SUMMED)

@@ -1,6 +1,7 @@
 """Scans on a few numbers, which are split into vector passes and a smaller loop."""
 
 import random
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,9 @@ from tests.compiler.agreement import (
     EQUAL,
     SUMMED,
     TARGETS,
+    Tolerance,
     assert_agrees,
+    assert_same,
     normal,
     whole,
     with_gradient,
@@ -28,6 +31,7 @@ WITHOUT_A_LOOP = {
     "varying factor": lambda a, b, x: ((jnp.sin(x[0]) * a - x[1], -b * 0.3), a * b),
     "against a mean": lambda a, b, x: ((-(0.7 * (x[0] - a)) + b + x[1], (b + x[2]) * x[1]), a * b),
     "growing at times": lambda a, b, x: ((x[1] - x[0] * a, b), a),
+    "moving average": lambda a, b, x: ((x[0] - (x[1] + 0.6 * a), b), a),
     "delay": lambda a, b, x: ((x[0], a), a * b + x[2]),
     "chain": lambda a, b, x: ((0.5 * a + x[0], 0.3 * b + jnp.tanh(a)), x * b),
     "totals": lambda a, b, x: ((a + jnp.exp(x).sum(), b - x[1]), jnp.outer(x, x[:2]).ravel()),
@@ -83,6 +87,46 @@ def test_random_couplings_of_carries_agree_with_jax(seed):
 
     args = normal(count), normal(chance.choice([4, 16, 33, 50]))
     assert_agrees(with_gradient(function), *args, tolerance=SUMMED)
+
+
+def forward_pass(first, moves, evidence, reverse=False):
+    def step(paths, row):
+        paths = jax.nn.logsumexp(paths[:, None] + moves, axis=0) + row
+        return paths, paths
+
+    return lax.scan(step, first, evidence, reverse=reverse)
+
+
+def forward_pass_with_varying_moves(first, moves, evidence):
+    def step(paths, row):
+        return jax.nn.logsumexp(row[:, None] + paths + moves * row, axis=1), paths
+
+    return lax.scan(step, first, evidence)
+
+
+@pytest.mark.parametrize(
+    "function", [forward_pass, partial(forward_pass, reverse=True), forward_pass_with_varying_moves]
+)
+def test_a_sum_over_paths_and_its_gradient_agree_with_jax(function):
+    args = normal(3), normal(3, 3), normal(45, 3)
+    assert count_loops(function, *args) == 2  # The products, and the loop to fall back on.
+    # The gradient takes differences of logarithms that have grown to 50.
+    assert_agrees(with_gradient(function), *args, tolerance=Tolerance(overall=512))
+
+
+def test_a_sum_over_paths_keeps_the_digits_of_unlikely_states():
+    compiled, never = jit(forward_pass, backend="native"), -np.inf
+    first, moves, evidence = normal(3), normal(3, 3), normal(45, 3)
+    only_onward = np.array([[0, -1, never], [never, 0, -1], [never, never, 0]])
+    spoilt = [np.where(np.arange(45)[:, None] == 20, x, evidence) for x in (never, np.inf, np.nan)]
+    for args in [
+        (first, moves, 3000 * evidence),
+        (first, 700 * moves, 700 * evidence),
+        (np.array([0, never, never]), only_onward, evidence),
+        (first, only_onward, evidence + np.array([-40, 0, 0])),
+        *((first, moves, x) for x in spoilt),
+    ]:
+        assert_same(compiled(*args), jax.jit(forward_pass)(*args), SUMMED)
 
 
 def test_integer_recurrences_wrap_exactly():

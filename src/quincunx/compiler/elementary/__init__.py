@@ -34,7 +34,6 @@ ELEMENTARY: dict[str, Callable[..., Value]] = {
     "exp": exponential.exp,
     "exp2": exponential.exp2,
     "expm1": exponential.expm1,
-    "logistic": exponential.logistic,
     "tanh": exponential.tanh,
     "log": logarithm.log,
     "log1p": logarithm.log1p,

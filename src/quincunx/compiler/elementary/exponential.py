@@ -59,14 +59,6 @@ def expm1(x: Value) -> Value:
     return where(abs(x) < 2.0 ** -(form.fraction_bits + 2), x, half + half)
 
 
-def logistic(x: Value) -> Value:
-    """Shares all but three instructions with `logistic(-x)`, and its exp with `exp(-abs(x))`."""
-    decay = exp(-abs(x.args[0] if x.op == "neg" else x))
-    numerator = where(x < 0, decay, 1.0)
-    # n / (1 + d) as n - n d / (1 + d), which damps the rounding errors of the quotient.
-    return fma(-numerator, decay / (1 + decay), numerator)
-
-
 def tanh(x: Value) -> Value:
     # The limit rounds to one, and is low enough for the sum below to be exact.
     growth = expm1(2 * at_most(abs(x), (Format.of(x).fraction_bits + 3.5) * _LOG_2 / 2))

@@ -7,7 +7,7 @@ Once no start changes by a bit, the result is the sequential one. If that does n
 scan runs in order after all.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from functools import reduce as fold
 
@@ -41,14 +41,19 @@ class Feedback:
         loop = self._loop(self.level, self.starts, self.inputs, outputs, self.length, ())
         return loop.run(loop.blank_stacks(-1), -1)
 
+    def again(self, outputs: list[Node], stacks: list[Node], only_if: Node) -> list[Node]:
+        """The `stacks` as they are, or filled afresh with the outputs over time."""
+        loop = self._loop(self.level, self.starts, self.inputs, outputs, self.length, ())
+        return loop.run(stacks, -1, only_if=only_if)[len(self.carries) :]
+
     def in_stretches(self) -> list[Node]:
         """The last carries, then the carries over time."""
         # An odd stride spreads the lanes over the cache. A spare step holds the last carries.
         steps = (self.length // _STRETCHES + 1) | 1
         inputs = {x: _padded(stack, _STRETCHES * steps) for x, stack in self.inputs.items()}
         has_failed, *stacks = self._side_by_side(inputs, steps)
-        again = self._loop(self.level, self.starts, inputs, self.carries, _STRETCHES * steps, ())
-        stacks = again.run(stacks, -1, only_if=has_failed)[len(self.carries) :]
+        padded = replace(self, inputs=inputs, length=_STRETCHES * steps)
+        stacks = padded.again(self.carries, stacks, only_if=has_failed)
         return [
             *(pick(stack, stack.ndim - 1, self.length) for stack in stacks),
             *(narrow(stack, stack.ndim - 1, 0, self.length) for stack in stacks),

@@ -104,6 +104,9 @@ class Node:
         root = self.root
         return np.frombuffer(root.detail, root.dtype)[0] if root.op is Op.CONSTANT else None
 
+    def applies(self, function: str) -> bool:
+        return self.op is Op.MAP and self.detail == function
+
     def varies_along(self, axis: int) -> bool:
         return any(along.axis == axis for along in self.along) and self.shape[axis] > 1
 

@@ -13,10 +13,22 @@ from numpy.typing import DTypeLike
 
 from quincunx.compiler.graph.nodes import Address, Along, DType, Node, Op, Shape, node
 from quincunx.compiler.graph.rewrites import simplified
-from quincunx.compiler.graph.views import broadcast, constant, empty, keep_axes, view
+from quincunx.compiler.graph.views import (
+    broadcast,
+    constant,
+    empty,
+    iota,
+    keep_axes,
+    pick,
+    transposed,
+    view,
+)
 
 BOOL = np.dtype(bool)
 INDEX = np.dtype(np.int64)
+
+_SHORT_AXIS = 8
+_LONG_AXIS = 32
 
 _PREDICATES = {"eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to", "is_finite"}
 
@@ -79,6 +91,29 @@ def reduce(combiner: str, operand: Node, axes: Sequence[int]) -> Node:
     return broadcast(core, shape, [kept.index(axis) for axis in visited if axis in kept])
 
 
+def is_narrow_table(shape: Shape) -> bool:
+    """Whether vectors will run down this matrix's columns, so that it is best stored by them."""
+    return len(shape) == 2 and 1 < shape[1] <= _SHORT_AXIS and shape[0] >= _LONG_AXIS
+
+
+def is_short(array: Node, axis: int) -> bool:
+    """Whether visiting all of an axis costs less than a loop or an index to a part of it."""
+    return array.shape[axis] <= _SHORT_AXIS
+
+
+def accumulate(combiner: str, operand: Node, axis: int, reverse: bool) -> Node:
+    """Running totals along a short axis, in order, and with no loop to keep them from fusing."""
+    size, others = operand.shape[axis], [x for x in range(operand.ndim) if x != axis]
+    positions, totals = iota(INDEX, operand.shape, axis), operand
+    for count, at in enumerate(range(size)[:: -1 if reverse else 1]):
+        term = broadcast(pick(operand, axis, at), operand.shape, others)
+        is_reached = apply("le" if reverse else "ge", positions, at)
+        totals = (
+            apply("select", is_reached, apply(combiner, totals, term), totals) if count else term
+        )
+    return totals
+
+
 def recurrence(start: Node, shifts: Node, factors: Node, terms: Node) -> Node:
     """The vector x with x[0] = start and x[t + 1] = factors[t] * (x[t] + shifts[t]) + terms[t]."""
     starts = broadcast(start, terms.shape)
@@ -93,6 +128,8 @@ def gather(source: Node, shape: Shape, along: Sequence[Along], indices: dict[int
     along, indices = _without_constants(along, indices, shape)
     if not indices:
         return view(source, shape, along)
+    if (chosen := _chosen_in_rows(source, shape, along, indices)) is not None:
+        return chosen
     axes = sorted({*_varying_axes(list(indices.values())), *_moving_axes(along, shape)})
     args = [keep_axes(index, axes) for index in indices.values()]
     address = Address(_renumbered(along, axes), tuple(indices))
@@ -126,12 +163,31 @@ def write(
 def concatenate(pieces: Sequence[Node], axis: int) -> Node:
     shape = list(pieces[0].shape)
     shape[axis] = sum(piece.shape[axis] for piece in pieces)
+    if is_narrow_table(tuple(shape)):
+        return transposed(concatenate([*map(transposed, pieces)], 1 - axis))
     result, start = empty(pieces[0].dtype, tuple(shape)), 0
     for piece in pieces:
         along = [Along(other, start if other == axis else 0) for other in range(piece.ndim)]
         result = write(result, piece, along)
         start += piece.shape[axis]
     return result
+
+
+def _chosen_in_rows(
+    source: Node, shape: Shape, along: Sequence[Along], indices: dict[int, Node]
+) -> Node | None:
+    """One element from each short row of a computed table, which then need not be stored."""
+    (axis, index), *others = indices.items()
+    is_computed = source.root.op is Op.MAP and source.level >= index.level
+    is_once_a_row = source.size == math.prod(shape) * source.shape[axis] >= _LONG_AXIS
+    if others or along[axis] != Along(None) or source.dtype.kind != "f":
+        return None
+    if not (is_computed and is_once_a_row and is_short(source, axis)):
+        return None
+    last, domain = len(shape), (*shape, source.shape[axis])
+    rows = view(source, domain, [*along[:axis], Along(last), *along[axis + 1 :]])
+    is_chosen = apply("eq", broadcast(index, domain, range(last)), iota(INDEX, domain, last))
+    return reduce("add", apply("select", is_chosen, rows, -0.0), [last])
 
 
 def _varying_axes(operands: Sequence[Node]) -> list[int]:

@@ -108,4 +108,44 @@ def drop_known_condition(x: Node) -> Node | None:
 @rewrites("pow")
 def square_by_multiplying(x: Node) -> Node | None:
     base, exponent = x.args
-    return node(Op.MAP, (base, base), x.dtype, x.shape, "mul") if exponent.value == 2 else None
+    return _map("mul", base, base) if exponent.value == 2 else None
+
+
+@rewrites("abs")
+def ignore_sign(x: Node) -> Node | None:
+    """So that functions of a - b and of b - a, as in `logaddexp`'s gradient, share their work."""
+    (inner,) = x.args
+    if x.dtype.kind != "f":
+        return None
+    if inner.applies("neg"):
+        return simplified(_map("abs", *inner.args))
+    if inner.applies("sub") and _precedes(*inner.args[::-1]):
+        return _map("abs", _map("sub", *inner.args[::-1]))
+    return None
+
+
+@rewrites("div")
+def share_reciprocal(x: Node) -> Node | None:
+    """Where that is exact. The reciprocal of a square root is never subnormal, nor too large."""
+    numerator, divisor = x.args
+    is_root = divisor.applies("sqrt")
+    if x.dtype.kind == "f" and (numerator.value == -1 or (numerator.value == 0.5 and is_root)):
+        return _map("mul", numerator, _map("div", constant(1, x.dtype, x.shape), divisor))
+    return None
+
+
+def _map(name: str, *operands: Node) -> Node:
+    return node(Op.MAP, operands, operands[0].dtype, operands[0].shape, name)
+
+
+def _precedes(left: Node, right: Node) -> bool:
+    """An arbitrary order of nodes that is the same in every process, as the cache needs."""
+    while left is not right:
+        keys = [
+            (x.op.value, x.shape, str(x.detail) if x.dtype.itemsize else "") for x in (left, right)
+        ]
+        differing = [pair for pair in zip(left.args, right.args) if pair[0] is not pair[1]]
+        if keys[0] != keys[1] or not differing:
+            return keys[0] < keys[1]
+        left, right = differing[0]
+    return False

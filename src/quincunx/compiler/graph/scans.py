@@ -12,6 +12,7 @@ from typing import NamedTuple
 from quincunx.compiler.elementary import ELEMENTARY
 from quincunx.compiler.graph import control
 from quincunx.compiler.graph.feedback import Feedback
+from quincunx.compiler.graph.filters import as_filter
 from quincunx.compiler.graph.nodes import Node, Op, walk
 from quincunx.compiler.graph.operations import (
     INDEX,
@@ -42,7 +43,8 @@ WIDEST_NODE = 16  # A step on more elements than this has vectors of its own.
 _SHORTEST_IN_STRETCHES = 2000
 _SLOW = {"div", "sqrt", "rsqrt", *ELEMENTARY}
 _MOST_WORK = 40  # Elements that a step computes. More would keep the processor busy as it is.
-_FORM = re.compile("((add |sub )?mul )?(sub |(add )*)")  # What an affine update does to its carry.
+# What an affine update does to its carry.
+_FORM = re.compile("(add |sub )?mul (add |sub )*|sub |(add )*")
 
 
 def scan(
@@ -194,7 +196,9 @@ class _Fission:
 
         starts, inputs = [self._starts[x] for x in core], {x: self._over_time(x) for x in read}
         feedback = Feedback(level, core, starts, updates, inputs, self._loop.length)
-        if _suits_stretches(inside, self._loop.length):
+        if path_sum := as_filter(feedback):
+            kept, results = core, path_sum.run()
+        elif _suits_stretches(inside, self._loop.length):
             kept, results = core, feedback.in_stretches()
         else:
             afterwards = walk([*other_updates, *self._loop.outputs], leads_outside)

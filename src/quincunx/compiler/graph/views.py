@@ -79,6 +79,10 @@ def keep_axes(source: Node, axes: Sequence[int]) -> Node:
     return view(source, tuple(source.shape[axis] for axis in axes), along)
 
 
+def transposed(matrix: Node) -> Node:
+    return keep_axes(matrix, (1, 0))
+
+
 def narrow(source: Node, axis: int, start: int, size: int) -> Node:
     along = [Along(other, start if other == axis else 0) for other in range(source.ndim)]
     return view(source, (*source.shape[:axis], size, *source.shape[axis + 1 :]), along)

@@ -12,8 +12,9 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from quincunx.compiler.graph import control, scans, views
 from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Node
-from quincunx.compiler.graph.operations import apply
+from quincunx.compiler.graph.operations import accumulate, apply, is_short
 from quincunx.compiler.jaxpr.callbacks import Investigator, investigation
+from quincunx.compiler.jaxpr.convolution import convolve
 from quincunx.compiler.jaxpr.decompositions import DECOMPOSITIONS
 from quincunx.compiler.jaxpr.libraries import eager_rule
 from quincunx.compiler.jaxpr.linear_algebra import LINEAR_ALGEBRA, is_big_product
@@ -32,8 +33,10 @@ _CALLS = {
     "custom_vjp_call",
     "reversible_while",
 }
+_CUMULATIVE = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "min"}
 _STRUCTURAL = {"scan", "while", "cond", "custom_linear_solve", "check"}
-KNOWN = {*_CALLS, *_STRUCTURAL, *RULES, *DECOMPOSITIONS, *LINEAR_ALGEBRA}
+_RULES = RULES | {"conv_general_dilated": convolve}
+KNOWN = {*_CALLS, *_STRUCTURAL, *_RULES, *DECOMPOSITIONS, *LINEAR_ALGEBRA}
 
 
 @dataclass(frozen=True)
@@ -141,9 +144,11 @@ class _Importer:
                 start = lengths.matvec + lengths.vecmat
                 needed = args[start : start + lengths.solve] + args[sum(lengths) :]
                 return self._call(params["jaxprs"].solve, needed)
-        if name in RULES and not (name == "dot_general" and is_big_product(args, params)):
+        if name in _CUMULATIVE and is_short(args[0], params["axis"]):
+            return [accumulate(_CUMULATIVE[name], args[0], params["axis"], params["reverse"])]
+        if name in _RULES and not (name == "dot_general" and is_big_product(args, params)):
             aval = equation.outvars[0].aval
-            results = RULES[name](Type(stored_dtype(aval.dtype), aval.shape), *args, **params)
+            results = _RULES[name](Type(stored_dtype(aval.dtype), aval.shape), *args, **params)
             return [results] if isinstance(results, Node) else list(results)
         decomposition = DECOMPOSITIONS.get(name) or LINEAR_ALGEBRA[name]
         with jax.enable_x64(True):

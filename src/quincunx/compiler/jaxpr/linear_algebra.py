@@ -18,6 +18,8 @@ from quincunx.compiler.jaxpr.types import UnsupportedError
 
 _LARGEST_INLINED_SIDE = 32
 _SMALLEST_BLAS_SIDE = 12  # A product that is narrower can be fused with its neighbours instead.
+_LONGEST_FUSED_ROW = 256  # But only if its two shortest sides multiply to no more than this.
+_LAPACK_BLOCK = 32
 
 
 def is_big_product(operands: list[Node], params: dict[str, Any]) -> bool:
@@ -27,8 +29,9 @@ def is_big_product(operands: list[Node], params: dict[str, Any]) -> bool:
         return False
     inner = math.prod(left.shape[axis] for axis in contracted)
     shared = inner * math.prod(left.shape[axis] for axis in batch)
-    sides = (left.size // shared, inner, right.size // shared)
-    return min(sides) >= _SMALLEST_BLAS_SIDE and math.prod(sides) > _LARGEST_INLINED_SIDE**3
+    least, middle, most = sorted((left.size // shared, inner, right.size // shared))
+    is_wide = least >= _SMALLEST_BLAS_SIDE or (least >= 4 and least * middle > _LONGEST_FUSED_ROW)
+    return is_wide and least * middle * most > _LARGEST_INLINED_SIDE**3
 
 
 def _routine(name: str, like: Array) -> str:
@@ -141,6 +144,22 @@ def _eigh(a: Array, *, lower: bool, subset_by_index: Any, **_: Any) -> tuple[Arr
     return jnp.where(failure == 0, vectors.T, np.nan), jnp.where(failure == 0, values, np.nan)
 
 
+def _qr(a: Array, *, full_matrices: bool, pivoting: bool, **_: Any) -> tuple[Array, Array]:
+    rows, columns = a.shape
+    if pivoting or a.size == 0:
+        raise UnsupportedError("with pivoting" if pivoting else "of an empty matrix")
+    rank_bound = min(rows, columns)
+    kept = rows if full_matrices else rank_bound
+    work = jnp.zeros(_LAPACK_BLOCK * max(columns, kept), a.dtype)
+    room = (Overwritten(work), len(work), Overwritten(np.int32(0)))
+    weights = Overwritten(jnp.zeros(rank_bound, a.dtype))
+    operands = (rows, columns, Overwritten(a.T), rows, weights)
+    packed, factors, *_unused = call(_routine("geqrf", a), *operands, *room)
+    reflectors = jnp.pad(packed[:rank_bound], [(0, kept - rank_bound), (0, 0)])
+    product = (rows, kept, rank_bound, Overwritten(reflectors), rows, factors)
+    return call(_routine("orgqr", a), *product, *room)[0].T, jnp.triu(packed.T[:kept])
+
+
 def _lu(a: Array) -> tuple[Array, Array, Array]:
     rows, columns = a.shape
     if a.size == 0:
@@ -165,6 +184,7 @@ LINEAR_ALGEBRA: dict[str, Callable[..., Any]] = {
     "cholesky": batched(_cholesky, 2),
     "triangular_solve": batched(_triangular_solve, 2),
     "eigh": batched(_eigh, 2),
+    "qr": batched(_qr, 2),
     "lu": batched(_lu, 2),
     "lu_pivots_to_permutation": batched(_permutation, 1),
 }

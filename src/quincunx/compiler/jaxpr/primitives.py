@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from jax.lax import GatherScatterMode, RoundingMethod
 
-from quincunx.compiler.graph import control, views
+from quincunx.compiler.graph import control, exponentials, views
 from quincunx.compiler.graph.nodes import Along, Node, Shape
 from quincunx.compiler.graph.operations import (
     BOOL,
@@ -22,6 +22,7 @@ from quincunx.compiler.graph.operations import (
     concatenate,
     convert,
     gather,
+    is_narrow_table,
     reduce,
     write,
 )
@@ -52,6 +53,8 @@ def _elementwise(name: str, out: Type, *args: Node, **_: Any) -> Node:
 
 
 RULES |= {name: partial(_elementwise, name) for name in FUNCTIONS}
+RULES["exp"] = lambda out, x, **_: exponentials.exp(x)
+RULES["logistic"] = lambda out, x, **_: exponentials.logistic(x)
 RULES["add_any"] = RULES["add"]
 
 
@@ -217,7 +220,10 @@ def _tile(out: Type, x: Node, *, reps: Shape) -> Node:
 
 
 @translates("pad")
-def _pad(out: Type, x: Node, fill: Node, *, padding_config: Sequence[Shape]) -> Node:
+def pad(out: Type, x: Node, fill: Node, *, padding_config: Sequence[Shape]) -> Node:
+    if is_narrow_table(out.shape):
+        turned, config = Type(out.dtype, out.shape[::-1]), padding_config[::-1]
+        return views.transposed(pad(turned, views.transposed(x), fill, padding_config=config))
     along = []
     for axis, (before, _, between) in enumerate(padding_config):
         # Negative padding cuts elements off.

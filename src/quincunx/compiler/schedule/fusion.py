@@ -105,10 +105,13 @@ def _plan_nests(
     exported = {x.root for x in results}
     for user in nodes:
         exported.update(x.root for x in user.args if clusters.of.get(x) is not clusters.of[user])
+    passing = {x for x in nodes if x.op in (Op.MAP, Op.REDUCE)} - {x.root for x in results}
+    for user in nodes:  # What is not read in step with a loop has to be stored.
+        passing -= {x.root for x in user.args[: len(user.args) - len(streamed(user))]}
     nests = {}
     for cluster in clusters.in_order():
         if cluster.members[0].op in LOOPING:
-            nest = plan_nest(cluster.members, exported, lanes, repacks=level > DATA)
+            nest = plan_nest(cluster.members, exported, lanes, level > DATA, passing)
             nests.update(dict.fromkeys(nest.nodes, nest))
     return nests
 

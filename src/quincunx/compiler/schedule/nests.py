@@ -1,7 +1,7 @@
 """Nests, which are nodes that share all their loops, and passes, which share the outermost one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from quincunx.compiler.elementary import ELEMENTARY
@@ -133,8 +133,18 @@ def can_repack(operand: Node, lane_axis: int | None) -> bool:
     return is_table and lane_axis is not None and moving == [Along(lane_axis)]
 
 
-def plan_nest(nodes: list[Node], exported: set[Node], lanes: int, repacks: bool) -> Nest:
-    """Chooses the lane axis that needs the fewest instructions. `exported` nodes are stored."""
+def plan_nest(
+    nodes: list[Node],
+    exported: set[Node],
+    lanes: int,
+    repacks: bool,
+    passing: Collection[Node] = (),
+) -> Nest:
+    """Chooses the lane axis that needs the fewest instructions.
+
+    `exported` nodes are stored. `passing` ones only go from one nest to another, so if their rows
+    are narrow they can be handed on within a pass, and their layout costs nothing.
+    """
     shape = domain(nodes[0])
     if len(shape) <= 1:
         return Nest(nodes, shape, 0 if shape else None, by_rows=True)
@@ -145,9 +155,11 @@ def plan_nest(nodes: list[Node], exported: set[Node], lanes: int, repacks: bool)
 
     def candidate(axis: int) -> tuple[float, int, Nest]:
         row = size // shape[axis]
+        free = passing if row <= _NARROW_ROW < shape[axis] else ()
+        loaded = [x for x in reads if x.root not in free]
         visits: list[tuple[Shape, Sequence[Along]]]
-        visits = [(x.root.shape, x.along) for x in reads if not (repacks and can_repack(x, axis))]
-        visits += [visit for x in nodes if (visit := _visit(x, x in exported))]
+        visits = [(x.root.shape, x.along) for x in loaded if not (repacks and can_repack(x, axis))]
+        visits += [visit for x in nodes if (visit := _visit(x, x in exported and x not in free))]
         streams_a_table = any(math.prod(array) >= size for array, _ in visits)
         cached = size <= _CACHED_SIZE or not streams_a_table
         by_rows = row <= (_WIDEST_ROW if cached else _NARROW_ROW)
