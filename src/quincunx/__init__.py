@@ -1,5 +1,8 @@
 """Probabilistic programming in JAX, compiled to vectorised machine code."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
 from quincunx.garbage import collection_paused as _collection_paused
 
 with _collection_paused(all_is_kept=True):
@@ -11,10 +14,6 @@ with _collection_paused(all_is_kept=True):
     from quincunx.compiler.jit import jit
     from quincunx.density.log_density import LogDensity, log_density
     from quincunx.errors import ModelError, QuincunxError, ValidationError
-    from quincunx.least_squares import losses, manifolds, rotations
-    from quincunx.least_squares.api import least_squares, residuals
-    from quincunx.least_squares.problem import LeastSquares
-    from quincunx.least_squares.solution import ConvergenceWarning, RankWarning, Solution
     from quincunx.loops.prefix import prefix
     from quincunx.loops.sequences import pack
     from quincunx.model.loops import cond, map, scan, while_loop
@@ -23,6 +22,33 @@ with _collection_paused(all_is_kept=True):
     from quincunx.results.posterior import Posterior
     from quincunx.results.prediction import predict
     from quincunx.special.gradient_check import check_gradients
+
+if TYPE_CHECKING:
+    from quincunx.least_squares.api import (
+        ConvergenceWarning,
+        LeastSquares,
+        RankWarning,
+        Solution,
+        least_squares,
+        losses,
+        manifolds,
+        residuals,
+        rotations,
+    )
+else:
+    # Least squares is imported on first use. Its package is imported now, or that would later
+    # take the function's place as an attribute.
+    _import_module("quincunx.least_squares")
+    del least_squares
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'quincunx' has no attribute {name!r}")
+        return getattr(_import_module("quincunx.least_squares.api"), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "ConvergenceWarning",

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import quincunx as qx
+from quincunx.least_squares.manifolds import Angle, Euclidean, Manifold, Product, Quaternion, Sphere
 from quincunx.least_squares.parameters import Parameters
 from quincunx.least_squares.unknowns import Unknowns
-from quincunx.least_squares.manifolds import Angle, Euclidean, Manifold, Product, Quaternion, Sphere
 
 RNG = np.random.default_rng(0)
 

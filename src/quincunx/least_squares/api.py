@@ -1,6 +1,5 @@
-"""The functions that users call."""
+"""The public names."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -9,12 +8,25 @@ import numpy as np
 from jax import Array
 
 from quincunx.compiler.jit import Backend
+from quincunx.least_squares import losses, manifolds, rotations
 from quincunx.least_squares.gathering import gather
 from quincunx.least_squares.linear import Method
 from quincunx.least_squares.parameters import Parameters
 from quincunx.least_squares.problem import LeastSquares
 from quincunx.least_squares.reads import Reading
-from quincunx.least_squares.solution import Solution
+from quincunx.least_squares.solution import ConvergenceWarning, RankWarning, Solution
+
+__all__ = [
+    "ConvergenceWarning",
+    "LeastSquares",
+    "RankWarning",
+    "Solution",
+    "least_squares",
+    "losses",
+    "manifolds",
+    "residuals",
+    "rotations",
+]
 
 
 def least_squares(
@@ -70,7 +82,7 @@ def residuals(residuals: Any, params: Any) -> Array:
     parts, places = [], []
     for group in gather(residuals, parameters):
         Reading(group, parameters).check_indices()
-        parts.append(rows := group.each(partial(group.residual, parameters, x)))
+        parts.append(rows := group.residuals(parameters, x))
         places.append(np.repeat(group.places, rows.shape[1]))
     vector, order = jnp.concatenate([part.ravel() for part in parts]), np.concatenate(places)
     return vector if (np.diff(order) >= 0).all() else vector[np.argsort(order, kind="stable")]

@@ -85,7 +85,7 @@ def coloured_term(group: Group, reading: Reading, unknowns: Unknowns) -> Coloure
 
 
 def _all_residuals(group: Group, unknowns: Unknowns, x: Array) -> Any:
-    return group.each(partial(group.residual, unknowns.parameters, x)).ravel()
+    return group.residuals(unknowns.parameters, x).ravel()
 
 
 def _coloured(table: Table) -> list[int]:

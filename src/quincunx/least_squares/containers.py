@@ -28,6 +28,14 @@ class Label:
     __eq__ = __hash__ = __bool__ = __str__ = __format__ = _refuse
 
 
+def as_label(values: list[Any]) -> Label | None:
+    """None unless the values are strings that differ."""
+    if not all(isinstance(value, str) for value in values):
+        return None
+    codes = {name: code for code, name in enumerate(dict.fromkeys(values))}
+    return Label(np.array([codes[x] for x in values]), tuple(codes)) if len(codes) > 1 else None
+
+
 @record
 class BlockList:
     """Each leaf of `stacked` has a row for each item."""

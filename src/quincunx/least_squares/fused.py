@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from quincunx.compiler.jaxpr.foreign import Overwritten, call
 from quincunx.compiler.jaxpr.callbacks import raise_pending_error
+from quincunx.compiler.jaxpr.foreign import Overwritten, call
 from quincunx.compiler.native import Executable, cached, compile_function
 from quincunx.least_squares import marquardt
 from quincunx.least_squares.marquardt import Limits, Memory, Point, State, Status

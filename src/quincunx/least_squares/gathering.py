@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,13 +11,15 @@ import numpy as np
 
 from quincunx import records
 from quincunx.errors import ModelError, user_location
-from quincunx.least_squares.containers import Label
+from quincunx.least_squares.containers import as_label
 from quincunx.least_squares.groups import Group
 from quincunx.least_squares.losses import Loss
 from quincunx.least_squares.parameters import Parameters, form_of
 from quincunx.least_squares.stacking import as_stacked, may_be_stacked, traces
 from quincunx.loops.packing import packed
 from quincunx.loops.sequences import Packed
+
+_MOST_STACKS = 100  # A class with more records in the list has single ones.
 
 
 def gather(residuals: Any, parameters: Parameters, loss: Any = None) -> list[Group]:
@@ -84,19 +86,26 @@ class _Reader:
 
     def _records(self, places: np.ndarray) -> Iterator[Group]:
         """All in one group, unless their shapes or what is static in them differ."""
-        if len(places) == len(self._items):
-            members = self._items
-        else:
-            members = list(map(self._items.__getitem__, places.tolist()))
-        if (group := self._packed(members, places) or self._labelled(members, places)) is not None:
+        members = list(map(self._items.__getitem__, places.tolist()))
+        if len(members) <= _MOST_STACKS:
+            members = [self._with_arrays(member, at) for member, at in zip(members, places)]
+        if group := self._packed(members, places) or self._labelled(members, places):
             yield from self._unstacked(group, places)
             return
         alike: dict[Hashable, list[int]] = defaultdict(list)
-        for at, member in zip(places.tolist(), members):
+        for at, member in enumerate(members):
             alike[form_of(member)].append(at)
-        for some in map(np.array, alike.values()):
-            stacked = packed([self._items[at] for at in some], type(members[0]).__name__)
-            yield from self._unstacked(self._listed(stacked, some), some)
+        for some in alike.values():
+            stacked = packed([members[at] for at in some], type(members[0]).__name__)
+            yield from self._unstacked(self._listed(stacked, places[some]), places[some])
+
+    def _with_arrays(self, record: Any, at: int) -> Any:
+        """A stack's fields may be the columns of a data frame."""
+        if any(map(np.ma.is_masked, jax.tree.leaves(record))):
+            raise ModelError(
+                f"{user_location()}: {self._name(at)} has masked elements. Leave those rows out."
+            )
+        return jax.tree.map(lambda x: x.to_numpy() if hasattr(x, "to_numpy") else x, record)
 
     def _listed(self, stacked: Any, places: np.ndarray) -> Group:
         return _group(stacked, places, lambda row: self._name(places[row]))
@@ -111,13 +120,19 @@ class _Reader:
         if (layout := records.layout_of(type(members[0]))) is None:
             return None
         states = list(map(layout.state, members))
-        with suppress(ModelError, KeyError):
-            columns = {name: [state[name] for state in states] for name in states[0]}
-            fields = {name: _column(x, name in layout.static) for name, x in columns.items()}
-            if not any(name in layout.static for name, x in fields.items() if type(x) is Label):
-                group = self._listed(layout.build(fields.items()), places)
-                return group if traces(group, self._parameters) else None
-        return None
+        labels = {
+            name: label
+            for name in states[0].keys() - layout.static
+            if (label := as_label([state.get(name) for state in states])) is not None
+        }
+        if not labels:
+            return None
+        blanks = dict.fromkeys(labels)
+        rest = self._packed([layout.build((state | blanks).items()) for state in states], places)
+        if rest is None:
+            return None
+        group = self._listed(layout.build((layout.state(rest.stacked) | labels).items()), places)
+        return group if traces(group, self._parameters) else None
 
     def _unstacked(self, group: Group, places: np.ndarray) -> Iterator[Group]:
         """The group itself, unless each of its records is a stack of many."""
@@ -134,15 +149,6 @@ class _Reader:
 
 def _group(stacked: Any, places: np.ndarray, place: Callable[[int], str]) -> Group:
     return Group(f"{type(stacked).__name__}.residual", stacked, places, place)
-
-
-def _column(values: Sequence[Any], is_static: bool) -> Any:
-    if isinstance(values[0], str) and len(names := tuple(dict.fromkeys(values))) > 1:
-        codes = {name: code for code, name in enumerate(names)}
-        return Label(np.array([codes[value] for value in values]), names)
-    if is_static and values.count(values[0]) < len(values):
-        raise KeyError
-    return values[0] if is_static else packed(list(values), "residuals")
 
 
 def _with_losses(groups: list[Group], option: Any) -> list[Group]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -46,7 +46,11 @@ class Group:
         parts = jax.tree.leaves(self.stacked, is_leaf=lambda part: isinstance(part, Label))
         view = parameters.view(x, has_labels=any(isinstance(part, Label) for part in parts))
         with explaining_body_errors(f"{self.title} is traced once for all parameters"):
-            result = (self.function or self.record(fields).residual)(view)
+            try:
+                result = (self.function or self.record(fields).residual)(view)
+            except Exception as error:
+                error.add_note(f"It was raised in tracing {self.describe(0)}.")
+                raise
         leaves = list(map(jnp.asarray, jax.tree.leaves(result)))
         if not leaves or any(leaf.dtype.kind in "bc" for leaf in leaves):
             found = f"numbers of type {jnp.result_type(*leaves)}" if leaves else repr(result)
@@ -56,7 +60,11 @@ class Group:
             )
         return jnp.concatenate([leaf.ravel() for leaf in leaves]).astype(x.dtype)
 
-    def each(self, function: Callable[[Sequence[Any]], Any], *others: Any) -> Any:
+    def residuals(self, parameters: Parameters, x: Array) -> Array:
+        """A row for each record."""
+        return jnp.asarray(self.each(partial(self.residual, parameters, x)))
+
+    def each(self, function: Callable[..., Any], *others: Any) -> Any:
         """A function of a record's fields and of rows of the `others`, stacked."""
         return jax.vmap(function, axis_size=self.count)(self.columns, *others)
 

@@ -84,7 +84,7 @@ def _view(example: Any, flat: Any, has_labels: bool) -> Any:
     pairs, structure = one_level(example)
     parts = [part for _, part in pairs]
     is_keyed = type(example) is dict and (has_labels or all(map(_is_integer, example)))
-    if (type(example) is list or is_keyed) and flat.size and _are_alike(parts):
+    if (type(example) in (list, tuple) or is_keyed) and flat.size and _are_alike(parts):
         stacked = _view(parts[0], flat.reshape((*flat.shape[:-1], len(parts), -1)), has_labels)
         if is_keyed:
             rows = {path[0].key: row for row, (path, _) in enumerate(pairs)}

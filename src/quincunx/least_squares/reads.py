@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array, lax
+from jax.core import Tracer
 from jax.extend.core import jaxprs_in_params
 
 from quincunx.dataflow import Replay, Step, Value, inline, steps_behind
@@ -36,9 +37,9 @@ class Reading:
         self._x, *self._fields = (
             Value(aval, is_marked=at == 0) for at, aval in enumerate(closed.in_avals)
         )
-        (self.result,) = inline(
-            closed.jaxpr, closed.consts, [self._x, *self._fields], lambda _: None
-        )
+        # Copied, since a covariance may be asked for after the user has changed the data.
+        constants = [np.array(c) if _is_on_host(c) else c for c in closed.consts]
+        (self.result,) = inline(closed.jaxpr, constants, [self._x, *self._fields], lambda _: None)
         self._steps = steps_behind([self.result])
 
         self._by_record, selected, used = set(self._fields), {self._x}, []
@@ -116,6 +117,10 @@ class Reading:
         )
         found = dict(zip(own + shared, arrays))
         return [found[x] if x in self._by_record else found[x][None] for x in values]
+
+
+def _is_on_host(constant: Any) -> bool:
+    return hasattr(constant, "__array__") and not isinstance(constant, Array | Tracer)
 
 
 def _has_reverse_rules(jaxpr: Any) -> bool:

@@ -73,7 +73,7 @@ def _is_meant(stack: Group, single: Group, parameters: Parameters, is_alone: boo
 
 def _agree(stack: Group, single: Group, parameters: Parameters) -> bool:
     def both(x: Any) -> list[Any]:
-        return [g.each(lambda row: g.residual(parameters, x, row)).ravel() for g in (stack, single)]  # noqa: B023
+        return [group.residuals(parameters, x).ravel() for group in (stack, single)]
 
     x = np.random.default_rng(0).uniform(0.1, 0.9, parameters.size)
     first, second = Compiler("auto").compile(both, x)(x)

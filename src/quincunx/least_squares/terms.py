@@ -1,7 +1,6 @@
 """A group's residuals and their Jacobian, by differentiating with respect to what records read."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
@@ -120,11 +119,10 @@ def derivatives(
         return list(jax.jvp(function, args, list(tangents))[1])
 
     if in_reverse:
+        directions = jnp.hstack([seed.reshape(len(seed), -1) for seed in seeds])
         return [
-            reduce(
-                jnp.add, (jnp.tensordot(j, s, [range(1, j.ndim)] * 2) for j, s in zip(each, seeds))
-            )
-            for each in jax.jacrev(function, range(len(args)))(*args)
+            jnp.hstack([part.reshape(len(part), -1) for part in parts]) @ directions.T
+            for parts in jax.jacrev(function, range(len(args)))(*args)
         ]
     if len(seeds[0]) == 1:
         return [column[:, None] for column in along(*(seed[0] for seed in seeds))]
