@@ -74,6 +74,18 @@ def test_likelihoods(name):
     assert pair(p)[1][0] == pytest.approx(theirs(p).sum(), rel=1e-12)
 
 
+@pytest.mark.parametrize("logit", [-800.0, -40.0, 0.0, 1e-9, 40.0, 800.0])
+def test_merged_outcomes_keep_their_digits_at_any_logit(logit):
+    """The first group has no ones and the second no zeros, so their terms may be tiny."""
+    values = np.where(group < 2, group, outcome)
+    signs = 2.0 * values - 1.0
+    slopes = np.bincount(group, signs * special.expit(-signs * logit))
+    expected = np.append(special.log_expit(signs * logit).sum(), slopes)
+    pair = Pair(lambda p: dist.Bernoulli(logits=p[group]).log_prob(values).sum(), 5)
+    assert pair.saving > 15
+    np.testing.assert_allclose(pair(np.full(5, logit))[1], expected, rtol=1e-12)
+
+
 def test_masked_rows_are_dropped_even_if_the_others_differ():
     is_seen = group == 0
     design = np.where(is_seen[:, None], X, np.nan)

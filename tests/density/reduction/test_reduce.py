@@ -56,15 +56,16 @@ def test_the_gradient_reads_no_rows_and_sites_keep_theirs(backend):
 
 
 def test_new_data_compile_nothing(monkeypatch):
-    qx.log_density(survey, simulate(0))
+    qx.log_density(survey, simulate(0, ages=11))
     monkeypatch.setattr(native, "build", lambda *_: pytest.fail("It compiled."))
-    data = simulate(1, ages=23)  # More distinct rows, in the same size class.
+    data = simulate(1, ages=30)  # More distinct rows, in the same size class.
     value, _ = qx.log_density(survey, data).value_and_grad(POINT)
     assert value == pytest.approx(expected(POINT, **data), rel=1e-13)
 
 
-def test_memory_is_a_fraction_of_the_data():
-    data = simulate(0, rows=200_000, columns=20)
+@pytest.mark.parametrize(("rows", "columns"), [(200_000, 20), (20_000, 150)])
+def test_memory_is_a_fraction_of_the_data(rows, columns):
+    data = simulate(0, rows, columns)
     tracemalloc.start()
     FlatModel(survey, data)
     _, peak = tracemalloc.get_traced_memory()

@@ -30,19 +30,21 @@ class Cells:
 
     @property
     def size(self) -> int:
-        step = max(8, 2 ** (self.count.bit_length() - 3))
+        # Between data sets a count varies by under its square root, and a step is 4 to 8 of those.
+        bits = self.count.bit_length()
+        step = 8 if self.count <= 8 else 2 ** max((bits + 5) // 2, bits - 3)
         return self.count if self.is_indexed else -(-self.count // step) * step
 
-    def chunks(self, least: int = 0) -> Iterator[Rows]:
-        return chunks(len(self.of_row), least)
+    def chunks(self, least: int = 1, width: int = 1) -> Iterator[Rows]:
+        return chunks(len(self.of_row), least, width)
 
     def read(self, column: Column) -> NDArray[Any]:
         return column.read(self.padded(self.firsts))
 
-    def total(self, read: Callable[[Rows], NDArray[Any]]) -> NDArray[np.float64]:
-        """Over the rows of each cell, of a number or a vector."""
+    def total(self, read: Callable[[Rows], NDArray[Any]], width: int = 1) -> NDArray[np.float64]:
+        """Over the rows of each cell, of a number or of a vector of this width."""
         total: Any = 0.0
-        for rows in self.chunks(self.count):
+        for rows in self.chunks(self.count, width):
             values, cell = read(rows), self.of_row[rows]
             sums = [np.bincount(cell, x, self.count) for x in values.reshape(len(rows), -1).T]
             total = total + np.stack(sums, axis=1).reshape(self.count, *values.shape[1:])
@@ -69,14 +71,17 @@ def group(key: Sequence[Column], count: int) -> Cells | None:
     sample = np.random.default_rng(0).choice(count, min(count, 16 * math.isqrt(count)), False)
     hashes = np.zeros(len(sample), np.uint64)
     for column in key:
-        if len(np.unique(hashes := _row_hashes([column], sample, hashes))) == len(sample):
+        for at in chunks(len(sample), width=column.width):
+            hashes[at] = _row_hashes([column], sample[at], hashes[at])
+        if len(np.unique(hashes)) == len(sample):
             return None
 
-    hashes = np.concatenate([_row_hashes(key, rows) for rows in chunks(count)])
+    width = max(column.width for column in key)
+    hashes = np.concatenate([_row_hashes(key, rows) for rows in chunks(count, width=width)])
     distinct = np.sort(hashes)
     distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])]
     of_row, firsts = np.empty(count, position_type(count)), np.full(len(distinct), count)
-    for rows in chunks(count):
+    for rows in chunks(count, width=width):
         of_row[rows] = np.searchsorted(distinct, hashes[rows])
         np.minimum.at(firsts, of_row[rows], rows)
         if not all(_are_same(column, rows, firsts[of_row[rows]]) for column in key):

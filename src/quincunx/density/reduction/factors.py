@@ -77,7 +77,7 @@ def _triangles(design: Reading, cells: Cells, width: int, local: int) -> tuple[F
     """A chunk at a time: the R of the rows so far takes their place above the next ones."""
     own, pooled = np.zeros((width, local, cells.count)), np.zeros((width - local,) * 2)
     earlier, peaks = np.tile(np.arange(cells.count), local), np.zeros(width)
-    for rows in cells.chunks(max(len(earlier), 2 * width)):
+    for rows in cells.chunks(max(len(earlier), 2 * width), width):
         block = design(rows)
         peaks = np.maximum(peaks, np.abs(block).max(axis=1))
         if not (peaks < _LARGEST).all():

@@ -13,6 +13,7 @@ from quincunx.dataflow import Value
 from quincunx.density.reduction.algebra import Outcome, Square, Term, separate
 from quincunx.density.reduction.cells import Cells, each_row, group
 from quincunx.density.reduction.evaluation import AtCells, inner_products, product_of
+from quincunx.density.reduction.outcomes import log_outcomes
 from quincunx.density.reduction.positions import Index, every_element, only
 from quincunx.density.reduction.reader import Reader
 from quincunx.density.reduction.rows import (
@@ -25,7 +26,6 @@ from quincunx.density.reduction.rows import (
     cost_of,
 )
 from quincunx.density.reduction.squares import SumOfSquares
-from quincunx.probability.families.discrete.trials import log_outcome, repeated
 
 # The counts are rough, so a rewrite must win by this factor, and by this many operations.
 _LEAST_GAIN = 1.5
@@ -111,18 +111,17 @@ def _cheapest(row: Row, count: int) -> Plan:
 def _total(term: Term, at: AtCells) -> Array:
     weights, total = partial(product_of, term.columns), at.cells.total
 
-    def weighted(read: Callable[[Rows], Any]) -> Any:
-        return total(lambda rows: (weights(rows) * read(rows).T).T)
+    def weighted(read: Callable[[Rows], Any], width: int = 1) -> Any:
+        return total(lambda rows: (weights(rows) * read(rows).T).T, width)
 
     match term.core:
         case Square():
             sums = SumOfSquares(term, term.core)(at)
         case Product(matrix=matrix, vector=vector):
-            sums = inner_products(weighted(matrix.read), at(vector))
+            sums = inner_products(weighted(matrix.read, matrix.width), at(vector))
         case Outcome(logits=logits, column=column):
             ones, zeros = weighted(column.read), weighted(lambda rows: 1.0 - column.read(rows))
-            sums = repeated(ones, log_outcome(at(logits), 1.0))
-            sums += repeated(zeros, log_outcome(at(logits), 0.0))
+            sums = log_outcomes(at(logits), ones, zeros)
         case _ if columns_of(term.factors):
             sums = total(weights)
         case _:  # Not a scalar, since some of those become part of the machine code.

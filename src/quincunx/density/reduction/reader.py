@@ -227,4 +227,4 @@ def _column(data: Value, index: Sequence[Any], dtype: Any) -> Column:
         places = tuple(at[rows] if np.ndim(at) else at for at in ordered)
         return np.asarray(data.array.transpose(axes)[places], dtype)
 
-    return Column(read)
+    return Column(read, math.prod(n for n, at in zip(data.shape, index) if isinstance(at, slice)))

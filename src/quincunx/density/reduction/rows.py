@@ -14,7 +14,8 @@ from quincunx.dataflow import Value
 
 Rows = NDArray[np.signedinteger[Any]]
 
-_CHUNK = 2**13
+_CHUNK_ROWS = 2**13
+_CHUNK_ELEMENTS = 2**17
 
 # Costs are in arithmetic operations on one lane of a vector.
 _LANES = 8
@@ -52,6 +53,7 @@ class Column(Row):
     """Data: a number for each row, or a vector. Reading only some rows copies only those."""
 
     read: Callable[[Rows], NDArray[Any]]
+    width: int = 1
     args = ()
 
     @property
@@ -103,9 +105,9 @@ def position_type(count: int) -> type[np.signedinteger[Any]]:
     return np.int32 if count < 2**31 else np.int64
 
 
-def chunks(count: int, least: int = 0) -> Iterator[Rows]:
+def chunks(count: int, least: int = 1, width: int = 1) -> Iterator[Rows]:
     """The rows, few enough at a time that copies of them take little memory."""
-    size = max(_CHUNK, least)
+    size = max(min(_CHUNK_ROWS, _CHUNK_ELEMENTS // width), least)
     return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
 

@@ -1,0 +1,55 @@
+"""A model's copies of its data."""
+
+import gc
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import quincunx as qx
+from quincunx import distributions as dist
+from quincunx.density.data import Arguments
+
+
+def hierarchical(group, X, y):
+    scale = qx.sample("scale", dist.HalfNormal(1.0))
+    alpha = qx.sample("alpha", dist.Normal(np.zeros(20), scale))
+    beta = qx.sample("beta", dist.Normal(np.zeros(X.shape[1]), 1.0))
+    qx.sample("y", dist.Bernoulli(logits=alpha[group] + X @ beta), obs=y)
+
+
+def simulate(rows, columns):
+    random = np.random.default_rng(0)
+    group, y = random.integers(20, size=rows), random.integers(2, size=rows)
+    return {"group": group, "X": random.normal(size=(rows, columns)), "y": y}
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(150_001, 8), (30_001, 50)])
+def test_a_big_density_keeps_one_copy_of_the_data_which_is_its_own(rows, columns):
+    qx.log_density(hierarchical, data := simulate(rows, columns))  # Compiling takes memory too.
+    gc.collect()
+    tracemalloc.start()
+    density = qx.log_density(hierarchical, data)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 1.4 * sum(x.nbytes for x in data.values())
+
+    x = np.append(0.0, np.linspace(-0.3, 0.3, 20 + columns))
+    chances = special.expit(x[1:21][data["group"]] + data["X"] @ x[21:])
+    expected = stats.bernoulli.logpmf(data["y"], chances).sum() + stats.norm.logpdf(x[1:]).sum()
+    errors = data["y"] - chances
+    slopes = np.append(np.bincount(data["group"], errors), errors @ data["X"]) - x[1:]
+    for array in data.values():
+        array[...] = 0
+    value, gradient = density.value_and_grad(x)
+    assert value == pytest.approx(expected + stats.halfnorm.logpdf(1.0), rel=1e-13)
+    np.testing.assert_allclose(gradient[1:], slopes, rtol=1e-10)
+
+
+def test_a_large_copy_serves_again_only_if_the_model_left_it_alone():
+    arguments = Arguments({"x": (given := np.ones(2**15))})
+    first = arguments.for_a_run()["x"]
+    assert arguments.for_a_run()["x"] is first
+    first[-1] = 5.0
+    assert given[-1] == arguments.for_a_run()["x"][-1] == 1.0
