@@ -32,7 +32,7 @@ def scattered(size, index, values, combine=np.add, start=0.0):
 @each_target
 @pytest.mark.parametrize(
     ("rows", "columns", "dtype"),
-    [(203, 27, np.float64), (3, 1536, np.float64), (97, 49, np.float32), (13_001, 11, np.float64)],
+    [(203, 51, np.float64), (3, 1536, np.float64), (97, 113, np.float32), (13_001, 11, np.float64)],
 )
 def test_products_of_a_matrix_and_a_vector(rows, columns, dtype, target):
     X, b = whole(rows, columns, dtype=dtype), whole(columns, dtype=dtype)
@@ -58,7 +58,7 @@ def test_infinities_in_a_slice_of_a_wide_matrix_stay_in_their_rows_and_columns()
 
 @each_target
 def test_gathers_and_scatters_along_many_rows(target):
-    rows, random = 709, np.random.default_rng(0)
+    rows, random = 16_421, np.random.default_rng(0)
     sizes = {"few": 3, "bytes": 256, "more": 257, "sorted": 9}
     groups = {name: random.integers(size, size=rows) for name, size in sizes.items()}
     groups["sorted"].sort()
@@ -86,7 +86,7 @@ def test_gathers_and_scatters_along_many_rows(target):
 
 @pytest.mark.parametrize("size", [4, 20])
 def test_a_long_scatter_drops_indices_beyond_the_end(size):
-    index, values = np.sort(np.arange(500) % (size + 2)), whole(500)
+    index, values = np.sort(np.arange(20_001) % (size + 2)), whole(20_001)
     highest = jit(lambda x: jnp.full(size, 5.0).at[index].max(x), backend="native")(values)
     expected = scattered(size + 2, index, values, np.maximum, 5.0)[:size]
     np.testing.assert_array_equal(highest, expected)

@@ -91,16 +91,17 @@ class Scatter(_Indexed):
         def all_at_once() -> None:
             self._update(self._element(table, indices, 0), across_lanes(self._combiner, values))
 
-        if not self._has_one_index:
-            each_lane()
-            return
-        index = indices[0].load(values.lanes)
-        for number, total in enumerate(self._totals):
-            own = where(index.equals(number), values, self._nothing)
-            self._update(total, across_lanes(self._combiner, own, self._register))
-        if not self._totals:
+        if self._totals:
+            index = indices[0].load(values.lanes)
+            for number, total in enumerate(self._totals):
+                own = where(index.equals(number), values, self._nothing)
+                self._update(total, across_lanes(self._combiner, own, self._register))
+        elif self._has_one_index and values.lanes == self._operands.width:
             # In rows that are sorted by group, each update would wait for the one before.
-            self._builder.branch(index.differs(indices[0].load(1)).any(), each_lane, all_at_once)
+            is_mixed = indices[0].load(values.lanes).differs(indices[0].load(1)).any()
+            self._builder.branch(is_mixed, each_lane, all_at_once)
+        else:
+            each_lane()
 
     def close(self) -> None:
         for level, total in zip(self._levels, self._totals):

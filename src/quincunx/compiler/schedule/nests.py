@@ -16,8 +16,12 @@ _NARROW_ROW = 16
 _WIDEST_ROW = 256  # Beyond this the accumulators leave the first-level cache.
 _CACHED_SIZE = 4096
 _FEW_CARRIES = 4  # More than this, of four registers each, would not stay in registers.
-_MANY_ROWS = 256  # From here on, gathers and scatters are worth loops of their own.
-_WIDE_ROW_BYTES = 192  # From here on, a matrix is multiplied faster as it lies than repacked.
+
+# From so many rows on, gathers and scatters are worth loops of their own.
+_MANY_ROWS = 2**14
+_MANY_SLOW_ROWS = 256  # If there is a long chain of arithmetic, which wants wider vectors.
+
+_WIDE_ROW_BYTES = 384  # From here on, a matrix is multiplied faster as it lies than repacked.
 _BIG_ROW_BYTES = 96  # From here on it is nearly as fast, and a big one is not worth a copy.
 _VERY_WIDE_MATRIX = 1024  # Beyond this, the rows of several registers would crowd the cache.
 
@@ -63,21 +67,25 @@ class Pass:
         return [x for nest in self.nests for x in nest.nodes]
 
     @property
+    def has_long_chain(self) -> bool:
+        return any(x.op is Op.MAP and x.detail in ELEMENTARY for x in self.nodes)
+
+    @property
     def is_long(self) -> bool:
         """Whether its gathers and scatters get loops of their own, which read indices in memory."""
         in_memory = all(index.root.ndim for x in self.nodes for index in indices_of(x))
-        return self.nests[0].extent >= _MANY_ROWS and in_memory
+        fewest = _MANY_SLOW_ROWS if self.has_long_chain else _MANY_ROWS
+        return self.nests[0].extent >= fewest and in_memory
 
     def width(self, vector_bytes: int) -> int:
         """The number of lanes. Registers side by side hide each other's latency."""
         widest = max(x.dtype.itemsize for node in self.nodes for x in (node, *streamed(node)))
         by_lane = any(is_indexed_along(n.lane_axis, x) for n in self.nests for x in n.nodes)
-        has_long_chain = any(x.op is Op.MAP and x.detail in ELEMENTARY for x in self.nodes)
         carries = [len(x.detail[0].results) for x in self.nodes if x.op is Op.ITERATE]
         has_room = max(carries, default=0) <= _FEW_CARRIES
         columns = max((n.matrix.size // n.extent for n in self.nests if n.matrix), default=0)
         is_narrow = (by_lane and not self.is_long) or columns > _VERY_WIDE_MATRIX
-        registers = 1 if is_narrow else 4 if has_long_chain and has_room else 2
+        registers = 1 if is_narrow else 4 if self.has_long_chain and has_room else 2
         return min(self.nests[0].extent, registers * vector_bytes // max(widest, 4))
 
 
