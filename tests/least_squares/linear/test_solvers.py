@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from quincunx.compiler.loops.machine import host
-from quincunx.least_squares.linear import CONSTANT, Structure, analyse, kernels
+from quincunx.errors import ModelError
+from quincunx.least_squares.linear import CONSTANT, Pattern, Structure, analyse, kernels
 from tests.least_squares.linear import problems
 
 pytestmark = pytest.mark.xdist_group("linear solvers")
@@ -116,6 +117,17 @@ def test_arrays_of_the_wrong_size_never_reach_machine_code(method, rng):
         analyse(problem.structure, method).linearise([np.ones((2, 3, 6))], problem.residuals)
 
 
+@pytest.mark.parametrize("blocks", [[0, 2], [0, 3], [0, -2]])
+def test_a_wrong_structure_never_reaches_machine_code(blocks, rng):
+    with pytest.raises(AssertionError):
+        problems.filled(rng, [3, 3, 2], (blocks, (3, 3), 1)).solver("cholesky")
+
+
+def test_equations_beyond_any_memory_are_refused():
+    with pytest.raises(ModelError, match="10,000,000 unknowns do not fit in memory"):
+        analyse(Structure(np.array([10_000_000]), []), "qr")
+
+
 def test_no_parameters_make_an_empty_step():
     solver = analyse(Structure(np.zeros(0, int), []), "cholesky")
     solver.linearise([], [])
@@ -146,6 +158,24 @@ def test_finds_the_parameters_of_a_gauge_freedom_whatever_their_units(method, rn
     assert list(problem.solver(method).undetermined()) == [*range(61, 120, 2), 120, 121]
 
 
+@pytest.mark.parametrize("weight", [0.1, 0.3, 0.7])
+def test_rounding_in_long_sums_does_not_hide_a_gauge_freedom(weight, rng):
+    """An intercept beside an effect for every group."""
+    count, groups = 300_000, 300
+    blocks = np.column_stack([np.full(count, groups), rng.integers(0, groups, count)])
+    problem = problems.filled(rng, [1] * (groups + 1), (blocks, (1, 1), 1))
+    problem.jacobians[0][:] = weight
+    assert list(problem.solver("auto").undetermined()) == list(range(groups + 1))
+
+
+def test_rounding_in_millions_of_rows_does_not_hide_a_dependent_column():
+    rows = 6_000_000
+    jacobian = np.tile([[0.7, 0.0, 0.7], [0.7, 0.7, 0.0]], (rows // 2, 1))
+    solver = analyse(Structure(np.array([3]), [Pattern(np.zeros((1, 1), int), (3,), rows)]))
+    solver.linearise([jacobian], [np.zeros(rows)])
+    assert list(solver.undetermined()) == [0, 1, 2]
+
+
 def test_a_long_chain_is_ill_conditioned_but_determined(rng):
     count = 50_000
     problem = problems.filled(rng, [1] * count, (problems.chain(count + 1) + CONSTANT, (1, 1), 1))
@@ -153,4 +183,4 @@ def test_a_long_chain_is_ill_conditioned_but_determined(rng):
     solver = problem.solver("auto")
     assert solver.undetermined().size == 0
     # A random walk's covariance is the number of shared steps.
-    assert_allclose(solver.inverse(np.array([9, count - 1])), [[10, 10], [10, count]], rtol=1e-6)
+    assert_allclose(solver.inverse(np.array([9, count - 1])), [[10, 10], [10, count]], rtol=1e-11)

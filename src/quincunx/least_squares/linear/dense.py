@@ -26,6 +26,7 @@ from quincunx.least_squares.linear.structure import Structure
 _BATCH = 256
 _STRIDE = _BATCH + 8  # Columns a power of two apart would compete for the same cache sets.
 _NEGLIGIBLE_SINGULAR_VALUE = 1e-13  # With columns of unit length.
+_ROUNDING_PER_ROW = 1e-18
 _LEAST_INVOLVEMENT = 1e-6
 
 
@@ -41,8 +42,7 @@ class DenseQR:
 
     def __init__(self, structure: Structure) -> None:
         self._structure, dim = structure, structure.dim
-        batch = aligned_zeros((dim + 2) * _STRIDE)
-        self._work = _Work(np.zeros((dim, dim + 1)), batch)
+        self._work = _Work(np.zeros((dim, dim + 1)), aligned_zeros((dim + 2) * _STRIDE))
         self._sums, self._damping, self._step = np.zeros((2, dim)), np.zeros(dim), np.zeros(dim)
         self._is_finite = np.zeros(1, np.int64)
         self._absorbers = []
@@ -52,7 +52,7 @@ class DenseQR:
             self._absorbers.append(
                 _absorb.bind(dim, *shape, places, self._work, self._sums, later=2)
             )
-        damped = _Work(np.zeros((dim, dim + 1)), batch)
+        damped = _Work(np.zeros((dim, dim + 1)), self._work.batch)
         self._solve = _solve.bind(
             dim, self._work.triangle, damped, self._damping, self._step, self._is_finite
         )
@@ -71,7 +71,8 @@ class DenseQR:
 
     def undetermined(self) -> np.ndarray:
         values, vectors, _ = self._decomposed()
-        null = vectors[values <= _NEGLIGIBLE_SINGULAR_VALUE]
+        rows = sum(records * rows for records, rows, _ in self._structure.shapes)
+        null = vectors[values <= _NEGLIGIBLE_SINGULAR_VALUE + _ROUNDING_PER_ROW * rows]
         return np.flatnonzero(np.linalg.norm(null, axis=0) > _LEAST_INVOLVEMENT)
 
     def inverse(self, parameters: np.ndarray) -> np.ndarray:

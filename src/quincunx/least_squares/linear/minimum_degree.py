@@ -14,6 +14,7 @@ from scipy import sparse
 from quincunx.compiler.loops.ir import Value, binary, where
 from quincunx.least_squares.linear.kernels import Array, Code, Kernel, T, Variable, least
 
+_ROOM_PER_LINK = 16  # A guess. Memory that is never touched costs nothing.
 _NEVER = np.iinfo(np.int64).max
 _NONE = -1
 
@@ -35,18 +36,15 @@ class _Nodes(NamedTuple, Generic[T]):
 def minimum_degree(graph: sparse.csr_array, sizes: np.ndarray) -> np.ndarray:
     """The graph is symmetric, and links each block to itself."""
     graph.sort_indices()
-    count, room = len(sizes), 16 * graph.nnz  # Memory that is never touched costs nothing.
+    count, room = len(sizes), _ROOM_PER_LINK * graph.nnz
     order = np.full(count, _NONE)
     while order[-1] == _NONE:
         lists = np.empty(room, np.int32)
         lists[: graph.nnz] = graph.indices
         nodes = _Nodes(*np.zeros((len(_Nodes._fields), count), np.int64))
         nodes.start[:], nodes.stop[:], nodes.weight[:] = graph.indptr[:-1], graph.indptr[1:], sizes
-        nodes.last_pivot[:], nodes.next_merged[:], nodes.last_merged[:] = (
-            _NONE,
-            _NONE,
-            np.arange(count),
-        )
+        nodes.last_pivot[:] = nodes.next_merged[:] = _NONE
+        nodes.last_merged[:] = np.arange(count)
         _order(count, int(sizes.sum()), room, nodes, lists, np.full(2 * count, _NEVER), order)
         room *= 8
     return order

@@ -9,7 +9,12 @@ from quincunx.least_squares.linear.cholesky import Factor, accumulate, factorise
 from quincunx.least_squares.linear.kernels import aligned_zeros
 from quincunx.least_squares.linear.ordering import order_blocks
 from quincunx.least_squares.linear.structure import CONSTANT, Pattern, Structure
-from quincunx.least_squares.linear.supernodes import find_supernodes, inverted, starts_of
+from quincunx.least_squares.linear.supernodes import (
+    Supernodes,
+    find_supernodes,
+    inverted,
+    starts_of,
+)
 from quincunx.least_squares.linear.updates import Sources, plan_updates
 
 # Rounding hides an eigenvalue below the first, in normal equations scaled to a unit diagonal.
@@ -30,14 +35,11 @@ class NormalEquations:
         self.method = "Schur complement" if is_schur else "sparse Cholesky"
         order, supernodes, layout = find_supernodes(graph, sizes, order)
         count, heights = len(supernodes.first_row) - 1, np.diff(supernodes.first_row)
-        widths = np.diff(supernodes.first_column)
 
         shifts = structure.starts[order] - layout.block_start[:-1]
         self._parameter = np.arange(dim) + np.repeat(shifts, sizes[order])
         self._column = inverted(self._parameter)
-        within = np.arange(dim) - np.repeat(supernodes.first_column[:-1], widths)
-        diagonal = np.repeat(supernodes.first_value[:-1], widths)
-        self._diagonal = (diagonal + within * np.repeat(heights + 1, widths))[self._column]
+        self._diagonal = _diagonal(supernodes)[self._column]
 
         values = aligned_zeros(supernodes.first_value[-1])
         self._factor = Factor(values, np.zeros(dim), self._parameter)
@@ -76,25 +78,45 @@ class NormalEquations:
         return step if np.isfinite(step).all() else None
 
     def undetermined(self) -> np.ndarray:
-        """Filters random vectors: `εD / (H + εD)` keeps null vectors and shrinks the others."""
+        """Takes from random vectors, again and again, the part that the residuals respond to."""
         scale = np.sqrt(np.where(self.curvature > 0, self.curvature, 1.0))
-        shift = next((x for x in _NEGLIGIBLE_EIGENVALUES if self._factorised(x * scale**2)), 1.0)
-        vectors = np.random.default_rng(0).normal(size=(2, len(scale)))
-        for _ in range(_MOST_FILTERINGS):
-            vectors = np.array([shift * scale * self._solve(scale * x) for x in vectors])
-            involvement = abs(vectors).max(axis=0)
-            if involvement.max() < _LEAST_INVOLVEMENT:
+        for shift in _NEGLIGIBLE_EIGENVALUES:
+            if self._factorised(shift * scale**2):
                 break
-        return np.flatnonzero(involvement > _LEAST_INVOLVEMENT * max(1, involvement.max()))
+        jacobian = self._jacobian()
+        vectors = np.random.default_rng(0).normal(size=(2, len(scale))) / scale
+        for _ in range(_MOST_FILTERINGS):
+            felt = np.array([self._solve(jacobian.T @ (jacobian @ x)) for x in vectors])
+            vectors -= felt
+            if abs(scale * felt).max() < _LEAST_INVOLVEMENT / 100:
+                break
+        involvement = abs(scale * vectors).max(axis=0)
+        return np.flatnonzero(involvement > _LEAST_INVOLVEMENT)
 
     def inverse(self, parameters: np.ndarray) -> np.ndarray:
         inverse = np.full((len(parameters), len(parameters)), np.nan)
         if self._factorised(np.zeros(self._structure.dim)):
+            jacobian = self._jacobian()
             for row, parameter in zip(inverse, parameters):
                 unit = np.zeros(self._structure.dim)
                 unit[parameter] = 1
-                row[:] = self._solve(unit)[parameters]
+                column = self._solve(unit)
+                column += self._solve(unit - jacobian.T @ (jacobian @ column))
+                row[:] = column[parameters]
         return (inverse + inverse.T) / 2
+
+    def _jacobian(self) -> sparse.csr_array:
+        """Products with this lack the rounding of the normal equations, and so correct it."""
+        structure, parts = self._structure, []
+        for pattern, (jacobian, residual) in zip(structure.patterns, self._arrays):
+            columns = np.repeat(structure.columns(pattern), pattern.rows, axis=0)
+            entries = (
+                jacobian.ravel(),
+                columns.ravel(),
+                np.arange(residual.size + 1) * columns.shape[1],
+            )
+            parts.append(sparse.csr_array(entries, shape=(residual.size, structure.dim + 1)))
+        return sparse.csr_array(sparse.vstack(parts))[:, :-1]
 
     def _assemble(self) -> None:
         self._factor.values.fill(0)
@@ -127,6 +149,14 @@ def _graph(structure: Structure) -> sparse.csr_array:
     return sparse.csr_array(reads.T.tocsr() @ reads)
 
 
+def _diagonal(supernodes: Supernodes[np.ndarray]) -> np.ndarray:
+    """Where each column's diagonal entry is among the values."""
+    widths, heights = np.diff(supernodes.first_column), np.diff(supernodes.first_row)
+    within = np.arange(widths.sum()) - np.repeat(supernodes.first_column[:-1], widths)
+    corners = np.repeat(supernodes.first_value[:-1], widths)
+    return np.asarray(corners + within * np.repeat(heights + 1, widths))
+
+
 def _free_slots(blocks: np.ndarray) -> np.ndarray:
     return np.asarray(np.einsum("ij->i", blocks != CONSTANT, dtype=np.int64))
 
@@ -138,6 +168,5 @@ def _records(pattern: Pattern, position: np.ndarray) -> Sources[np.ndarray]:
     shape = (len(is_free), len(position))
     table = sparse.csr_array((rows, position[pattern.blocks[is_free]], starts), shape=shape)
     table.sort_indices()
-    return Sources(
-        starts[:-1], starts[1:], *(x.astype(np.int32) for x in (table.indices, table.data))
-    )
+    blocks, rows = table.indices.astype(np.int32), table.data.astype(np.int32)
+    return Sources(starts[:-1], starts[1:], blocks, rows)

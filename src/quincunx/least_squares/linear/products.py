@@ -13,6 +13,7 @@ from quincunx.least_squares.linear.supernodes import Supernodes
 from quincunx.least_squares.linear.updates import Chunks, Updates
 
 TILE_COLUMNS = (6, 3, 2, 1)
+_TILE_CHUNKS = (2, 1)  # The largest tile fits the 16 registers of AVX2.
 
 
 class Matrix(NamedTuple):
@@ -99,10 +100,9 @@ class Product:
         count: Value,
     ) -> None:
         """Changes `count` columns from the diagonal down, and leaves rubbish above it."""
-        tile_chunks = (4, 2, 1) if self.code.lanes == 8 else (2, 1)  # AVX-512 has more registers.
         for at, width in self.code.strides(0, count, TILE_COLUMNS):
             columns = [target.column(column + at + j) for j in range(width)]
-            for first, height in self.code.strides(*rows.reaching(column + at), tile_chunks):
+            for first, height in self.code.strides(*rows.reaching(column + at), _TILE_CHUNKS):
                 self._tile([rows[first + i] for i in range(height)], source_row + at, columns)
 
     def _tile(self, chunks: list[Chunk], source_row: Value, columns: list[Array]) -> None:

@@ -50,7 +50,7 @@ class Structure:
         assert (self.sizes > 0).all()
         for pattern in self.patterns:
             for blocks, width in zip(pattern.blocks.T, pattern.widths, strict=True):
-                assert (blocks >= CONSTANT).all()
+                assert ((blocks >= CONSTANT) & (blocks < len(self.sizes))).all()
                 assert (np.append(self.sizes, width)[blocks] == width).all()
 
     def checked(

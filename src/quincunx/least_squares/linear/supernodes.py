@@ -75,7 +75,9 @@ def find_supernodes(
     widths = np.diff(block_start[first_block])
     heights = -(-(widths + tree.rows_below[tops]) // WIDEST_VECTOR) * WIDEST_VECTOR
     rows = np.full(heights.sum(), block_start[-1], np.int32)
-    supernodes = Supernodes(*map(starts_of, (widths, heights, widths * heights)), rows)  # type: ignore[call-arg]
+    supernodes = Supernodes(
+        starts_of(widths), starts_of(heights), starts_of(widths * heights), rows
+    )
     first_entry = starts_of(np.diff(first_block) + tree.blocks_below[tops])
     layout = Layout(block_start, owner, first_entry, *np.empty((2, first_entry[-1]), np.int32))
     filled = _Filled(first_entry.copy(), np.zeros(len(tops), np.int64), np.full(len(tops), -1))

@@ -27,7 +27,7 @@ class Updates(NamedTuple, Generic[T]):
     """Each changes a run of columns in one supernode, at a range of chunks."""
 
     first: T  # For each source.
-    source_row: T
+    source_row: T  # The rows that are the columns' factors start here.
     size: T
     supernode: T
     column: T
@@ -102,9 +102,8 @@ def _plan(
                     updates.supernode[update], updates.first_chunk[update] = target, first_chunk
                     next_update.value += 1
                     for within in code.range(start, rest.value):
-                        entry.value += (
-                            layout.owner[sources.block[within]].equals(target).astype(int)
-                        )
+                        is_done = layout.owner[sources.block[within]].equals(target)
+                        entry.value += is_done.astype(int)
             for update in code.range(first_update, next_update.value):
                 updates.end_chunk[update] = next_chunk.value
         updates.first[source + 1] = next_update.value
