@@ -79,7 +79,7 @@ def print_tables(results: dict[str, dict]) -> None:
     print(
         f"Speed-up: {geometric_mean(ratios):.2f}x in geometric mean, {min(ratios):.2f}x at least."
     )
-    print(f"One core. Ceres's OpenBLAS ran its {theirs['blas']} kernels.")
+    print(f"Processor time on one core. Ceres's OpenBLAS ran its {theirs['blas']} kernels.")
 
 
 def print_table(head: list[str], rows: list[list[str]]) -> None:

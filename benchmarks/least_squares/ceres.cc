@@ -2,13 +2,14 @@
 //
 //   ceres KIND FILE LINEAR_SOLVER SECONDS
 //
-// It solves again until SECONDS have been spent, and reports the quickest.
+// It solves again until SECONDS have been spent, and reports the least processor time.
 // FILE holds tables of doubles, each after its two dimensions: the parameters, then the records.
 
 #include <ceres/ceres.h>
 #include <ceres/rotation.h>
 
 #include <cstdio>
+#include <ctime>
 #include <fstream>
 #include <string>
 
@@ -130,7 +131,9 @@ ceres::Solver::Summary SolveOnce(const std::string& kind, const char* path,
     }
   }
   ceres::Solver::Summary summary;
+  const std::clock_t began = std::clock();
   ceres::Solve(options, &problem, &summary);
+  summary.total_time_in_seconds = static_cast<double>(std::clock() - began) / CLOCKS_PER_SEC;
   return summary;
 }
 

@@ -38,16 +38,16 @@ def solve(problem: Problem, time_limit: float) -> dict:
     def evaluate(free):
         values = np.array(residuals(free, fields)).ravel()
         costs.append(values @ values / 2)
-        if time.perf_counter() - began > time_limit:
+        if time.process_time() - began > time_limit:
             raise TimeoutError
         return values
 
-    began = time.perf_counter()
+    began = time.process_time()
     try:
         converged = optimize.least_squares(evaluate, start[held:], ftol=1e-6, **options).success
     except TimeoutError:
         converged = False
-    return {"seconds": time.perf_counter() - began, "cost": min(costs), "converged": converged}
+    return {"seconds": time.process_time() - began, "cost": min(costs), "converged": converged}
 
 
 def _sparsity(problem: Problem, columns: dict, rows: int) -> sparse.csr_array:

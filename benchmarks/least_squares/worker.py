@@ -19,8 +19,8 @@ def solve(problem: problems.Problem) -> dict:
     again, _ = _timed(lambda: qx.least_squares(*arguments, **options))
 
     prepared, times = qx.LeastSquares(*arguments, **options), []
-    deadline = time.perf_counter() + SECONDS
-    while time.perf_counter() < deadline:
+    deadline = time.process_time() + SECONDS
+    while time.process_time() < deadline:
         if not solution.solver.startswith("dense"):
             # Ceres analyses the sparsity in every solve, so ours is made to do it again.
             del prepared._stepwise.solver
@@ -30,9 +30,9 @@ def solve(problem: problems.Problem) -> dict:
 
 
 def _timed(function):
-    began = time.perf_counter()
+    began = time.process_time()
     result = function()
-    return time.perf_counter() - began, result
+    return time.process_time() - began, result
 
 
 if __name__ == "__main__":
