@@ -25,6 +25,7 @@ from quincunx.compiler.native import compile_function
 ELEMENTWISE = frozenset(
     {
         *ELEMENTARY,
+        "logistic",
         *("add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min"),
         *("square", "one_minus_square", "integer_pow", "polynomial", "sqrt", "rsqrt", "polygamma"),
         *("floor", "ceil", "round", "clamp", "select_n", "is_finite", "and", "or", "xor", "not"),
