@@ -4,6 +4,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from jax import Array
 from numpy.testing import assert_allclose
@@ -35,6 +36,7 @@ FORMS = {
     "generator": lambda: iter(readings()),
     "stack": lambda: Reading(X, Y),
     "stacks": lambda: [Reading(X[:15], Y[:15]), Reading(X[15:], Y[15:])],
+    "columns": lambda: Reading(pd.Series(X), pd.Series(Y)),
     "packed": lambda: qx.pack(readings()),
     "function": lambda: lambda params: decay(params, xp=jnp),
     "dataclasses": lambda: list(map(Undecorated, X, Y)),
@@ -105,6 +107,15 @@ def test_a_reverse_rule_is_used():
     assert_allclose(solution.value, EXPECTED.x, rtol=1e-8)
 
 
+def test_the_data_are_taken_at_the_call():
+    weights = np.ones(40)
+    solution = qx.least_squares(lambda p: decay(p, xp=jnp) * weights, START)
+    weights *= 10
+    assert_allclose(
+        solution.covariance(noise=1), np.linalg.inv(EXPECTED.jac.T @ EXPECTED.jac), 1e-6
+    )
+
+
 def test_progress(capsys):
     solution = qx.least_squares(readings(), START, progress=True)
     assert f"iteration {solution.iterations}, cost {solution.cost:.7g}" in capsys.readouterr().err
@@ -117,6 +128,7 @@ def test_progress(capsys):
         ([Reading(0.0, 1.0), 3.0], {}, r"residuals\[1\] is 3.0"),
         (Reading, {}, "Give a function"),
         (Reading(X, Y[1:]), {}, "x has 40, y has 39"),
+        (Reading(X, np.ma.masked_greater(Y, 2)), {}, "masked"),
         (lambda p: None, {}, "returns None"),
         (lambda p: p * 1j, {}, "real and imaginary"),
         (lambda p: Y, {}, "nothing to solve"),

@@ -38,6 +38,7 @@ def badly_scaled(p):
         (brown_and_dennis, [25, 5, -5, -1], 85822.2),
     ],
 )
+@pytest.mark.filterwarnings("ignore::quincunx.RankWarning")  # Powell's is singular by design.
 def test_hard_minima(function, start, squares):
     solution = qx.least_squares(function, start)
     assert solution.converged

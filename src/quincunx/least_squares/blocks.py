@@ -27,7 +27,7 @@ def block_structure(bands: Sequence[Band], dim: int) -> Structure:
     for band, table, joined in zip(bands, tables, joins):
         firsts = np.flatnonzero(~joined[:-1])
         widths = tuple(np.diff([*firsts, len(table)]).tolist())
-        rows = band.rows * band.count // len(band.columns)
+        rows = band.rows * band.records // len(band.columns)
         patterns.append(Pattern(np.ascontiguousarray(block_of[table[firsts]].T), widths, rows))
     return Structure(np.diff(np.flatnonzero(is_start[: dim + 1])), patterns)
 

@@ -5,6 +5,7 @@ their columns (Curtis, Powell and Reid, 1974).
 """
 
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import jax.numpy as jnp
@@ -93,7 +94,7 @@ def _coloured(table: Table) -> list[int]:
     by_column = table.tocsc()
     starts, entries = by_column.indptr.tolist(), by_column.indices.tolist()
     taken, colours = [0] * table.shape[0], []
-    for start, end in zip(starts, starts[1:]):
+    for start, end in pairwise(starts):
         rows, used = entries[start:end], 0
         for row in rows:
             used |= taken[row]

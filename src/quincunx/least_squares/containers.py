@@ -67,6 +67,7 @@ class BlockDictionary(Mapping[Any, Any]):
         return iter(self.rows)
 
     def __getitem__(self, key: Any) -> Any:
+        row: Any
         if isinstance(key, Label):
             table = np.array([self.rows.get(name, -1) for name in key.names])
             row = jnp.asarray(table)[key.code]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
@@ -60,7 +61,7 @@ def _opened(step: Step) -> Sequence[Value] | None:
 
 
 def _has_slopes(step: Step) -> bool:
-    return any(jax.dtypes.issubdtype(x.dtype, np.inexact) for x in step.results)
+    return any(jnp.issubdtype(x.dtype, np.inexact) for x in step.results)
 
 
 def _propagate(step: Step, tables: list[Table]) -> list[Table]:

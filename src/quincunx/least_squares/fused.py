@@ -66,7 +66,7 @@ class Fused:
 
 
 class _Engine:
-    xp = jnp
+    xp: Any = jnp
 
     def __init__(self, link: Array) -> None:
         self._link = link
@@ -105,8 +105,8 @@ def _compile_loop(size: int, dim: int, is_bounded: bool) -> Executable:
         pivot = _diagonal(_scaled_factor(last.point, jnp.zeros(dim))[1]).min() ** 2
         return last.point.x, jnp.stack([last.point.cost, pivot, *last.memory])
 
-    shapes = (size, 2 + len(Memory._fields), (2, dim))
-    return compile_function(loop, np.zeros(2, np.uint64), *map(np.zeros, shapes))
+    shapes: tuple[Any, ...] = (size, 2 + len(Memory._fields), (2, dim))
+    return compile_function(loop, np.zeros(2, np.uint64), *(np.zeros(shape) for shape in shapes))
 
 
 def _scaled_factor(point: Point, damping: Array) -> tuple[Array, Array]:

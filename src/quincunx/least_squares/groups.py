@@ -39,7 +39,7 @@ class Group:
 
     def record(self, fields: Sequence[Any]) -> Any:
         """From one row of each of the `columns`."""
-        return as_item(jax.tree.structure(self.stacked).unflatten(fields))
+        return as_item(jax.tree.unflatten(jax.tree.structure(self.stacked), fields))
 
     def residual(self, parameters: Parameters, x: Array, fields: Sequence[Any]) -> Array:
         """Of one record, as a vector."""

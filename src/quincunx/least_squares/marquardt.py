@@ -238,9 +238,13 @@ def _test_convergence(
     floor = 100 * verdict.floor + _PERFECT_FIT * memory.first_cost
     is_stationary = promise <= STATIONARY * point.cost + floor
 
+    # In a curved valley the damping cannot be lowered, so the step is as long as it can be.
+    is_bent = verdict.is_accepted & (verdict.gain < 0.9) & is_stationary
+    is_small = step.predicted <= limits.tolerance * point.cost
+
     outcomes = [
         ((point.curvature.max() == 0) & (point.cost > 0), Status.FLAT),
-        (step.is_undamped & (step.predicted <= limits.tolerance * point.cost), Status.TOLERANCE),
+        ((step.is_undamped | is_bent) & is_small, Status.TOLERANCE),
         (step.is_undamped & (step.predicted <= verdict.floor), Status.ROUNDING),
         (is_stuck & is_stationary, Status.ROUNDING),
         (is_stuck, Status.STALLED),

@@ -20,6 +20,7 @@ class Parameters:
     """The form of the `example`, whose values it does not use."""
 
     def __init__(self, example: Any) -> None:
+        self._structure: Any
         leaves, self._structure = jax.tree.flatten(example)
         self._example = self._structure.unflatten(leaves)  # The user may change the original.
         self._shapes = list(map(np.shape, leaves))

@@ -69,7 +69,7 @@ class LeastSquares:
         self._limits = Limits(self.tolerance, self.unknowns.bounds, is_wary=is_small)
         self._first_memory = Memory(damping=marquardt.CAUTIOUS if is_small else marquardt.BOLD)
         self.max_iterations = max_iterations or (10_000 if is_small else 1_000)
-        self.residual_count = sum(x.count * x.rows for term in self._terms for x in term.bands)
+        self.residual_count = sum(x.records * x.rows for term in self._terms for x in term.bands)
 
     def solve(self, start: Any = None) -> Solution:
         """From the start that the problem was prepared with, or another of the same form."""

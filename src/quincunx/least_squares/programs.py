@@ -50,7 +50,12 @@ class Compiler:
                     raise
                 self.backend, self.fallback_reason = "xla", str(error)
         run = jax.jit(jaxpr_as_fun(closed))
-        return jax.enable_x64(True)(lambda *args: list(map(np.asarray, run(*args))))
+
+        def on_xla(*args: np.ndarray) -> list[np.ndarray]:
+            with jax.enable_x64(True), checks.original_errors():
+                return list(map(np.asarray, run(*args)))
+
+        return on_xla
 
 
 def computed(function: Callable[[], Any]) -> Sequence[np.ndarray]:

@@ -42,7 +42,8 @@ class Reading:
         (self.result,) = inline(closed.jaxpr, constants, [self._x, *self._fields], lambda _: None)
         self._steps = steps_behind([self.result])
 
-        self._by_record, selected, used = set(self._fields), {self._x}, []
+        self._by_record, selected = set(self._fields), {self._x}
+        used: list[Value] = []
         for step in self._steps:
             if not self._by_record.isdisjoint(step.args):
                 self._by_record.update(step.results)

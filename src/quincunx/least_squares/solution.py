@@ -116,7 +116,7 @@ class Solution:
             )
         variance = self._variance(noise)
         with self._inverting() as solver:
-            return variance * self._inverse(solver, positions, tangent)
+            return np.asarray(variance * self._inverse(solver, positions, tangent))
 
     def standard_errors(self, *, noise: float | None = None) -> Any:
         """The roots of the covariance's diagonal, in the form of the parameters."""

@@ -85,7 +85,7 @@ def _overfull_fields(group: Group) -> dict[str, int]:
     kind, lengths = type(group.stacked), {}
     for owner in (*kind.__mro__, kind.__init__):
         for name, annotation in getattr(owner, "__annotations__", {}).items():
-            shape = getattr(getattr(group.stacked, name, None), "shape", ())
+            shape: Any = getattr(getattr(group.stacked, name, None), "shape", ())
             if annotation in _SCALARS and len(shape) > 1:
                 lengths[name] = shape[1]
     return lengths

@@ -22,7 +22,7 @@ T = TypeVar("T")
 class Stepwise:
     """An engine for `marquardt`. Its solver holds the last point that it adopted."""
 
-    xp = np
+    xp: Any = np
 
     def __init__(
         self, terms: Sequence[Term], unknowns: Unknowns, compiler: Compiler, method: linear.Method

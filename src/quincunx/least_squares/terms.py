@@ -21,7 +21,7 @@ class Band(NamedTuple):
     """Records whose Jacobians have one shape."""
 
     columns: np.ndarray  # Each record's unknowns, or a single row of them if all share it.
-    count: int
+    records: int
     rows: int
     origin: Callable[[int, int], str]  # Names the source of one row of one record.
 
