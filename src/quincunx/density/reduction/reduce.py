@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.dataflow import Graph, Replay, Value, steps_behind
+from quincunx.density.reduction.grids import lookup_on_grid
 from quincunx.density.reduction.logarithms import Shortcut, logarithm_of
 from quincunx.density.reduction.plans import Plan, plans_for
 from quincunx.density.reduction.rows import IrreducibleError
@@ -57,6 +58,9 @@ def _shortcuts(results: Sequence[Value]) -> dict[Value, Shortcut]:
         is_long_log = value.name == "log" and value.size >= _FEWEST_ROWS
         if is_long_log and (shortcut := logarithm_of(value.args[0])):
             found[value] = shortcut
+        with suppress(UnsupportedError):
+            if shortcut := lookup_on_grid(value):
+                found[value] = shortcut
     return {value: found[value] for value in values if value in found}
 
 

@@ -21,7 +21,7 @@ _CHUNK_ELEMENTS = 2**17
 _LANES = 8
 GATHER_COST = _LANES  # It goes lane by lane, and so does the scatter in its gradient.
 _COSTS = {
-    **dict.fromkeys((*ELEMENTARY, "polygamma"), 20),
+    **dict.fromkeys((*ELEMENTARY, "logistic", "polygamma"), 20),
     **dict.fromkeys(("div", "rem", "sqrt", "rsqrt"), 4),
     **dict.fromkeys(("broadcast_in_dim", "convert_element_type", "stop_gradient", "stage"), 0),
 }

@@ -248,13 +248,13 @@ class ZeroSumNormal(Distribution):
         return tuple(size - 1 for size in self.event_shape)
 
 
-def _log_normal(scale: Scale, residuals: Array) -> Array:
+def _log_normal(scale: Scale, residuals: Array) -> Numeric:
     constant = -scale.log_determinant - residuals.shape[-1] * LOG_SQRT_TWO_PI
     return constant - _half_square_sum(scale.whiten_vectors(residuals), 1)
 
 
 @jax.custom_jvp
-def _log_normal_by_covariance(covariance: Array, residuals: Array) -> Array:
+def _log_normal_by_covariance(covariance: Array, residuals: Array) -> Numeric:
     """Its derivative takes half the work of one that goes back through the factorisation."""
     return _log_normal(Scale(jnp.linalg.cholesky(covariance)), residuals)
 
