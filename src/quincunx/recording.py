@@ -5,6 +5,7 @@ reaching it. So such an input starts as a placeholder equation and becomes an ar
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -12,13 +13,17 @@ from jax import Array
 from jax.extend.core import Primitive, Var
 
 _placeholder: Any = Primitive("placeholder")
-_placeholder.def_abstract_eval(lambda *, source, shape, dtype: jax.core.ShapedArray(shape, dtype))
+_placeholder.def_abstract_eval(lambda *, number, shape, dtype: jax.core.ShapedArray(shape, dtype))
+
+# Not parameters of the equations, since JAX's caches would keep those, and the data behind them.
+_sources: ContextVar[list[Hashable]] = ContextVar("sources")
 
 
 def new_input(source: Hashable, shape: tuple[int, ...], dtype: Any) -> Array:
     """Inside a `Recording`, add an input. `source` tells its owner what to supply there."""
     dtype = jax.dtypes.canonicalize_dtype(dtype)
-    placeholder: Array = _placeholder.bind(source=source, shape=shape, dtype=dtype)
+    (sources := _sources.get()).append(source)
+    placeholder: Array = _placeholder.bind(number=len(sources) - 1, shape=shape, dtype=dtype)
     return placeholder
 
 
@@ -29,10 +34,16 @@ class Recording:
     """
 
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
-        traced, shapes = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
+        afresh = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)
+        sources: list[Hashable] = []
+        outer = _sources.set(sources)
+        try:
+            traced, shapes = afresh(*examples)
+        finally:
+            _sources.reset(outer)
         equations = traced.jaxpr.eqns
         placeholders = [eqn for eqn in equations if eqn.primitive is _placeholder]
-        self.sources: list[Any] = [eqn.params["source"] for eqn in placeholders]
+        self.sources: list[Any] = [sources[eqn.params["number"]] for eqn in placeholders]
         self.constants = traced.consts
         self.jaxpr = traced.jaxpr.replace(
             invars=[*(eqn.outvars[0] for eqn in placeholders), *traced.jaxpr.invars],
