@@ -119,6 +119,13 @@ def test_a_rule_that_reads_a_changed_global_is_not_missed(readings):
     assert len(readings) == 3  # Two gradients, and one map to the sites.
 
 
+def test_kept_code_does_not_follow_an_array_that_is_changed_in_place(readings):
+    for slopes in (np.full(2, 3.0), np.full(2, 3.0)):
+        np.testing.assert_allclose(gradient_of(lambda x, a=slopes: with_rule(a)(x).sum()), 3.0)
+        slopes[:] = 5.0
+    assert len(readings) == 2
+
+
 def test_a_rule_that_is_not_needed_may_raise():
     function = jax.custom_jvp(jnp.exp)
     function.defjvp(lambda *_: 1 / 0)

@@ -99,7 +99,8 @@ def compile_from(
 
     def entry() -> cache.Entry:
         binary, arrays, _ = unbound_code(traced(outline.types), target, len(data))
-        return cache.Entry(binary, arrays[len(data) :])
+        # Copies, since the user may change an array in place, or it may be a view of much more.
+        return cache.Entry(binary, [np.array(x) for x in arrays[len(data) :]])
 
     if (description := outline.description) is None:
         return compile_jaxpr(traced(None), target, bound)
