@@ -24,7 +24,8 @@ def main() -> int:
         # The engines take turns on each posterior, so a drift in the machine's speed cancels.
         for posterior, engine in product(dict.fromkeys(chosen), dict.fromkeys(options.engines)):
             others = [x for x in entries if (x.posterior, x.engine) != (posterior, engine)]
-            entries = others + _measure(engine, posterior, options, Path(scratch))
+            settings = plan.settings_to_run(posterior, engine, everything=options.all)
+            entries = others + _measure(engine, posterior, settings, options, Path(scratch))
             if options.record:
                 record.save(entries, options.record)
     problems = find_problems(entries, options.folder)
@@ -33,9 +34,12 @@ def main() -> int:
 
 
 def _measure(
-    engine: str, posterior: str, options: argparse.Namespace, scratch: Path
+    engine: str,
+    posterior: str,
+    settings: tuple[str, ...],
+    options: argparse.Namespace,
+    scratch: Path,
 ) -> list[Entry]:
-    settings = plan.settings_to_run(posterior, engine, everything=options.all)
     if not settings:
         return []
     start = perf_counter()
@@ -48,12 +52,16 @@ def _measure(
         return [Entry(engine, setting, posterior, excuse=FAILED) for setting in settings]
     ending = f", {OUT_OF_TIME}" if outcome.is_out_of_time else ""
     print(f"{engine} on {posterior}: {perf_counter() - start:.0f} s{ending}", file=sys.stderr)
-    return [
+    # If none was begun, compiling alone took too long.
+    begun = outcome.fits or {setting: [] for setting in settings}
+    entries = [
         Entry(engine, setting, posterior, score=score(posterior, fits))
         if fits
         else Entry(engine, setting, posterior, excuse=OUT_OF_TIME)
-        for setting, fits in outcome.fits.items()
+        for setting, fits in begun.items()
     ]
+    # A slow setting must not keep the next from its turn.
+    return entries + _measure(engine, posterior, settings[len(begun) :], options, scratch)
 
 
 def _parse_arguments() -> argparse.Namespace:

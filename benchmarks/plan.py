@@ -4,7 +4,7 @@ OURS = "quincunx"
 
 SEEDS = (1, 2, 3)
 LONG_FIT = 10  # Seconds. After a fit that is longer, the other seeds are left out.
-TIME_LIMIT = 150  # Seconds for one engine on one posterior.
+TIME_LIMIT = 90  # Seconds for one engine on one posterior.
 
 SETTINGS = {
     OURS: ("default",),
@@ -14,15 +14,34 @@ SETTINGS = {
     "nutpie": ("diagonal", "low rank"),
 }
 
-# Where a peer's setting has been measured at over five times behind the best peer in ESS per
-# second. NumPyro's diagonal is never listed, as it is the yardstick for the time per step.
+# The peers' settings that have been measured at over five times behind the best peer in ESS per
+# second, or stopped after running for so long that they must be. NumPyro's diagonal stays wherever
+# it takes seconds, as it is the yardstick for the time per step.
 FAR_BEHIND = {
-    ("cmdstan", "diagonal"): {"arK", "garch", "mixture", "radon", "irt_2pl", "diamonds"},
-    ("cmdstan", "dense"): {"radon", "irt_2pl"},
-    ("stanli", "diagonal"): {"arK", "garch", "mixture", "diamonds"},
-    ("stanli", "dense"): {"radon", "irt_2pl"},
-    ("nutpie", "diagonal"): {"arK", "garch", "hmm", "diamonds"},
-    ("nutpie", "low rank"): {"garch", "irt_2pl"},
+    "eight_schools": {"cmdstan diagonal", "cmdstan dense"},
+    "arK": {"cmdstan diagonal", "stanli diagonal", "nutpie diagonal"},
+    "garch": {
+        *("cmdstan diagonal", "cmdstan dense", "stanli diagonal"),
+        *("nutpie diagonal", "nutpie low rank"),
+    },
+    "hmm": {"cmdstan diagonal", "nutpie diagonal"},
+    "mixture": {"cmdstan diagonal", "cmdstan dense", "stanli diagonal"},
+    "wells": {"cmdstan diagonal", "stanli diagonal", "nutpie diagonal"},
+    "radon": {"cmdstan diagonal", "cmdstan dense", "stanli dense", "numpyro dense"},
+    "irt_2pl": {
+        *("cmdstan diagonal", "cmdstan dense", "stanli dense"),
+        *("numpyro dense", "nutpie low rank"),
+    },
+    "diamonds": {
+        *("cmdstan diagonal", "cmdstan dense", "stanli diagonal"),
+        *("numpyro diagonal", "numpyro dense", "nutpie diagonal"),
+    },
+    "centred_schools": {"cmdstan diagonal", "cmdstan dense"},
+    "lynx_hare": {"numpyro diagonal"},
+    "election88": {"numpyro dense", "nutpie diagonal"},
+    "capture": {"stanli dense", "nutpie low rank"},
+    "correlated_slopes": {"stanli dense", "numpyro dense", "nutpie low rank"},
+    "volatility": {"stanli dense", "numpyro dense", "nutpie diagonal", "nutpie low rank"},
 }
 
 # Never run: each step would multiply by a matrix of 3,075 rows, learnt from under 1,000 draws.
@@ -34,5 +53,5 @@ def settings_to_run(posterior: str, engine: str, *, everything: bool) -> tuple[s
         setting
         for setting in SETTINGS[engine]
         if posterior not in IMPRACTICAL.get(setting, ())
-        and (everything or posterior not in FAR_BEHIND.get((engine, setting), ()))
+        and (everything or f"{engine} {setting}" not in FAR_BEHIND.get(posterior, ()))
     )

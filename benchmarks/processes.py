@@ -23,7 +23,7 @@ class WorkerError(Exception):
 
 @dataclass(frozen=True)
 class Outcome:
-    fits: dict[str, list[Fit]]  # Those that finished, by setting.
+    fits: dict[str, list[Fit]]  # Those that finished, for each setting that was begun.
     is_out_of_time: bool
 
 
@@ -43,8 +43,9 @@ def fit_in_new_process(
         except subprocess.TimeoutExpired:
             is_out_of_time = True
         fits = {
-            setting: [pickle.loads(x.read_bytes()) for x in Path(output).glob(f"{setting}.*")]
+            setting: [pickle.loads(x.read_bytes()) for x in Path(output, setting).iterdir()]
             for setting in settings
+            if Path(output, setting).exists()
         }
     return Outcome(fits, is_out_of_time)
 

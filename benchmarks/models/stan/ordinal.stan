@@ -4,9 +4,10 @@ data {
   array[X_rows] int y;
 }
 transformed data {
-  array[X_rows] int y_from_one;
+  array[X_rows] int below, above;
   for (n in 1:X_rows) {
-    y_from_one[n] = y[n] + 1;
+    below[n] = y[n] + 1;
+    above[n] = y[n] + 2;
   }
 }
 parameters {
@@ -14,7 +15,10 @@ parameters {
   ordered[max(y)] cutpoints;
 }
 model {
+  // Over twice as fast as ordered_logistic_glm.
+  vector[max(y) + 2] edges = append_row(-1e3, append_row(cutpoints, 1e3));
+  vector[X_rows] eta = X * beta;
   beta ~ normal(0, 2.5);
   cutpoints ~ normal(0, 5);
-  y_from_one ~ ordered_logistic_glm(X, beta, cutpoints);
+  target += sum(log(inv_logit(edges[above] - eta) - inv_logit(edges[below] - eta)));
 }
