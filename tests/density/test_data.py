@@ -1,4 +1,4 @@
-"""A model's copies of its data."""
+"""A model's copies of its data, and fits to a lot of them."""
 
 import gc
 import tracemalloc
@@ -9,7 +9,9 @@ from scipy import special, stats
 
 import quincunx as qx
 from quincunx import distributions as dist
+from quincunx.compiler.loops import team
 from quincunx.density.data import Arguments
+from quincunx.mcmc import driver
 
 
 def hierarchical(group, X, y):
@@ -53,3 +55,16 @@ def test_a_large_copy_serves_again_only_if_the_model_left_it_alone():
     assert arguments.for_a_run()["x"] is first
     first[-1] = 5.0
     assert given[-1] == arguments.for_a_run()["x"][-1] == 1.0
+
+
+def test_spare_cores_help_a_lone_chain_and_leave_its_draws_alone(monkeypatch):
+    density, teams, helping = qx.log_density(hierarchical, simulate(40_001, 2)), [], team.helping
+    monkeypatch.setattr(team, "helping", lambda *job: teams.append(job[1]) or helping(*job))
+
+    def draws(cores):
+        monkeypatch.setattr(driver, "usable_cores", lambda: list(range(cores)))
+        options = {"chains": 1, "warmup": 15, "draws": 5, "max_tree_depth": 2, "progress": False}
+        return qx.mcmc(density, seed=0, **options).stats["lp"]
+
+    np.testing.assert_array_equal(draws(1), draws(3))
+    assert set(teams) == {2}

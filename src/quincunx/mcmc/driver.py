@@ -23,7 +23,7 @@ from quincunx.mcmc.progress import progress_bar
 from quincunx.mcmc.reviews import Frame, Review, review_windows
 from quincunx.mcmc.samplers import Sampler
 from quincunx.mcmc.settings import Layout, Options, layout_for, settings_for
-from quincunx.mcmc.threads import run_in_turns
+from quincunx.mcmc.threads import run_in_turns, usable_cores
 
 # Takes a chain's number, the index of a draw, and the positions of that draw and the next ones.
 # Each position is followed by the held variables.
@@ -101,7 +101,8 @@ class Run:
         with progress_bar(chains * length, progress) as show:
 
             def run_stage(window: range, keep: Keeper, numbers: range = range(chains)) -> None:
-                jobs = (self._bursts(number, window, keep) for number in numbers)
+                helpers = max(len(usable_cores()) // len(numbers) - 1, 0)
+                jobs = (self._bursts(number, window, keep, helpers) for number in numbers)
                 run_in_turns(jobs, lambda: show(sum(self._iterations[:chains])))
 
             for window in self._windows:
@@ -113,12 +114,12 @@ class Run:
                     self._act_on(review)
             run_stage(range(warmup, length), self._keep)
 
-    def _bursts(self, number: int, window: range, keep: Keeper) -> Iterator[None]:
+    def _bursts(self, number: int, window: range, keep: Keeper, helpers: int) -> Iterator[None]:
         """Run a chain to the end of a window of draws, and keep those."""
         density, drawn = self._frame and self._frame.value_and_grad, 0
         while True:
             began, burst = time.perf_counter(), Burst(window.start, window.stop, self._budget)
-            state, block = self._sampler.advance(self._states[number], burst, density)
+            state, block = self._sampler.advance(self._states[number], burst, density, helpers)
             self._pace(int(block.work), time.perf_counter() - began)
             self._states[number], self._iterations[number] = state, int(block.iterations)
             self._gradients[number] += int(block.gradients)

@@ -39,8 +39,10 @@ class Sampler(ABC):
         """To NumPy arrays."""
 
     @abstractmethod
-    def advance(self, state: State, burst: Burst, density: Any = None) -> tuple[State, Block]:
-        """`density` stands in for the sampler's own."""
+    def advance(
+        self, state: State, burst: Burst, density: Any = None, helpers: int = 0
+    ) -> tuple[State, Block]:
+        """`density` stands in for the sampler's own. So many more threads may help with it."""
 
 
 class NativeSampler(Sampler):
@@ -58,11 +60,13 @@ class NativeSampler(Sampler):
     def unload(self, state: State) -> Chain:
         return self._chains.unpack(state)
 
-    def advance(self, state: State, burst: Burst, density: Any = None) -> tuple[State, Block]:
+    def advance(
+        self, state: State, burst: Burst, density: Any = None, helpers: int = 0
+    ) -> tuple[State, Block]:
         after, block = self._chains.empty(), self._blocks.empty()
         callees = [density or self._callees[0], *self._callees[1:]]
         with ExitStack() as stack:
-            small = [np.array(burst), *(stack.enter_context(x.linked()) for x in callees)]
+            small = [np.array(burst), *(stack.enter_context(x.linked(helpers)) for x in callees)]
             inputs = self._chains.addresses(state), [array.ctypes.data for array in small]
             outputs = self._chains.addresses(after), self._blocks.addresses(block)
             self._program.call_at(np.concatenate([*inputs, *outputs]))
@@ -106,7 +110,9 @@ class XlaSampler(Sampler):
         chain: Chain = jax.device_get(state)
         return chain
 
-    def advance(self, state: State, burst: Burst, density: Any = None) -> tuple[State, Block]:
+    def advance(
+        self, state: State, burst: Burst, density: Any = None, helpers: int = 0
+    ) -> tuple[State, Block]:
         data = (density.data, self._data[1]) if density else self._data
         with jax.enable_x64(True):
             state, block = self._program(data, state, np.array(burst))

@@ -4,7 +4,9 @@ The calling thread posts a job on a *board*, and takes parts until none is left.
 that watches the board. With no helpers the caller takes them all, and the result is the same.
 """
 
+import ctypes
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -63,7 +65,7 @@ done:
 """
 
 _HELP = f"""
-define void @main(ptr %board, ptr %unused) nounwind {{
+define void @main(ptr %board, ptr %is_over.at) nounwind {{
 start:
   br label %watch
 watch:
@@ -72,7 +74,10 @@ watch:
   %longer = add i64 %idle, 1
   %next = select i1 %has_worked, i64 0, i64 %longer
   %is_tired = icmp eq i64 %next, {_PATIENCE}
-  br i1 %is_tired, label %done, label %watch
+  %is_over = load atomic i8, ptr %is_over.at monotonic, align 1
+  %is_dismissed = icmp ne i8 %is_over, 0
+  %stops = or i1 %is_tired, %is_dismissed
+  br i1 %stops, label %done, label %watch
 done:
   ret void
 }}
@@ -86,11 +91,14 @@ def share_address() -> int:
 @contextmanager
 def helping(board: int, count: int) -> Iterator[None]:
     """So many threads watch the board at this address. They inherit the caller's cores."""
-    watch, is_over = _compiled(_HELP), threading.Event()
+    watch, is_over = _compiled(_HELP), ctypes.c_bool()
 
     def help_out() -> None:
-        while not is_over.wait(_REST_SECONDS):
-            watch.call(board, None)
+        while True:
+            watch.call(board, ctypes.addressof(is_over))
+            if is_over:
+                return
+            time.sleep(_REST_SECONDS)
 
     helpers = [threading.Thread(target=help_out, daemon=True) for _ in range(count)]
     for helper in helpers:
@@ -98,7 +106,7 @@ def helping(board: int, count: int) -> Iterator[None]:
     try:
         yield
     finally:
-        is_over.set()
+        is_over.value = True
         for helper in helpers:
             helper.join()
 

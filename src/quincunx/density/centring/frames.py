@@ -107,8 +107,8 @@ class _Wrapped:
     _bound: dict[bytes, Executable] = field(default_factory=dict)
 
     @contextmanager
-    def linked(self) -> Iterator[NDArray[np.uint64]]:
-        with self.of_model.linked() as inner, self._bound_to(inner).linked() as link:
+    def linked(self, helpers: int = 0) -> Iterator[NDArray[np.uint64]]:
+        with self.of_model.linked(helpers) as inner, self._bound_to(inner).linked() as link:
             yield link
 
     def map(self, rows: Rows) -> list[Rows]:
