@@ -71,11 +71,9 @@ class FlatModel:
         self.site_names = tuple(self.labels)
 
     def log_density(self, inputs: Inputs) -> Array:
-        """Of the pieces by name. A seating with more tables than have parameters has none."""
+        """Of the pieces by name."""
         value = self._log_density(*(inputs[piece.name] for piece in self.pieces))
-        for name, tables in self.tables.items():
-            value += jnp.where(inputs[name].max(initial=0) < tables.capacity, 0.0, -np.inf)
-        return value
+        return sum((x.term(inputs[name]) for name, x in self.tables.items()), start=value)
 
     def value_and_grad(self, x: Numeric) -> tuple[Array, Array]:
         """The log density at `x`, with the Jacobian terms, and its gradient."""
@@ -145,12 +143,6 @@ class FlatModel:
 
     def explain_failure(self, x: NDArray[np.float64]) -> str:
         """Name the first site whose log density or gradient is not finite at `x`, and say why."""
-        for name, tables in self.tables.items():
-            with jax.enable_x64(True):
-                seats = np.asarray(self.split(x)[name])
-            if (used := int(np.max(seats, initial=0)) + 1) > tables.capacity:
-                place = self.terms.places[name]
-                return f"{place} uses {used} tables, but only {tables.capacity} have parameters."
         try:
             return self._first_failure(x)
         except ValidationError as error:  # The recorded terms have no checks but a solver's.
@@ -160,6 +152,9 @@ class FlatModel:
         on_xla = partial(jit, backend="xla")
         with jax.enable_x64(True):
             inputs, places = on_xla(self._every_input)(x), self.terms.places
+            for name, tables in self.tables.items():
+                if objection := tables.objection(np.asarray(inputs[name])):
+                    return f"{places[name]} {objection}"
             terms = on_xla(lambda at: [self.terms.total(at, [name]) for name in places])(inputs)
             for (name, place), term in zip(places.items(), terms):
                 if not np.isfinite(term):

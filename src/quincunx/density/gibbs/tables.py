@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jax import lax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
 from jax.extend.core import Literal
 
 from quincunx.density.gibbs.structure import Kind
@@ -24,6 +26,16 @@ class Tables:
 
     capacity: int
     axes: dict[str, int]  # By piece, the axis that runs over the tables. It is only a guess.
+
+    def term(self, seats: Array) -> Array:
+        """Rules out a seating with more tables than have parameters."""
+        return jnp.where(seats.max(initial=0) < self.capacity, 0.0, -np.inf)
+
+    def objection(self, seats: np.ndarray) -> str | None:
+        """Why `term` rules out this seating, if it does."""
+        if (used := int(seats.max(initial=0)) + 1) <= self.capacity:
+            return None
+        return f"uses {used} tables, but only {self.capacity} have parameters."
 
 
 class _Origin(NamedTuple):
