@@ -3,17 +3,18 @@
 import gc
 import subprocess
 import sys
-import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
+from jax.extend.core import JaxprEqn
 
 import quincunx as qx
 from quincunx import distributions as dist
 from quincunx import garbage
 from quincunx.compiler import native
 
-ROWS, GROUPS = 20_000, 4
+ROWS, GROUPS = 400, 4
 
 A_FIRST_FIT = """
 import gc, sys
@@ -29,7 +30,11 @@ assert scipy.linalg.cython_lapack.__pyx_capi__
 """
 
 
+seen = []  # Weak references to the copies of `y` that the model has been given.
+
+
 def grouped(group, x, y, noise):
+    seen.append(weakref.ref(y))
     spread = qx.sample("spread", dist.HalfNormal(1.0))
     with qx.plate("group", GROUPS):
         slope = qx.sample("slope", dist.Normal(0.0, spread))
@@ -53,39 +58,36 @@ def fit_new_data(seed):
     np.testing.assert_allclose(fit["slope"][0].mean(axis=0), slopes, atol=4 * deviation)
 
 
-def growth(step, seeds):
-    """The most bytes held after any step, beyond those after the first."""
-    held = []
-    tracemalloc.start()
-    try:
-        for seed in seeds:
-            step(seed)
-            held.append(tracemalloc.get_traced_memory()[0])
-    finally:
-        tracemalloc.stop()
-    return max(held) - held[0]
+def copies_alive():
+    return sum(reference() is not None for reference in seen)
+
+
+def equations_alive():
+    gc.collect()
+    return sum(type(x) is JaxprEqn for x in gc.get_objects())
 
 
 def test_a_first_fit_imports_nothing_slow():
-    fit_new_data(0)  # So that the sampler is on disk.
     subprocess.run([sys.executable, "-c", A_FIRST_FIT], check=True)
 
 
-def test_new_data_compiles_nothing_and_old_data_is_freed(monkeypatch):
+def test_new_data_compiles_nothing_and_leaves_nothing_behind(monkeypatch):
     fit_new_data(0)
     monkeypatch.setattr(native, "build", lambda *_: pytest.fail("A program was compiled."))
-    assert growth(fit_new_data, range(1, 7)) < 3 * 8 * ROWS  # One data set.
+    copies, equations = copies_alive(), equations_alive()
+    for seed in range(1, 7):
+        fit_new_data(seed)
+        assert copies_alive() <= copies  # With no help from this test's collections.
+    assert equations_alive() <= equations
 
 
 def test_large_data_is_freed_though_each_density_outlives_the_next_trace(monkeypatch):
     monkeypatch.setattr(garbage, "_BYTES_WORTH_A_FULL_COLLECTION", 8 * ROWS)
-    last = {}
-
-    def keep(seed):
-        last["density"] = qx.log_density(grouped, new_data(seed)[0])
-
-    first = growth(keep, range(2))
-    assert growth(keep, range(5)) < first + 3 * 8 * ROWS
+    latest, copies = {}, []
+    for seed in range(3):
+        latest["density"] = qx.log_density(grouped, new_data(seed)[0])
+        copies.append(copies_alive())
+    assert copies[2] <= copies[1]
 
 
 @pytest.mark.parametrize("was_enabled", [True, False])
