@@ -1,8 +1,8 @@
 """The wait for the compiler, beside NumPyro: `python -m benchmarks.startup POSTERIORDB_FOLDER`.
 
 Run it on Linux in the peers' environment, with bytecode compiled, and nothing else meanwhile.
-NumPyro runs through `MCMC.run` without a progress bar, which is quicker to start, and again with
-that whole call compiled, which is usually quicker still. Ratios are to the better of the two.
+NumPyro runs through `MCMC.run` without a progress bar, and again with that whole call compiled.
+Ratios are to the quicker of the two. An edit adds one parameter, and its fit has no warm-up.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from benchmarks.report import cell
 from benchmarks.startup_worker import OURS, PLAIN, REFITS, WHOLE
 
 # The slower measurements take these by default, to keep the run within five minutes.
-FEW = ("eight_schools", "hmm", "gp_poisson", "radon", "irt_2pl")
+FEW = ("eight_schools", "hmm", "gp_poisson", "irt_2pl")
 REFITTED = ("eight_schools", "radon")
 TOO_SLOW_FOR_NUMPYRO = {"diamonds"}  # Its draws take minutes, which would hide its start-up.
 
