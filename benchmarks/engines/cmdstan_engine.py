@@ -38,7 +38,7 @@ def compile_model(name, data):
         seconds = perf_counter() - start
         steps = fit.draws(inc_warmup=True)[..., fit.column_names.index("n_leapfrog__")].sum()
         draws = {site: _by_chain(fit.stan_variable(site)) for site in POSTERIORS[name].sites}
-        divergences = fit.method_variables()["divergent__"].sum()
+        divergences = fit.draws()[..., fit.column_names.index("divergent__")].sum()
         return Fit(seconds, int(steps), int(divergences), draws)
 
     return sample

@@ -99,7 +99,7 @@ def forward_pass(first, moves, evidence, reverse=False):
 
 def forward_pass_with_varying_moves(first, moves, evidence):
     def step(paths, row):
-        return jax.nn.logsumexp(row[:, None] + paths + moves * row, axis=1), paths
+        return jax.nn.logsumexp(row[:, None] + (paths + row / 2) + moves * row, axis=1), paths
 
     return lax.scan(step, first, evidence)
 
@@ -121,7 +121,7 @@ def test_a_sum_over_paths_keeps_the_digits_of_unlikely_states():
     spoilt = [np.where(np.arange(45)[:, None] == 20, x, evidence) for x in (never, np.inf, np.nan)]
     for args in [
         (first, moves, 3000 * evidence),
-        (first, 700 * moves, 700 * evidence),
+        *((first, scale * moves, scale * evidence) for scale in range(100, 800, 20)),
         (np.array([0, never, never]), only_onward, evidence),
         (first, only_onward, evidence + np.array([-40, 0, 0])),
         *((first, moves, x) for x in spoilt),

@@ -18,7 +18,7 @@ from quincunx.compiler.graph.nodes import Node, walk
 from quincunx.compiler.graph.operations import INDEX, apply, concatenate, recurrence, reduce
 from quincunx.compiler.graph.steps import Loop, at_time
 from quincunx.compiler.graph.substitution import Substitution
-from quincunx.compiler.graph.views import broadcast, constant, keep_axes, narrow, pick
+from quincunx.compiler.graph.views import broadcast, constant, keep_axes, narrow, pick, view
 
 _SHORTEST = 32
 _LEAST_SUM = 1e-290  # Terms that have underflowed are below the last digit of a sum this large.
@@ -59,7 +59,8 @@ class Filter:
         shares, time = control.parameters_for(level, [first, constant(0, INDEX)])
         paths = apply("mul", broadcast(shares, moves.shape[:2], [0]), at_time(moves, -1, time))
         sums, total = reduce("add", paths, [0]), reduce("add", shares, [0])
-        update = apply("div", apply("mul", sums, at_time(weights, -1, time)), total)
+        # Dividing last would magnify what had underflowed.
+        update = apply("mul", apply("div", sums, total), at_time(weights, -1, time))
         loop = Loop(level, [first], [update], [sums, total], self.feedback.length)
         return loop.run(loop.blank_stacks(-1), -1)[1:]
 
@@ -74,9 +75,9 @@ def as_filter(feedback: Feedback) -> Filter | None:
         """The terms of a sum that follow from the carry, and the rest."""
         if carry not in walk([total], lambda x: x.level == feedback.level):
             return [], [total]
-        if not total.applies("add"):
+        if not total.root.applies("add"):
             return [total], []
-        left, right = map(split, total.args)
+        left, right = (split(view(x, total.shape, total.along)) for x in total.root.args)
         return left[0] + right[0], left[1] + right[1]
 
     following, outer = split(feedback.updates[0])

@@ -5,7 +5,7 @@ in earnest, the core, stay in a loop. The rest runs before or after it with vect
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce as fold
 from typing import NamedTuple
 
@@ -203,6 +203,9 @@ class _Fission:
         else:
             afterwards = walk([*other_updates, *self._loop.outputs], leads_outside)
             kept = [x for x in afterwards if x in inside]
+            # Keeping takes a store for each element. Simple arithmetic is cheaper to do again.
+            if not any(map(_is_slow, inside)) and _elements(core) < _elements(kept):
+                kept = core
             results = feedback.in_order(kept)
         for x, stack in zip(kept, results[len(core) :]):
             self._over_time.give(x, stack)
@@ -229,8 +232,16 @@ def _through(affine: _Affine, link: tuple[Node, int]) -> _Affine:
 
 def _suits_stretches(step: set[Node], length: int) -> bool:
     """Whether a step mostly waits, and for so long that a failed attempt would add little."""
-    is_slow = any(x.op is Op.MAP and x.dtype.kind == "f" and x.detail in _SLOW for x in step)
-    return is_slow and length >= _SHORTEST_IN_STRETCHES and sum(x.size for x in step) <= _MOST_WORK
+    is_light = _elements(step) <= _MOST_WORK
+    return any(map(_is_slow, step)) and length >= _SHORTEST_IN_STRETCHES and is_light
+
+
+def _is_slow(x: Node) -> bool:
+    return x.op is Op.MAP and x.dtype.kind == "f" and x.detail in _SLOW
+
+
+def _elements(nodes: Iterable[Node]) -> int:
+    return sum(x.size for x in nodes)
 
 
 def _is_narrow(x: Node) -> bool:
