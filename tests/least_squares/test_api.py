@@ -35,7 +35,7 @@ FORMS = {
     "list": readings,
     "generator": lambda: iter(readings()),
     "stack": lambda: Reading(X, Y),
-    "stacks": lambda: [Reading(X[:15], Y[:15]), Reading(X[15:], Y[15:])],
+    "stacks": lambda: [Reading(X[:20], Y[:20]), Reading(X[20:], Y[20:])],
     "columns": lambda: Reading(pd.Series(X), pd.Series(Y)),
     "packed": lambda: qx.pack(readings()),
     "function": lambda: lambda params: decay(params, xp=jnp),

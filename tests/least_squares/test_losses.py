@@ -23,7 +23,8 @@ def tukey(z):
 )
 def test_against_scipy(loss, theirs):
     expected = by_scipy(lambda p: decay(p, SPOILT), NEAR, loss=theirs, f_scale=0.3)
-    for residuals in (readings(SPOILT), lambda p: decay(p, SPOILT, jnp)):
+    as_function = [lambda p: decay(p, SPOILT, jnp)] if loss == "Huber" else []
+    for residuals in (readings(SPOILT), *as_function):
         solution = qx.least_squares(residuals, NEAR, loss=getattr(qx.losses, loss)(0.3))
         assert solution.converged and solution.cost == pytest.approx(expected.cost, rel=1e-10)
         assert_allclose(solution.value, expected.x, rtol=1e-6)

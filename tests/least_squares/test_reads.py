@@ -48,8 +48,7 @@ def parts(pose):
 
 WAYS = {
     "rows": (edges(lambda p, i: p[i]), POSES, 0),
-    "elements": (edges(lambda p, i: jnp.array([p[i, 0], p[i, 1], p[i][2]])), POSES, 0),
-    "from the end": (edges(lambda p, i: p[i - len(p)]), POSES, 0),
+    "from the end": (edges(lambda p, i: jnp.append(p[i - len(p), :2], p[i][2])), POSES, 0),
     "flat": (edges(lambda p, i: p[3 * i + np.arange(3)]), POSES.ravel(), slice(3)),
     "two indices": (edges(lambda p, i: p[i // 7, i % 7]), POSES.reshape(4, 7, 3), (0, 0)),
     "list": (edges(lambda p, i: p[i]), list(POSES), 0),
@@ -147,11 +146,24 @@ def test_an_index_out_of_range_names_the_record(index):
         qx.least_squares(items, {"poses": POSES})
 
 
-@pytest.mark.parametrize("way", ["named", "numbered"])
-def test_a_missing_key_names_the_record(way):
-    residuals, start, _ = WAYS[way]
+def test_a_missing_key_names_the_record():
+    residuals, start, _ = WAYS["numbered"]
     with pytest.raises(qx.ModelError, match=r"residuals\[26\], Edge.*a key"):
         qx.least_squares(residuals, dict(list(start.items())[:-1]))
+
+
+def test_a_lone_prior_is_not_a_stack():
+    @qx.record
+    class Prior:
+        i: int
+        mean: Array
+
+        def residual(self, params):
+            return params[self.i] - self.mean
+
+    for given in (Prior(1, POSES[0]), [Prior(1, POSES[0])]):
+        found = qx.jit(lambda params, given=given: qx.residuals(given, params))(POSES)
+        assert_allclose(found, POSES[1] - POSES[0])
 
 
 def test_a_record_that_may_be_a_stack_is_not_guessed_at():

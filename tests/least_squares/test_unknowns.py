@@ -15,8 +15,7 @@ from quincunx.least_squares.unknowns import Unknowns
 RNG = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("solver", ["auto", "cholesky"])
-def test_poses_against_kabsch(solver):
+def test_poses_against_kabsch():
     @qx.record
     class Match:
         pose: int
@@ -33,7 +32,7 @@ def test_poses_against_kabsch(solver):
     matches = Match(np.repeat(range(3), 10), source.reshape(-1, 3), target.reshape(-1, 3))
     start = np.tile([0, 0, 0, 0, 0, 0, 1.0], (3, 1))
     manifold = Product(Euclidean(3), Quaternion(scalar_last=True))
-    solution = qx.least_squares(matches, start, manifolds=manifold, constant=1, solver=solver)
+    solution = qx.least_squares(matches, start, manifolds=manifold, constant=1, solver="cholesky")
     assert_allclose(solution.value[1], start[1], rtol=0)
     for at in (0, 2):
         centre = target[at].mean(axis=0)

@@ -24,13 +24,12 @@ class Tangle:
         return jax.nn.softplus(mixed), jnp.cumsum(pose[1:] ** 2).sum() + jnp.pad(pose[:1], (1, 0))
 
 
-@pytest.mark.parametrize("solver", ["auto", "cholesky"])
-def test_the_gradient_vanishes_and_the_cost_is_right(solver):
+def test_the_gradient_vanishes_and_the_cost_is_right():
     rng = np.random.default_rng(0)
     tangle = Tangle(rng.integers(2, size=COUNT), rng.normal(size=(COUNT, 2, 3)))
     start = {"poses": Rotation.random(2, rng).as_quat(), "shared": 0.5}
     options = {"manifolds": {"poses": qx.manifolds.Quaternion()}, "loss": qx.losses.Cauchy(2.0)}
-    solution = qx.least_squares(tangle, start, solver=solver, **options)
+    solution = qx.least_squares(tangle, start, **options)
 
     def cost(poses, shared):
         pose = (poses / np.sqrt((poses**2).sum(axis=1, keepdims=True)))[tangle.i]

@@ -5,6 +5,7 @@ compiled apart from that pass and calls it through a pointer, so it serves any p
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +16,9 @@ from jax.scipy.linalg import cho_solve
 
 from quincunx.compiler.jaxpr.callbacks import raise_pending_error
 from quincunx.compiler.jaxpr.foreign import Overwritten, call
-from quincunx.compiler.native import Executable, cached, compile_function
+from quincunx.compiler.jaxpr.importer import trace
+from quincunx.compiler.loops.machine import Effort, host
+from quincunx.compiler.native import Executable, cached, compile_jaxpr
 from quincunx.least_squares import marquardt
 from quincunx.least_squares.marquardt import Limits, Memory, Point, State, Status
 from quincunx.least_squares.terms import Band, Strip, Term
@@ -64,6 +67,14 @@ class Fused:
         cost, least_pivot, *remembered = results.tolist()
         return Outcome(x, cost, least_pivot, Memory(*remembered))
 
+    def inverse(self, x: np.ndarray) -> np.ndarray | None:
+        """Of `J.T @ J`, unless that would lose more than half its digits."""
+        normal = self._equations(x, np.zeros(self._bounds.shape[1]))[-1]
+        norms = np.sqrt(np.outer(normal.diagonal(), normal.diagonal()))
+        return (
+            np.linalg.inv(normal / norms) / norms if np.linalg.cond(normal / norms) < 1e7 else None
+        )
+
 
 class _Engine:
     xp: Any = jnp
@@ -106,7 +117,8 @@ def _compile_loop(size: int, dim: int, is_bounded: bool) -> Executable:
         return last.point.x, jnp.stack([last.point.cost, pivot, *last.memory])
 
     shapes: tuple[Any, ...] = (size, 2 + len(Memory._fields), (2, dim))
-    return compile_function(loop, np.zeros(2, np.uint64), *(np.zeros(shape) for shape in shapes))
+    traced = trace(loop, np.zeros(2, np.uint64), *(np.zeros(shape) for shape in shapes))
+    return compile_jaxpr(traced.jaxpr, replace(host(), effort=Effort.LIGHT))
 
 
 def _scaled_factor(point: Point, damping: Array) -> tuple[Array, Array]:

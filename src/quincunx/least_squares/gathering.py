@@ -47,7 +47,7 @@ class _Reader:
     def groups(self, kind: type, places: np.ndarray) -> Iterator[Group]:
         if kind is Packed:
             for at in (at for at in places if self._items[at].length):
-                yield self._stacked(at, self._items[at].columns)
+                yield self._stacked(np.array([at]), self._items[at].columns)
         elif hasattr(kind, "residual"):
             self._require_pytree(kind, places[0])
             yield from self._records(places)
@@ -78,10 +78,13 @@ class _Reader:
         place = title if self._is_alone else f"{title} at {self._name(at)}"
         return Group(title, None, np.array([at]), lambda _: place, function=function)
 
-    def _stacked(self, at: int, stacked: Any) -> Group:
-        count = len(jax.tree.leaves(stacked)[0])
+    def _stacked(self, places: np.ndarray, stacked: Any) -> Group:
+        """From stacks of one length at these places, joined end to end."""
+        length = len(jax.tree.leaves(stacked)[0]) // len(places)
         return _group(
-            stacked, np.broadcast_to(at, count), lambda row: f"row {row} of {self._name(at)}"
+            stacked,
+            np.repeat(places, length),
+            lambda row: f"row {row % length} of {self._name(places[row // length])}",
         )
 
     def _records(self, places: np.ndarray) -> Iterator[Group]:
@@ -90,14 +93,14 @@ class _Reader:
         if len(members) <= _MOST_STACKS:
             members = [self._with_arrays(member, at) for member, at in zip(members, places)]
         if group := self._packed(members, places) or self._labelled(members, places):
-            yield from self._unstacked(group, places)
+            yield self._unstacked(group, places)
             return
         alike: dict[Hashable, list[int]] = defaultdict(list)
         for at, member in enumerate(members):
             alike[form_of(member)].append(at)
         for some in alike.values():
             stacked = packed([members[at] for at in some], type(members[0]).__name__)
-            yield from self._unstacked(self._listed(stacked, places[some]), places[some])
+            yield self._unstacked(self._listed(stacked, places[some]), places[some])
 
     def _with_arrays(self, record: Any, at: int) -> Any:
         """A stack's fields may be the columns of a data frame."""
@@ -134,17 +137,16 @@ class _Reader:
         group = self._listed(layout.build((layout.state(rest.stacked) | labels).items()), places)
         return group if traces(group, self._parameters) else None
 
-    def _unstacked(self, group: Group, places: np.ndarray) -> Iterator[Group]:
+    def _unstacked(self, group: Group, places: np.ndarray) -> Group:
         """The group itself, unless each of its records is a stack of many."""
         if may_be_stacked(group):
             stacks = [
                 as_stacked(group, row, self._parameters, self._is_alone)
                 for row in range(group.count)
             ]
-            if all(stack is not None for stack in stacks):
-                yield from map(self._stacked, places, stacks)
-                return
-        yield group
+            if stacks[0] is not None:
+                return self._stacked(places, jax.tree.map(lambda *x: np.concatenate(x), *stacks))
+        return group
 
 
 def _group(stacked: Any, places: np.ndarray, place: Callable[[int], str]) -> Group:

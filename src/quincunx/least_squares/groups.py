@@ -82,7 +82,7 @@ class Group:
             loss: Any = self.record(fields).loss if has_own else self.loss
             unit = loss.scale * loss.scale
             rho, slope = jax.jvp(loss.rho, (squared / unit,), (jnp.ones_like(squared),))
-            return unit * rho, jnp.sqrt(slope)
+            return unit * rho, jnp.sqrt(jnp.maximum(slope, 0))  # Rounding may take it below.
 
         costs, weights = self.each(
             of_record, squares if self.function else squares.sum(1, keepdims=True)

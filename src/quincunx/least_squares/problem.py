@@ -10,6 +10,7 @@ from typing import Any, get_args
 import numpy as np
 
 from quincunx.compiler.jit import Backend, check_backend
+from quincunx.compiler.loops.machine import Effort
 from quincunx.compiler.native import Executable
 from quincunx.errors import ModelError, QuincunxError, user_location
 from quincunx.least_squares import fused, marquardt
@@ -21,14 +22,15 @@ from quincunx.least_squares.parameters import Parameters
 from quincunx.least_squares.programs import Compiler, tracing
 from quincunx.least_squares.progress import Reporter, progress_line
 from quincunx.least_squares.reads import Reading
-from quincunx.least_squares.solution import Run, Solution
+from quincunx.least_squares.solution import Inverter, Run, Solution
 from quincunx.least_squares.stepwise import Stepwise
 from quincunx.least_squares.terms import BlockTerm, Term
 from quincunx.least_squares.unknowns import Unknowns
 
 _WIDE_READ = 64  # A record that reads more numbers may well use only a few of them.
-_LARGEST_JACOBIAN = 2_000_000_000
+_LARGEST_JACOBIAN = 1_000_000_000
 _SMALL = 200  # With no more unknowns than this, iterations are too cheap to skimp on.
+_MANY_RESIDUALS = 2_000  # With fewer, compiling well takes far longer than it saves.
 _STEPS_PER_CALL = 32  # Between calls, Python can show progress and hear Ctrl-C.
 _LEAST_PIVOT = 1e-10  # Below this, the normal equations are too inexact to have the last word.
 
@@ -54,13 +56,18 @@ class LeastSquares:
         check_backend(backend)
         _check_settings(solver, tolerance, max_iterations)
         self._method, self._progress = solver, progress
-        self.compiler, self._lock = Compiler(backend), threading.RLock()
+        self._lock = threading.RLock()
         with tracing():
             parameters = Parameters(start)
             self._start = parameters.flatten(start)
             self.unknowns = Unknowns(parameters, bounds, constant, manifolds)
             self.unknowns.check_start(self._start)
             self._terms = self._read(gather(residuals, parameters, loss))
+            self.residual_count = sum(
+                x.records * x.rows for term in self._terms for x in term.bands
+            )
+            effort = Effort.FULL if self.residual_count >= _MANY_RESIDUALS else Effort.LIGHT
+            self.compiler = Compiler(backend, effort)
             self._fused = self._compile_fused()
             if self._fused is None:
                 _ = self._stepwise.solver
@@ -69,7 +76,6 @@ class LeastSquares:
         self._limits = Limits(self.tolerance, self.unknowns.bounds, is_wary=is_small)
         self._first_memory = Memory(damping=marquardt.CAUTIOUS if is_small else marquardt.BOLD)
         self.max_iterations = max_iterations or (10_000 if is_small else 1_000)
-        self.residual_count = sum(x.records * x.rows for term in self._terms for x in term.bands)
 
     def solve(self, start: Any = None) -> Solution:
         """From the start that the problem was prepared with, or another of the same form."""
@@ -84,6 +90,15 @@ class LeastSquares:
             if run.is_determined is None:
                 run = self._run_stepwise(run, limits, report)
         return Solution(self, run)
+
+    @contextmanager
+    def inverting(self, run: Run) -> Iterator[Inverter]:
+        """A function from some unknowns to their block of the inverse of `J.T @ J`."""
+        if self._fused and run.is_determined and (whole := self._fused.inverse(run.x)) is not None:
+            yield lambda some: whole[np.ix_(some, some)]
+        else:
+            with self.linearised(run.x) as solver:
+                yield solver.inverse
 
     @contextmanager
     def linearised(self, x: np.ndarray) -> Iterator[Solver]:

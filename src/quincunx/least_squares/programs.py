@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from quincunx.compiler.jaxpr.importer import trace
 from quincunx.compiler.jaxpr.solvers import guard_solvers
 from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.compiler.jit import Backend
-from quincunx.compiler.loops.machine import host
+from quincunx.compiler.loops.machine import Effort, host
 from quincunx.compiler.native import compile_jaxpr
 from quincunx.dataflow import IN_NUMPY, Graph, Replay, in_numpy, steps_behind
 from quincunx.density.moves import MOVES
@@ -34,8 +35,8 @@ def tracing() -> Iterator[None]:
 class Compiler:
     """Compiles natively until that fails, and then remembers why."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._may_fall_back = backend == "auto"
+    def __init__(self, backend: Backend, effort: Effort = Effort.LIGHT) -> None:
+        self._may_fall_back, self._effort = backend == "auto", effort
         self.backend = "xla" if backend == "xla" else "native"
         self.fallback_reason: str | None = None
 
@@ -43,7 +44,7 @@ class Compiler:
         closed = guard_solvers(trace(function, *examples).jaxpr, raises=False)
         if self.backend == "native":
             try:
-                return compile_jaxpr(closed, host())
+                return compile_jaxpr(closed, replace(host(), effort=self._effort))
             except UnsupportedError as error:
                 if not self._may_fall_back:
                     error.add_note("Pass backend='auto' or backend='xla' to solve this on XLA.")

@@ -3,21 +3,23 @@
 import sys
 import textwrap
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from quincunx.errors import ModelError, QuincunxError, user_location
-from quincunx.least_squares.linear import CONSTANT, Solver
+from quincunx.least_squares.linear import CONSTANT
 from quincunx.least_squares.marquardt import STATIONARY, Memory, Status
 from quincunx.least_squares.programs import tracing
 from quincunx.least_squares.selections import pick, positions_in
 
 if TYPE_CHECKING:
     from quincunx.least_squares.problem import LeastSquares
+
+Inverter = Callable[[np.ndarray], np.ndarray]
 
 _LARGEST_COVARIANCE = 15_000  # Parameters. Their matrix takes 1.8 GB.
 _VARIANCES_AT_ONCE = 256
@@ -115,15 +117,15 @@ class Solution:
                 f"{8e-9 * len(positions) ** 2:.1f} GB. Ask for blocks: covariance(('poses', 3))."
             )
         variance = self._variance(noise)
-        with self._inverting() as solver:
-            return np.asarray(variance * self._inverse(solver, positions, tangent))
+        with self._inverting() as invert:
+            return np.asarray(variance * self._inverse(invert, positions, tangent))
 
     def standard_errors(self, *, noise: float | None = None) -> Any:
         """The roots of the covariance's diagonal, in the form of the parameters."""
         variance, size = self._variance(noise), len(self._run.x)
         parts = np.array_split(np.arange(size), -(-size // _VARIANCES_AT_ONCE))
-        with self._inverting() as solver:
-            diagonal = np.concatenate([np.diag(self._inverse(solver, x, False)) for x in parts])
+        with self._inverting() as invert:
+            diagonal = np.concatenate([np.diag(self._inverse(invert, x, False)) for x in parts])
         return self._unknowns.parameters.unflatten(np.sqrt(variance * np.maximum(diagonal, 0)))
 
     def __repr__(self) -> str:
@@ -185,16 +187,14 @@ class Solution:
             )
         return 2 * self.cost / max(count - dim, 1)
 
-    @contextmanager
-    def _inverting(self) -> Iterator[Solver]:
+    def _inverting(self) -> AbstractContextManager[Inverter]:
         if not self.converged:
             raise ModelError(f"{user_location()}: Only a minimum has a covariance. {self.reason}")
         if self._undetermined.size:
             raise ModelError(f"{user_location()}: There is no covariance. {self._deficiency}")
-        with self._problem.linearised(self._run.x) as solver:
-            yield solver
+        return self._problem.inverting(self._run)
 
-    def _inverse(self, solver: Solver, positions: np.ndarray, tangent: bool) -> np.ndarray:
+    def _inverse(self, invert: Inverter, positions: np.ndarray, tangent: bool) -> np.ndarray:
         """Of `J.T @ J`, carried from the unknowns to these parameters."""
         unknowns = self._unknowns
         if tangent:
@@ -208,7 +208,7 @@ class Solution:
             return np.zeros((len(positions),) * 2)
         rows = np.searchsorted(involved, movers)
         weights = np.where(movers == CONSTANT, 0.0, slopes)
-        half = np.einsum("pm,pmu->up", weights, solver.inverse(involved)[rows])
+        half = np.einsum("pm,pmu->up", weights, invert(involved)[rows])
         return np.asarray(np.einsum("qm,qmp->qp", weights, half[rows]))
 
     @cached_property

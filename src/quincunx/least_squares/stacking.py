@@ -53,15 +53,15 @@ def _is_meant(stack: Group, single: Group, parameters: Parameters, is_alone: boo
     """With no annotation to go by, the residual itself may show which is meant."""
     if (reading := traces(stack, parameters)) is None:
         return False
-    if not traces(single, parameters):
+    if (as_one := traces(single, parameters)) is None:
         return True
-    has_indices = any(column.dtype.kind in "iu" for column in stack.columns) and reading.varies
+    if reading.varies and any(x.dtype.kind in "iu" and x.ndim > 1 for x in single.columns):
+        return True  # It has arrays of indices.
+    if is_alone:
+        return as_one.result.size == stack.count * reading.result.size
     values = [x for step in steps_behind([reading.result], reading.reads) for x in step.results]
-    meets_a_vector = any(stack.count in x.shape for x in (*reading.reads, *values))
-    if has_indices or (is_alone and not meets_a_vector):
-        return True
-    if meets_a_vector:  # As the mean of a prior does.
-        return False
+    if any(stack.count in x.shape for x in (*reading.reads, *values)):
+        return False  # Its arrays pair with a vector, as the mean of a prior does.
     if _agree(stack, single, parameters):
         return True
     raise ModelError(
