@@ -1,28 +1,16 @@
-functions {
-  array[] int from_one(array[] int index) {
-    array[size(index)] int shifted;
-    for (n in 1:size(index)) {
-      shifted[n] = index[n] + 1;
-    }
-    return shifted;
-  }
-}
 data {
   int X_rows, X_columns;
-  array[X_rows] int age, edu, age_edu, state, region, y;
+  array[X_rows] int age_from_one, edu_from_one, age_edu_from_one, state_from_one, region_from_one;
+  array[X_rows] int y;
   matrix[X_rows, X_columns] X;
-}
-transformed data {
-  array[X_rows] int in_a = from_one(age), in_b = from_one(edu), in_c = from_one(age_edu);
-  array[X_rows] int in_d = from_one(state), in_e = from_one(region);
 }
 parameters {
   real<lower=0, upper=100> sigma_a, sigma_b, sigma_c, sigma_d, sigma_e;
-  vector[max(in_a)] a;
-  vector[max(in_b)] b;
-  vector[max(in_c)] c;
-  vector[max(in_d)] d;
-  vector[max(in_e)] e;
+  vector[max(age_from_one)] a;
+  vector[max(edu_from_one)] b;
+  vector[max(age_edu_from_one)] c;
+  vector[max(state_from_one)] d;
+  vector[max(region_from_one)] e;
   vector[X_columns] beta;
 }
 model {
@@ -32,5 +20,9 @@ model {
   d ~ normal(0, sigma_d);
   e ~ normal(0, sigma_e);
   beta ~ normal(0, 100);
-  y ~ bernoulli_logit_glm(X, a[in_a] + b[in_b] + c[in_c] + d[in_d] + e[in_e], beta);
+  y ~ bernoulli_logit_glm(
+    X,
+    a[age_from_one] + b[edu_from_one] + c[age_edu_from_one] + d[state_from_one] + e[region_from_one],
+    beta
+  );
 }

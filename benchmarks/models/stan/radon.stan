@@ -1,15 +1,11 @@
 data {
   int X_rows, X_columns;
-  array[X_rows] int county;
+  array[X_rows] int county_from_one;
   matrix[X_rows, X_columns] X;
   vector[X_rows] log_radon;
 }
 transformed data {
-  int counties = max(county) + 1;
-  array[X_rows] int county_from_one;
-  for (n in 1:X_rows) {
-    county_from_one[n] = county[n] + 1;
-  }
+  int counties = max(county_from_one);
 }
 parameters {
   real mu_alpha;
