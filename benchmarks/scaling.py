@@ -40,6 +40,11 @@ class Case(NamedTuple):
     def columns(self) -> int:
         return self.effects if self.kind == "logistic" else 5
 
+    @property
+    def draws(self) -> int:
+        """The default number, unless that would take over a few seconds."""
+        return max(20, min(1000, 5 * 10**8 // (self.rows * (self.columns + 10))))
+
 
 class Timing(NamedTuple):
     microseconds: float
@@ -50,7 +55,7 @@ CASES = [
     *(Case(kind, rows, 100) for kind in MODELS for rows in (10**4, 10**5, 10**6)),
     Case("logistic", 10**4, 1000),
     Case("logistic", 10**6, 5),
-    *(Case(kind, 10 * n, n) for kind in list(MODELS)[1:] for n in (10**3, 10**4, 10**5)),
+    *(Case(kind, 10 * n, n) for kind in list(MODELS)[1:] for n in (10**4, 10**5)),
 ]
 
 
@@ -84,16 +89,17 @@ def megabytes(case: Case) -> tuple[float, float]:
     import quincunx as qx
     from benchmarks.models.quincunx_models import MODELS as SOURCES
 
-    def fit(size: Case) -> tuple[float, float]:
+    def fit(size: Case, count: int) -> tuple[float, float]:
         model, data = SOURCES[MODELS[size.kind]], simulate(size)
         Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak of making the data.
-        draws = qx.mcmc(model, data, warmup=20, draws=50, max_tree_depth=1, seed=0, progress=False)
+        short = {"warmup": 20, "draws": count, "max_tree_depth": 1}
+        draws = qx.mcmc(model, data, seed=0, progress=False, **short)
         held = sum(x.nbytes for x in (*data.values(), *(draws[name] for name in draws)))
         peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]
         return int(peak) / 2**10, held / 2**20
 
-    start_up, _ = fit(Case(case.kind, 300, min(case.effects, 100)))
-    peak, held = fit(case)
+    start_up, _ = fit(Case(case.kind, 300, min(case.effects, 100)), 20)
+    peak, held = fit(case, case.draws)
     return peak - start_up, held
 
 
