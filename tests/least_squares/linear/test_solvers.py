@@ -47,6 +47,10 @@ def test_random_structures_match_a_dense_solve(method, rng):
         check_steps(problems.mixed(rng), method, rng)
 
 
+def test_a_supernode_taller_than_a_band_matches_a_dense_solve(rng):
+    check_steps(problems.dense_row(rng, count=310), "cholesky", rng)
+
+
 @pytest.mark.parametrize("dropped", ["+avx512", "+avx"])
 def test_narrower_vectors_give_the_same_steps(dropped, rng, monkeypatch):
     features = host().features.replace(dropped, "-" + dropped[1:])

@@ -20,6 +20,7 @@ from quincunx.least_squares.linear.supernodes import Supernodes
 from quincunx.least_squares.linear.updates import Chunks, Updates
 
 _PANEL = 48  # A source's columns are applied this many at a time, to stay in the cache.
+_BAND = 512  # And this many rows of them, within a tall supernode.
 _LOOKAHEAD = 12  # Records land all over the factor, so it is fetched this many updates early.
 
 
@@ -98,7 +99,9 @@ def factorise(
                 # The panel so far goes to its next strip, and a whole panel to all that follows.
                 ahead = where(done < stop, least(stop - done, TILE_COLUMNS[0]), width - done)
                 product = Product(code, panel, done - start, "sub")
-                product.apply(matrix, AllRows(code, matrix.height), done, done, ahead)
+                for top in code.range(done & -code.lanes, matrix.height, _BAND):
+                    band = AllRows(code, top, least(top + _BAND, matrix.height))
+                    product.apply(matrix, band, done, done, least(ahead, band.stop - done))
             for update in code.range(updates.first[supernode], updates.first[supernode + 1]):
                 product = Product(code, panel, stop - start, "sub")
                 product.scatter(update, updates, chunks, supernodes, factor.values)

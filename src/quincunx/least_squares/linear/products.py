@@ -4,16 +4,16 @@ It keeps a tile of the result in registers and adds it straight to its place. BL
 call, a buffer and a scatter for each of many thousands of small products.
 """
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from quincunx.compiler.loops.ir import Value, binary, intrinsic
+from quincunx.compiler.loops.ir import Value, binary, intrinsic, where
 from quincunx.least_squares.linear.kernels import Array, Code, Variable
 from quincunx.least_squares.linear.supernodes import Supernodes
 from quincunx.least_squares.linear.updates import Chunks, Updates
 
 TILE_COLUMNS = (6, 3, 2, 1)
-_TILE_CHUNKS = (2, 1)  # The largest tile fits the 16 registers of AVX2.
 
 
 class Matrix(NamedTuple):
@@ -34,13 +34,15 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class AllRows:
-    """The chunks of a supernode that is both source and target."""
+    """The chunks in a band of a supernode that is both source and target."""
 
     code: Code
-    height: Value
+    start: Value
+    stop: Value
 
     def reaching(self, row: Value) -> tuple[Value, Value]:
-        return binary("div", row, self.code.lanes), binary("div", self.height, self.code.lanes)
+        first = where(row < self.start, self.start, row)
+        return binary("div", first, self.code.lanes), binary("div", self.stop, self.code.lanes)
 
     def __getitem__(self, at: Value) -> Chunk:
         return Chunk(at * self.code.lanes, at * self.code.lanes, None)
@@ -100,14 +102,19 @@ class Product:
         count: Value,
     ) -> None:
         """Changes `count` columns from the diagonal down, and leaves rubbish above it."""
+        # Only AVX-512 has the registers for the tallest tile, and only long runs gain from it.
+        heights = (4, 2, 1) if isinstance(rows, AllRows) and self.code.lanes == 8 else (2, 1)
         for at, width in self.code.strides(0, count, TILE_COLUMNS):
             columns = [target.column(column + at + j) for j in range(width)]
-            for first, height in self.code.strides(*rows.reaching(column + at), _TILE_CHUNKS):
+            for first, height in self.code.strides(*rows.reaching(column + at), heights):
                 self._tile([rows[first + i] for i in range(height)], source_row + at, columns)
 
     def _tile(self, chunks: list[Chunk], source_row: Value, columns: list[Array]) -> None:
         code = self.code
         sums = [[Variable(code.zeros()) for _ in columns] for _ in chunks]
+        if chunks[0].mask is None:  # These products are deep enough to hide the wait.
+            for column, chunk in itertools.product(columns, chunks):
+                column.prefetch(chunk.target_row)
         step = code.variable(0)
         with code.repeat() as go_on_if:
             source = self.source.column(step.value)
