@@ -1,5 +1,7 @@
 """The log probability of many binary outcomes that have the same logit."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -14,7 +16,7 @@ def log_outcomes(logits: Array, ones: Array, zeros: Array) -> Array:
 
 
 @log_outcomes.defjvp
-def _log_outcomes_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, ...]:
+def _log_outcomes_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     logits, ones, zeros = primals
     odds = jnp.exp(-jnp.abs(logits))
     expected = (ones + zeros) * (odds / (1.0 + odds))  # The count of the less likely outcome.
