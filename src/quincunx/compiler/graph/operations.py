@@ -29,6 +29,7 @@ INDEX = np.dtype(np.int64)
 
 _SHORT_AXIS = 8
 _LONG_AXIS = 32
+_MOST_TURNED = 2**14  # Rows. A result has to be turned back, which is only cheap within the cache.
 
 _PREDICATES = {"eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to", "is_finite"}
 
@@ -93,7 +94,7 @@ def reduce(combiner: str, operand: Node, axes: Sequence[int]) -> Node:
 
 def is_narrow_table(shape: Shape) -> bool:
     """Whether vectors will run down this matrix's columns, so that it is best stored by them."""
-    return len(shape) == 2 and 1 < shape[1] <= _SHORT_AXIS and shape[0] >= _LONG_AXIS
+    return len(shape) == 2 and 1 < shape[1] <= _SHORT_AXIS and _LONG_AXIS <= shape[0] < _MOST_TURNED
 
 
 def is_short(array: Node, axis: int) -> bool:
