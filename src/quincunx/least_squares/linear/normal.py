@@ -103,7 +103,7 @@ class NormalEquations:
                 column = self._solve(unit)
                 column += self._solve(unit - jacobian.T @ (jacobian @ column))
                 row[:] = column[parameters]
-        return np.asarray(inverse + inverse.T) / 2
+        return np.asarray((inverse + inverse.T) / 2)
 
     def _jacobian(self) -> sparse.csr_array:
         """Products with this lack the rounding of the normal equations, and so correct it."""
