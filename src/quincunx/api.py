@@ -24,13 +24,7 @@ from quincunx.mcmc.chain import Start as ChainStart
 from quincunx.mcmc.driver import Run
 from quincunx.mcmc.held import HeldStart
 from quincunx.mcmc.samplers import NativeSampler, Sampler, XlaSampler
-from quincunx.mcmc.settings import (
-    DEFAULT_TREE_DEPTH,
-    DEFAULT_WARMUP,
-    Layout,
-    Options,
-    require_integer,
-)
+from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, Layout, Options, require_integer
 from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 
@@ -46,7 +40,8 @@ def mcmc(
     seed: int | None = None,
     backend: Backend = "auto",
     progress: bool | None = None,
-    warmup: int = DEFAULT_WARMUP,
+    warmup: int | None = None,
+    thin: int | None = None,
     target_accept: float | None = None,
     max_tree_depth: int = DEFAULT_TREE_DEPTH,
     initial_values: InitialValues | None = None,
@@ -63,13 +58,16 @@ def mcmc(
         seed: Fixes the draws on one machine. By default each call differs.
         backend: "native", "xla", or "auto" for native unless it cannot compile the model.
         progress: Whether to show a bar. By default one shows on a terminal or in a notebook.
-        warmup: Draws that each chain first spends on tuning, and discards.
+        warmup: Draws that each chain first spends on tuning, and discards. By default from 250 to
+            1,024, by how soon the chains settle.
+        thin: Trajectories for each draw that is kept. By default from 1 to 4, by how slowly the
+            chains mix in warm-up.
         target_accept: The mean acceptance rate to tune for. Higher means smaller steps. By default
             it is 0.75 for a smooth posterior, and up to 0.98 for one that threatens divergences.
-        max_tree_depth: A draw takes fewer than 2 ** max_tree_depth gradients.
+        max_tree_depth: A trajectory takes fewer than 2 ** max_tree_depth gradients.
         initial_values: Every latent site's value by name, or a list of such for each chain.
     """
-    options = Options(chains, draws, warmup, target_accept, max_tree_depth)
+    options = Options(chains, draws, warmup, thin, target_accept, max_tree_depth)
     if seed is not None:
         require_integer("seed", seed, 0)
     if progress not in (None, True, False):
@@ -103,13 +101,15 @@ def mcmc(
 
     moving, held = _split(starts, sweep)
     frame = compiled.centring.as_written if compiled.centring else None
-    scouts = launch_scouts if initial_values is None else None
-    run = Run(partial(_sampler, compiled), moving, streams, options, collect, held, frame, scouts)
-    run.finish(progress)
-    rejected = list(map(as_points, run.rejected_positions))
+    scouts = launch_scouts if initial_values is None and frame is None else None
+    run = Run(partial(_sampler, compiled), moving, streams, options, held, frame, scouts)
+    kept = run.finish(collect, progress)
+    rejected = list(map(as_points, kept.rejected_points))
     return Posterior(
         sites,
-        run.statistics,
+        kept.statistics,
+        warmup=run.schedule.warmup,
+        thin=kept.thin,
         backend=compiled.backend,
         labels=density.flat.labels,
         gradient_evaluations=evaluations + run.gradient_evaluations,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +15,7 @@ from quincunx.mcmc import nuts
 from quincunx.mcmc.control import when
 from quincunx.mcmc.held import Held, HeldStart, Jump, new_held
 from quincunx.mcmc.nuts import End, Point, Span, Trajectory
-from quincunx.mcmc.settings import Layout, Options, Settings, settings_for
+from quincunx.mcmc.settings import Layout, Settings
 from quincunx.mcmc.warmup import Tuning, adapt, max_depth, new_tuning, retreated
 from quincunx.records import record
 
@@ -36,13 +36,12 @@ STATISTICS: dict[str, type] = {
     "reached_max_treedepth": np.bool_,
     "rejected": np.bool_,
 }
-LOG_DENSITY = list(STATISTICS).index("lp")
+COLUMNS = {name: column for column, name in enumerate(STATISTICS)}
 REJECTIONS_KEPT = 8
 
 
 @record
 class Chain:
-    settings: Settings
     tuning: Tuning
     trajectory: Trajectory
     iterations: Array  # Finished so far, with warm-up.
@@ -52,14 +51,6 @@ class Chain:
     @property
     def held_vectors(self) -> list[Array]:
         return [] if self.held is None else [self.held.vector]
-
-
-class Burst(NamedTuple):
-    """What one call of `advance` is to do. Draws are counted from 0, with warm-up."""
-
-    first_kept: Any  # The first draw to hand back.
-    pause: Any  # The first draw not to make.
-    budget: Any  # Of work, in gradients.
 
 
 @record
@@ -79,7 +70,6 @@ class Block:
 def new_chain(
     start: Start,
     stream: np.uint64,
-    settings: Settings,
     layout: Layout,
     held: Held | None = None,
 ) -> Chain:
@@ -90,7 +80,8 @@ def new_chain(
     false: Any = np.zeros((), bool)
     padded: Any = np.zeros((2, layout.size))
     position, gradient = padded
-    position[: settings.dim], log_density, gradient[: settings.dim] = start
+    dim = len(start[0])
+    position[:dim], log_density, gradient[:dim] = start
     point = Point(position, gradient, zero + log_density, zero)
     end = End(position, blank[0], blank[0])
     trajectory = Trajectory(
@@ -111,34 +102,35 @@ def new_chain(
         stopped=false,
         stream=stream,  # type: ignore[arg-type]
     )
-    return Chain(settings, new_tuning(gradient), trajectory, none, ~false, held)
+    return Chain(new_tuning(gradient), trajectory, none, ~false, held)
 
 
 def blank_chain(layout: Layout) -> Chain:
     """One with the shapes and types of all chains of this layout."""
     nowhere = np.zeros(0)
     held = new_held(HeldStart(nowhere, 0, 0), 0, layout.held) if layout.held else None
-    settings = settings_for(0, Options(chains=1, draws=1))
-    return new_chain((nowhere, 0.0, nowhere), np.uint64(0), settings, layout, held)
+    return new_chain((nowhere, 0.0, nowhere), np.uint64(0), layout, held)
 
 
 def advance(
-    chain: Chain, burst: Burst, density: Density, layout: Layout, jump: Jump | None = None
+    chain: Chain, settings: Settings, density: Density, layout: Layout, jump: Jump | None = None
 ) -> tuple[Chain, Block]:
     """Run until the pause, a full block, or the end of the budget."""
 
     def has_work(state: tuple[Chain, Block]) -> Array:
         chain, block = state
-        has_draws_left = chain.iterations < burst.pause
-        return has_draws_left & (block.count < layout.block) & (block.work < burst.budget)
+        has_draws_left = chain.iterations < settings.pause
+        return has_draws_left & (block.count < layout.block) & (block.work < settings.budget)
 
     def work(state: tuple[Chain, Block]) -> tuple[Chain, Block]:
         if jump is not None:
-            state = when(state[0].is_between_draws, lambda at: _jump(*at, density, jump), state)
+            state = when(
+                state[0].is_between_draws, lambda at: _jump(*at, settings, density, jump), state
+            )
         chain, block = state
-        chain, spent = _integrate(chain, burst.budget - block.work, density)
+        chain, spent = _integrate(chain, settings, settings.budget - block.work, density)
         block = replace(block, gradients=block.gradients + spent, work=block.work + spent)
-        return when(chain.is_between_draws, lambda at: _finish_draw(*at, burst), (chain, block))
+        return when(chain.is_between_draws, lambda at: _finish_draw(*at, settings), (chain, block))
 
     positions = jnp.zeros((layout.block, layout.size + layout.held))
     statistics = jnp.zeros((layout.block, len(STATISTICS)))
@@ -157,12 +149,14 @@ def advance(
     return lax.while_loop(has_work, work, (chain, empty))
 
 
-def _jump(chain: Chain, block: Block, density: Density, jump: Jump) -> tuple[Chain, Block]:
+def _jump(
+    chain: Chain, block: Block, settings: Settings, density: Density, jump: Jump
+) -> tuple[Chain, Block]:
     """Move the held variables, which changes the density that the next trajectory follows."""
     held, last = chain.held, chain.trajectory
     assert held is not None
     stream, own_stream = splitmix.fork(last.stream)
-    lesson = jnp.where(chain.iterations < chain.settings.warmup, chain.iterations + 1, -1)
+    lesson = jnp.where(chain.iterations < settings.warmup, chain.iterations + 1, -1)
     position, vector = jump(last.tree_choice.position, held.vector, own_stream, lesson)
     log_density, gradient = density(position, vector)
     point = Point(position, gradient, log_density, last.tree_choice.energy)
@@ -173,13 +167,15 @@ def _jump(chain: Chain, block: Block, density: Density, jump: Jump) -> tuple[Cha
     )
 
 
-def _integrate(chain: Chain, budget: Array, density: Density) -> tuple[Chain, Array]:
+def _integrate(
+    chain: Chain, settings: Settings, budget: Array, density: Density
+) -> tuple[Chain, Array]:
     """Grow a trajectory as far as the budget allows. Return the gradients spent too."""
     metric, step_size = chain.tuning.estimator.metric, chain.tuning.step_size
-    depth = max_depth(chain.iterations, chain.settings)
+    depth = max_depth(chain.iterations, settings)
     before = when(
         chain.is_between_draws,
-        lambda last: nuts.restart(last, metric, chain.settings.dim),
+        lambda last: nuts.restart(last, metric, settings.dim),
         chain.trajectory,
     )
     limit = before.steps + budget
@@ -193,20 +189,20 @@ def _integrate(chain: Chain, budget: Array, density: Density) -> tuple[Chain, Ar
     return replace(chain, trajectory=after, is_between_draws=is_finished), spent
 
 
-def _finish_draw(chain: Chain, block: Block, burst: Burst) -> tuple[Chain, Block]:
+def _finish_draw(chain: Chain, block: Block, settings: Settings) -> tuple[Chain, Block]:
     done = chain.iterations + 1
-    is_warming_up = done <= chain.settings.warmup
-    block = when(done > burst.first_kept, lambda block: _with_draw(block, chain), block)
+    is_warming_up = done <= settings.warmup
+    block = when(done > settings.first_kept, lambda block: _with_draw(block, chain), block)
     trajectory, point = chain.trajectory, chain.trajectory.tree_choice
     if chain.held is not None:
         point = replace(point, log_density=chain.held.damping * point.log_density)
         trajectory = replace(trajectory, tree_choice=point)
     tuning = when(
-        is_warming_up & (chain.settings.dim > 0),
-        lambda tuning: adapt(tuning, trajectory, done, chain.settings),
+        is_warming_up & (settings.dim > 0),
+        lambda tuning: adapt(tuning, trajectory, done, settings),
         chain.tuning,
     )
-    tuning = when(~is_warming_up, lambda now: retreated(now, trajectory, chain.settings), tuning)
+    tuning = when(~is_warming_up, lambda now: retreated(now, trajectory, settings), tuning)
     chain = replace(chain, tuning=tuning, iterations=done)
     return chain, replace(block, iterations=done)
 

@@ -8,17 +8,22 @@ _QUIET_SECONDS = 0.2  # Many fits end before a bar could be read.
 
 
 @contextmanager
-def progress_bar(total: int, wanted: bool | None) -> Iterator[Callable[[int], object]]:
-    """Yield a function that shows a count. With `wanted` None, show it if someone is watching."""
+def progress_bar(total: int, wanted: bool | None) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function that shows a count out of a total. By default, only if someone watches."""
     if not (is_watched() if wanted is None else wanted):
-        yield lambda done: None
+        yield lambda done, total: None
         return
 
     from tqdm import tqdm  # Imported late because it takes longer than many fits.
 
     delay = 0.0 if wanted else _QUIET_SECONDS
     with tqdm(total=total, desc="Sampling", unit=" draws", delay=delay) as bar:
-        yield lambda done: bar.update(done - bar.n)
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield show
 
 
 def is_watched() -> bool:

@@ -8,14 +8,10 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.mcmc.chain import LOG_DENSITY, Block, Chain
+from quincunx.mcmc.chain import COLUMNS, Block, Chain
 from quincunx.mcmc.nuts import Point
 
 Rows = NDArray[np.float64]
-
-_PAUSES = (0.06, 0.16, 0.4)  # Shares of warm-up. A model with no frame needs only the last.
-_FEWEST_DRAWS = 6  # That a review looks back on.
-_MOST_DRAWS = 128
 
 # How far below the best a mode's log mass must seem, and more by the root of the dimension.
 _NEGLIGIBLE = 15.0
@@ -23,6 +19,8 @@ _UNCERTAINTY = 3.0
 _AMONG_THE_BEST = 0.25  # Of that margin.
 _STALLED = 0.1  # The most of its gap that a lost chain closes in half a window.
 _FEWEST_DRAWS_COMPARED = 40
+
+_UNSETTLED = 4.0  # Standard deviations of the log density between the highest and lowest levels.
 
 
 class Frame(Protocol):
@@ -48,30 +46,51 @@ class Review:
     def __init__(self, window: range, chains: int, dim: int) -> None:
         self.window, self._dim = window, dim
         self._positions = np.empty((chains, len(window), dim))
-        self._log_densities = np.empty((chains, len(window)))
+        self._statistics = np.empty((chains, len(window), len(COLUMNS)))
         self._margin = _NEGLIGIBLE + _UNCERTAINTY * np.sqrt(dim)
         self.gradients = 0  # That it has spent.
 
     def keep(self, block: Block, chain: int, rows: slice) -> None:
         count = int(block.count)
         self._positions[chain, rows] = block.positions[:count, : self._dim]
-        self._log_densities[chain, rows] = block.statistics[:count, LOG_DENSITY]
+        self._statistics[chain, rows] = block.statistics[:count]
 
     def widen(self, scouts: int) -> None:
         """Make room for more chains."""
-        self._positions = np.pad(self._positions, [(0, scouts), (0, 0), (0, 0)])
-        self._log_densities = np.pad(self._log_densities, [(0, scouts), (0, 0)])
+        more = [(0, scouts), (0, 0), (0, 0)]
+        self._positions, self._statistics = (
+            np.pad(self._positions, more),
+            np.pad(self._statistics, more),
+        )
+
+    @property
+    def mean_steps(self) -> float:
+        return float(self._statistics[..., COLUMNS["n_steps"]].mean())
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the log density is at one level, in every chain and throughout the window."""
+        halves = self._halves()
+        usual_spread = np.sort(halves[1].std(axis=-1))[(halves.shape[1] - 1) // 2]
+        return bool(np.ptp(halves.mean(axis=-1)) <= _UNSETTLED * usual_spread)
+
+    def correlation_time(self) -> float:
+        """Of the slowest coordinate, were it an autoregression of order one."""
+        jumps = np.diff(self._positions, axis=1)
+        offsets = self._positions - self._positions.mean(axis=1, keepdims=True)
+        spread, movement = (np.einsum("cni,cni->i", x, x) for x in (offsets, jumps))
+        return float(np.max(4.0 * spread / np.maximum(movement, 1e-300))) - 1.0
 
     @property
     def has_gaps(self) -> bool:
         """Whether some chain is far enough below another that it could be lost."""
         is_long_enough = len(self.window) >= _FEWEST_DRAWS_COMPARED
-        return is_long_enough and bool(np.ptp(self._levels()[1]) > self._margin)
+        return is_long_enough and bool(np.ptp(self._halves()[1].mean(axis=-1)) > self._margin)
 
-    def _levels(self) -> tuple[Rows, Rows]:
-        """Each chain's mean log density in the window's two halves."""
-        half = (len(self.window) + 1) // 2
-        return self._log_densities[:, :half].mean(1), self._log_densities[:, half:].mean(1)
+    def _halves(self) -> Rows:
+        """The log densities by half of the window, chain and draw."""
+        log_densities = self._statistics[:, len(self.window) % 2 :, COLUMNS["lp"]]
+        return log_densities.reshape(len(log_densities), 2, -1).swapaxes(0, 1)
 
     def moves(self, chains: Sequence[Chain]) -> dict[int, int]:
         """For each chain that has stalled in a negligible mode, one of the best to join.
@@ -81,7 +100,7 @@ class Review:
         """
         if not self.has_gaps:
             return {}
-        margin, (earlier, levels) = self._margin, self._levels()
+        margin, (earlier, levels) = self._margin, self._halves().mean(axis=-1)
         masses = levels + [x.tuning.estimator.metric.log_volume(self._dim) for x in chains]
         best = np.argmax(masses)
         gaps = np.minimum(levels[best] - levels, masses[best] - masses)
@@ -89,14 +108,16 @@ class Review:
         hosts = np.flatnonzero(masses > masses[best] - _AMONG_THE_BEST * margin)
         return dict(zip(lost.tolist(), cycle(hosts.tolist())))
 
-    def rescue(self, chains: Sequence[Chain]) -> list[Chain]:
-        """The chains after their `moves`. Each keeps its own settings and random stream."""
+    def rescue(self, chains: Sequence[Chain], count: int) -> list[Chain]:
+        """The first chains after their `moves`, each with its own random stream. Scouts go."""
         moved = list(chains)
         for lost, host in self.moves(chains).items():
             trajectory = replace(chains[host].trajectory, stream=chains[lost].trajectory.stream)
             moved[lost] = replace(chains[lost], tuning=chains[host].tuning, trajectory=trajectory)
             self._positions[lost] = self._positions[host]
-        return moved
+            self._statistics[lost] = self._statistics[host]
+        self._positions, self._statistics = self._positions[:count], self._statistics[:count]
+        return moved[:count]
 
     def reframe(self, chains: Sequence[Chain], frame: Frame) -> tuple[list[Chain], Frame]:
         """The chains in coordinates that suit their draws."""
@@ -108,13 +129,6 @@ class Review:
         padded: Any = np.zeros((2, *log_densities.shape, len(chains[0].trajectory.front.position)))
         padded[..., : self._dim] = positions, gradients
         return list(map(_retold, chains, *padded, log_densities)), fitted
-
-
-def review_windows(warmup: int, chains: int, has_frame: bool) -> list[range]:
-    pauses = (int(share * warmup) for share in (_PAUSES if has_frame else _PAUSES[-1:]))
-    windows = (range(max(pause // 2, pause - _MOST_DRAWS), pause) for pause in pauses)
-    is_useful = has_frame or chains > 1
-    return [window for window in windows if is_useful and len(window) >= _FEWEST_DRAWS]
 
 
 def _retold(chain: Chain, positions: Any, gradients: Any, log_densities: Any) -> Chain:

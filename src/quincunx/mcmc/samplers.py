@@ -14,10 +14,17 @@ from jax import Array
 from quincunx.compiler.bundles import Bundler
 from quincunx.compiler.jaxpr import foreign
 from quincunx.compiler.native import Executable, cached, compile_function
-from quincunx.mcmc.chain import Block, Burst, Chain, advance, blank_chain
-from quincunx.mcmc.settings import Layout
+from quincunx.mcmc.chain import Block, Chain, advance, blank_chain
+from quincunx.mcmc.settings import Layout, Settings
 
 State = Any  # A chain, in the form that one sampler runs.
+
+
+def _as_arrays(settings: Settings) -> Settings:
+    return Settings(*map(np.array, settings))
+
+
+_SETTINGS = Bundler(_as_arrays(Settings()))
 
 
 class Pure(Protocol):
@@ -40,9 +47,9 @@ class Sampler(ABC):
 
     @abstractmethod
     def advance(
-        self, state: State, burst: Burst, density: Any = None, helpers: int = 0
+        self, state: State, settings: Settings, density: Any, helpers: int
     ) -> tuple[State, Block]:
-        """`density` stands in for the sampler's own. So many more threads may help with it."""
+        """A `density` stands in for the sampler's own. So many more threads may share its rows."""
 
 
 class NativeSampler(Sampler):
@@ -51,7 +58,7 @@ class NativeSampler(Sampler):
     def __init__(
         self, layout: Layout, value_and_grad: Executable, jump: Executable | None = None
     ) -> None:
-        self._callees = [value_and_grad] if jump is None else [value_and_grad, jump]
+        self._density, self._jump = value_and_grad, jump
         self._program, self._chains, self._blocks = _native_program(layout)
 
     def load(self, chain: Chain) -> State:
@@ -61,13 +68,18 @@ class NativeSampler(Sampler):
         return self._chains.unpack(state)
 
     def advance(
-        self, state: State, burst: Burst, density: Any = None, helpers: int = 0
+        self, state: State, settings: Settings, density: Any, helpers: int
     ) -> tuple[State, Block]:
         after, block = self._chains.empty(), self._blocks.empty()
-        callees = [density or self._callees[0], *self._callees[1:]]
+        told = _SETTINGS.pack(settings)
         with ExitStack() as stack:
-            small = [np.array(burst), *(stack.enter_context(x.linked(helpers)) for x in callees)]
-            inputs = self._chains.addresses(state), [array.ctypes.data for array in small]
+            links = [stack.enter_context((density or self._density).linked(helpers))]
+            links += [stack.enter_context(self._jump.linked())] if self._jump else []
+            inputs = (
+                self._chains.addresses(state),
+                _SETTINGS.addresses(told),
+                [link.ctypes.data for link in links],
+            )
             outputs = self._chains.addresses(after), self._blocks.addresses(block)
             self._program.call_at(np.concatenate([*inputs, *outputs]))
         return after, self._blocks.unpack(block)
@@ -84,7 +96,7 @@ class XlaSampler(Sampler):
         jump: Pure | None = None,
         held: int = 0,
     ) -> None:
-        def program(data: Any, chain: Chain, burst: Array) -> tuple[Chain, Block]:
+        def program(data: Any, chain: Chain, settings: Settings) -> tuple[Chain, Block]:
             def density(position: Array, *vectors: Array) -> tuple[Array, Array]:
                 unpadded = (vector[:held] for vector in vectors)
                 value, gradient = value_and_grad.pure(data[0], position[:dim], *unpadded)
@@ -95,11 +107,11 @@ class XlaSampler(Sampler):
                 moved, jumped = jump.pure(data[1], position[:dim], vector[:held], *rest)
                 return position.at[:dim].set(moved), vector.at[:held].set(jumped)
 
-            return advance(chain, Burst(*burst), density, layout, padded_jump if jump else None)
+            return advance(chain, settings, density, layout, padded_jump if jump else None)
 
         self._data = value_and_grad.data, None if jump is None else jump.data
         with jax.enable_x64(True):
-            examples = self._data, blank_chain(layout), np.array(Burst(0, 0, 0))
+            examples = self._data, blank_chain(layout), _as_arrays(Settings())
             self._program = jax.jit(program).lower(*examples).compile()
 
     def load(self, chain: Chain) -> State:
@@ -111,40 +123,34 @@ class XlaSampler(Sampler):
         return chain
 
     def advance(
-        self, state: State, burst: Burst, density: Any = None, helpers: int = 0
+        self, state: State, settings: Settings, density: Any, helpers: int
     ) -> tuple[State, Block]:
         data = (density.data, self._data[1]) if density else self._data
         with jax.enable_x64(True):
-            state, block = self._program(data, state, np.array(burst))
+            state, block = self._program(data, state, _as_arrays(settings))
         return state, jax.device_get(block)
 
 
 @lru_cache(maxsize=32)
 def _native_program(layout: Layout) -> tuple[Executable, Bundler[Chain], Bundler[Block]]:
     example = blank_chain(layout)
-    leaves, structure = jax.tree.flatten(example)
+    links = [np.zeros(2, np.uint64)] * (2 if layout.held else 1)
 
-    def program(*arguments: Array) -> list[Array]:
-        burst, *links = arguments[len(leaves) :]
-
+    def program(chain: Chain, settings: Settings, links: list[Array]) -> tuple[Chain, Block]:
         def density(position: Array, *held: Array) -> tuple[Array, Array]:
             return _call(links[0], [position, *held], like=(jnp.zeros(()), position))
 
         def jump(position: Array, vector: Array, *rest: Array) -> tuple[Array, Array]:
             return _call(links[1], [position, vector, *rest], like=(position, vector))
 
-        chain = jax.tree.unflatten(structure, arguments[: len(leaves)])
-        return jax.tree.leaves(
-            advance(chain, Burst(*burst), density, layout, jump if layout.held else None)
-        )
+        return advance(chain, settings, density, layout, jump if layout.held else None)
 
     def compiled() -> Executable:
-        links = [np.zeros(2, np.uint64)] * (2 if layout.held else 1)
         with jax.enable_x64(True):
-            return compile_function(program, *leaves, np.array(Burst(0, 0, 0)), *links)
+            return compile_function(program, example, _as_arrays(Settings()), links)
 
     executable = cached(f"NUTS for {layout}", compiled)
-    types: Any = executable.binary.outputs[len(leaves) :]
+    types: Any = executable.binary.outputs[len(jax.tree.leaves(example)) :]
     return (
         executable,
         Bundler(example),

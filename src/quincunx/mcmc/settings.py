@@ -2,17 +2,14 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
 
 from quincunx.errors import QuincunxError
-from quincunx.records import record
 
-DEFAULT_WARMUP = 250
 DEFAULT_TREE_DEPTH = 10
-_DEEPEST_TREE = 30
+_BOUNDS = {"chains": [1], "draws": [1], "warmup": [0], "thin": [1], "max_tree_depth": [1, 30]}
 _AUTOMATIC_TARGETS = (0.75, 0.98)
 
 
@@ -20,17 +17,16 @@ _AUTOMATIC_TARGETS = (0.75, 0.98)
 class Options:
     chains: int
     draws: int
-    warmup: int = DEFAULT_WARMUP
+    warmup: int | None = None
+    thin: int | None = None
     target_accept: float | None = None
     max_tree_depth: int = DEFAULT_TREE_DEPTH
 
     def __post_init__(self) -> None:
-        require_integer("chains", self.chains, 1)
-        require_integer("draws", self.draws, 1)
-        require_integer("warmup", self.warmup, 0)
-        require_integer("max_tree_depth", self.max_tree_depth, 1, _DEEPEST_TREE)
-        for count in ("chains", "draws", "warmup", "max_tree_depth"):
-            object.__setattr__(self, count, int(getattr(self, count)))  # NumPy's can overflow.
+        for name, bounds in _BOUNDS.items():
+            if (count := getattr(self, name)) is not None or name not in ("warmup", "thin"):
+                require_integer(name, count, *bounds)
+                object.__setattr__(self, name, int(count))  # NumPy's can overflow.
         target: Any = self.target_accept
         if not (target is None or (isinstance(target, numbers.Real) and 0 < float(target) < 1)):
             raise QuincunxError(
@@ -39,15 +35,20 @@ class Options:
             )
 
 
-@record
-class Settings:
-    """What compiled code reads at run time, so that changing it compiles nothing."""
+class Settings(NamedTuple):
+    """What one call of compiled code is told, so that changing it compiles nothing.
 
-    dim: Array
-    warmup: Array
-    max_depth: Array
-    lowest_target: Array  # For the acceptance rate.
-    highest_target: Array
+    Trajectories are counted from 0, with warm-up.
+    """
+
+    dim: Any = 0
+    warmup: Any = 0
+    first_kept: Any = 0  # The first trajectory to hand back.
+    pause: Any = 0  # The first not to make.
+    max_depth: Any = 0
+    lowest_target: Any = 0.0  # For the acceptance rate.
+    highest_target: Any = 0.0
+    budget: Any = 0  # Of work, in gradients.
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,9 @@ class Layout:
         return min(max(2**17 // (self.size + self.held), 16), 1024)
 
 
-def settings_for(dim: int, options: Options) -> Settings:
-    counts = (dim, options.warmup, options.max_tree_depth)
-    targets = _AUTOMATIC_TARGETS if options.target_accept is None else [options.target_accept] * 2
-    scalar: Any = np.array
-    return Settings(*(scalar(n, np.int64) for n in counts), *(scalar(float(t)) for t in targets))
+def settings_for(dim: int, options: Options, warmup: int, window: range) -> Settings:
+    targets = [float(options.target_accept or automatic) for automatic in _AUTOMATIC_TARGETS]
+    return Settings(dim, warmup, window.start, window.stop, options.max_tree_depth, *targets)
 
 
 def layout_for(dim: int, options: Options, held: int = 0) -> Layout:

@@ -26,9 +26,9 @@ class UnknownSiteError(QuincunxError, KeyError):
 class Posterior:
     """Draws by site name, as NumPy arrays of shape (chain, draw, ...).
 
-    `stats` holds the sampler's record of each draw, under ArviZ's names. `rejections` says where
-    and why proposals had no density. `fallback_reason` says why `backend` is not the native one,
-    when that was wanted.
+    `stats` holds the sampler's record of each draw, under ArviZ's names. Each chain spent `warmup`
+    trajectories on tuning, and then `thin` on each draw. `rejections` says where and why proposals
+    had no density. `fallback_reason` says why `backend` is not the native one, if that was wanted.
     """
 
     def __init__(
@@ -39,6 +39,8 @@ class Posterior:
         backend: str,
         labels: Labels,
         gradient_evaluations: int,
+        warmup: int = 0,
+        thin: int = 1,
         rejections: Sequence[str] = (),
         fallback_reason: str | None = None,
     ) -> None:
@@ -47,6 +49,8 @@ class Posterior:
         self.backend = backend
         self.labels = labels
         self.gradient_evaluations = gradient_evaluations
+        self.warmup = warmup
+        self.thin = thin
         self.rejections = rejections
         self.fallback_reason = fallback_reason
         self._summaries: dict[float, Summary] = {}
