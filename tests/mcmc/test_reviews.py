@@ -73,9 +73,9 @@ def test_divergences_shrink_the_step_by_a_limited_amount():
         x = qx.sample("x", dist.Normal(0.0, 1.0).expand([6]))
         qx.factor("cliff", -1e4 * (x[0] > 2.0))
 
-    stats = qx.mcmc(model, seed=0).stats
+    stats = qx.mcmc(model, seed=0, thin=1).stats
     before = stats["diverging"].cumsum(axis=1) - stats["diverging"]
-    assert before[:, -1].min() > 6
-    expected = stats["step_size"][:, :1] * np.maximum(0.8**before, 0.3)
+    assert before[:, -1].min() > 10
+    expected = stats["step_size"][:, :1] * np.maximum(0.88**before, 0.3)
     np.testing.assert_allclose(stats["step_size"], expected)
     assert not np.ptp(qx.mcmc(model, seed=0, target_accept=0.8).stats["step_size"], axis=1).any()

@@ -32,8 +32,8 @@ _ROUGH_ENERGY_ERROR = 30.0
 _CAUTION = 250.0  # One rough trajectory in this many halves the rate of rejection aimed for.
 _SMOOTH_DRAWS_ASSUMED = 30.0
 
-# After warm-up, what a divergence does to the step size, and the most that all of them do.
-_RETREAT = 0.8
+# After warm-up, what each such trajectory does to the step size, and the most that all of them do.
+_RETREAT = 0.88
 _FURTHEST_RETREAT = 0.3
 
 _FIRST_MAX_DEPTH = 3
@@ -87,9 +87,9 @@ def adapt(tuning: Tuning, trajectory: Trajectory, iteration: Array, settings: Se
 
 
 def retreated(tuning: Tuning, trajectory: Trajectory, settings: Settings) -> Tuning:
-    """After warm-up, a divergence shows that the chain has found a place that needs smaller steps.
+    """After warm-up, roughness shows that the chain has found a place that needs smaller steps.
 
-    They shrink only a few times, so the chain still converges. No step is small enough for a wall.
+    They shrink only ten times, so the chain still converges. No step is small enough for a wall.
     """
     is_automatic = (settings.lowest_target < settings.highest_target) & (settings.warmup > 0)
 
@@ -97,8 +97,12 @@ def retreated(tuning: Tuning, trajectory: Trajectory, settings: Settings) -> Tun
         tuned = tuning.search.step_size(is_final=jnp.ones((), bool))
         return jnp.maximum(_RETREAT * step_size, _FURTHEST_RETREAT * tuned)
 
-    is_needed = is_automatic & trajectory.diverged & ~trajectory.rejected
+    is_needed = is_automatic & _is_rough(trajectory) & ~trajectory.rejected
     return replace(tuning, step_size=when(is_needed, smaller, tuning.step_size))
+
+
+def _is_rough(trajectory: Trajectory) -> Array:
+    return trajectory.diverged | (trajectory.worst_error > _ROUGH_ENERGY_ERROR)
 
 
 def _refit_if_due(tuning: Tuning, level: Array, iteration: Array, settings: Settings) -> Tuning:
@@ -129,8 +133,7 @@ def _tune_step_size(
 ) -> Tuning:
     """Aim for more acceptance the more often trajectories blow up, which foretells divergences."""
     settled_draws = jnp.maximum(iteration - _SETTLED * settings.warmup, 0.0)
-    is_rough = trajectory.diverged | (trajectory.worst_error > _ROUGH_ENERGY_ERROR)
-    rough_draws = tuning.rough_draws + (is_rough & (settled_draws > 0.0))
+    rough_draws = tuning.rough_draws + (_is_rough(trajectory) & (settled_draws > 0.0))
     roughness = rough_draws / (settled_draws + _SMOOTH_DRAWS_ASSUMED)
     rejection = (1.0 - settings.lowest_target) / (1.0 + _CAUTION * roughness)
     target = jnp.minimum(1.0 - rejection, settings.highest_target)
