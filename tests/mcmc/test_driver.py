@@ -67,6 +67,25 @@ def test_more_draws_extend_the_same_chains(density):
     np.testing.assert_array_equal(long[:, :10], short)
 
 
+def test_thinning_keeps_every_third_draw_and_accounts_for_the_others(density, monkeypatch):
+    full = qx.mcmc(density, draws=1200, thin=1, seed=0, target_accept=0.3)
+    monkeypatch.setattr(driver, "_SECONDS_PER_BURST", 1e-4)  # Blocks then end anywhere.
+    thinned = qx.mcmc(density, draws=400, thin=3, seed=0, target_accept=0.3)
+    np.testing.assert_array_equal(thinned["x"], full["x"][:, 2::3])
+    in_threes = {name: values.reshape(4, 400, 3) for name, values in full.stats.items()}
+    assert in_threes["diverging"][..., 0].any()
+    np.testing.assert_array_equal(thinned.stats["diverging"], in_threes["diverging"].any(-1))
+    np.testing.assert_array_equal(thinned.stats["n_steps"], in_threes["n_steps"].sum(-1))
+    np.testing.assert_array_equal(thinned.stats["lp"], in_threes["lp"][..., -1])
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+def test_the_calling_thread_gets_its_cores_back(density):
+    before = os.sched_getaffinity(0)
+    qx.mcmc(density, draws=1, seed=0)
+    assert os.sched_getaffinity(0) == before
+
+
 def test_seeds_and_chains_differ(density):
     fits = [qx.mcmc(density, draws=1, seed=seed) for seed in (0, 1, None, None)]
     assert np.unique([fit["scale"] for fit in fits]).size == 16
@@ -128,5 +147,5 @@ def test_when_the_bar_shows(wanted, place, is_shown, monkeypatch):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.0)
     if place == "notebook":
         monkeypatch.setitem(sys.modules, "ipykernel", types.ModuleType("ipykernel"))
-    qx.mcmc(model, chains=3, warmup=100, draws=200, progress=wanted)
+    qx.mcmc(model, chains=3, warmup=100, draws=100, thin=2, progress=wanted)
     assert "900/900" in stream.getvalue() if is_shown else stream.getvalue() == ""

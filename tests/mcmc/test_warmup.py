@@ -54,6 +54,10 @@ def test_a_long_climb_to_the_posterior(effect, noise):
     assert_fits_regression(25, effect=effect, noise=noise)
 
 
+def test_predictors_whose_units_differ_by_a_billion():
+    assert_fits_regression(5, scales=np.logspace(-4.5, 4.5, 5))
+
+
 def test_an_exponential_of_a_large_predictor():
     """Random starts have log densities down to -1e40. The rate's posterior is a Gamma."""
     y = np.random.default_rng(0).poisson(150, 100)
@@ -68,7 +72,7 @@ def test_an_exponential_of_a_large_predictor():
 
 @pytest.mark.parametrize("dim", [6, 90, 2100])
 def test_far_means_and_unequal_scales(dim):
-    mean, sd = np.random.default_rng(0).normal(0, 1e4, dim), np.logspace(-3, 3, dim)
+    mean, sd = np.random.default_rng(0).normal(0, 1e4, dim), np.logspace(-4.5, 4.5, dim)
     fit = qx.mcmc(normal, {"mean": mean, "sd": sd}, draws=600, seed=0)
     some = np.linspace(0, dim - 1, 6).astype(int)
     assert_moments(fit["x"][..., some], mean[some], sd[some])
@@ -80,7 +84,7 @@ def test_the_low_rank_metric_finds_a_shared_direction():
         shared = qx.sample("shared", dist.Normal(0.0, 3.0))
         qx.sample("x", dist.Normal(shared, 1.0).expand((89,)))
 
-    fit = qx.mcmc(model, seed=0)
+    fit = qx.mcmc(model, seed=0, thin=1)
     assert_moments(fit["shared"], 0.0, 3.0)
     # That direction is 28 times wider than the others, which would cost a diagonal as much more.
     assert fit.stats["n_steps"].sum() / ess(fit["shared"]) < 28

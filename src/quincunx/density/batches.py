@@ -14,7 +14,7 @@ from quincunx.compiler.loops.machine import Effort
 from quincunx.density.outlines import Outline
 from quincunx.recording import Recording
 
-_ELEMENTS_PER_BATCH = 2**16
+_ELEMENTS_PER_BATCH = 2**14
 
 
 class Batched:

@@ -16,7 +16,7 @@ Rows = NDArray[np.float64]
 # How far below the best a mode's log mass must seem, and more by the root of the dimension.
 _NEGLIGIBLE = 15.0
 _UNCERTAINTY = 3.0
-_EARLY_PAUSE = 100  # After so many draws metrics are surer, and that margin falls to half.
+_UNSURE_DRAWS = 100  # After so many, metrics are surer, and that margin falls as far as half.
 _AMONG_THE_BEST = 0.25  # Of that margin.
 _STALLED = 0.1  # The most of its gap that a lost chain closes in half a window.
 _FEWEST_DRAWS_COMPARED = 40
@@ -48,7 +48,7 @@ class Review:
         self.window, self._dim = window, dim
         self._positions = np.empty((chains, len(window), dim))
         self._statistics = np.empty((chains, len(window), len(COLUMNS)))
-        doubt = min(max(_EARLY_PAUSE / window.stop, 0.5), 1.0)
+        doubt = min(max(_UNSURE_DRAWS / window.stop, 0.5), 1.0)
         self._margin = doubt * (_NEGLIGIBLE + _UNCERTAINTY * np.sqrt(dim))
         self.gradients = 0  # That it has spent.
 

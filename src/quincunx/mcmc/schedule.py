@@ -11,7 +11,7 @@ _LENGTHENING = 1.6  # Each time that the chains have not settled.
 _LONGEST_WARMUP = 1024
 
 # Shares of warm-up at which all chains pause.
-_EARLY_PAUSES = (0.06, 0.16)  # Only to choose a frame.
+_EARLY_PAUSE = 0.1  # Only to choose a frame.
 _MAIN_PAUSE = 0.4
 _FEWEST_DRAWS = 6  # That a review looks back on.
 _MOST_DRAWS = 128
@@ -37,9 +37,8 @@ class Schedule:
 
     def reviews(self, has_frame: bool) -> Iterator[Review]:
         """The caller runs the chains through each, before it asks for the next."""
-        for share in _EARLY_PAUSES if has_frame else ():
-            if review := self._review_at(share):
-                yield review
+        if has_frame and (review := self._review_at(_EARLY_PAUSE)):
+            yield review
         while review := self._review_at(_MAIN_PAUSE):
             yield review
             longer = int(_LENGTHENING * self.warmup)

@@ -9,6 +9,7 @@ import numpy as np
 from quincunx.errors import QuincunxError
 
 DEFAULT_TREE_DEPTH = 10
+_FINER_SIZES_ABOVE = 2048  # Here padding would cost a fit more than compiling does.
 _BOUNDS = {"chains": [1], "draws": [1], "warmup": [0], "thin": [1], "max_tree_depth": [1, 30]}
 _AUTOMATIC_TARGETS = (0.75, 0.98)
 
@@ -72,7 +73,7 @@ def settings_for(dim: int, options: Options, warmup: int, window: range) -> Sett
 
 def layout_for(dim: int, options: Options, held: int = 0) -> Layout:
     """Sizes go 8, 16, 24, 32, 48, 64, 96, 128, 192, ..., so that models share machine code."""
-    unit = max(8, 2 ** (dim - 1).bit_length() // 4)
+    unit = max(8, 2 ** (dim - 1).bit_length() // (4 if dim <= _FINER_SIZES_ABOVE else 16))
     depth = max(options.max_tree_depth, DEFAULT_TREE_DEPTH)
     # The held vector is only copied, so its sizes can be coarser: 1,024, 4,096, 16,384, ...
     held_size = max(1024, 4 ** -(-(held - 1).bit_length() // 2)) if held else 0

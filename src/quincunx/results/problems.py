@@ -62,9 +62,8 @@ def sampler_problems(stats: Mapping[str, NDArray[Any]], rejections: Sequence[str
     if (diverging := stats.get("diverging", np.False_) & ~rejected).any():
         yield (
             f"{_share(diverging, 'draws')} followed a divergence. The sampler could not "
-            "enter part of the posterior, so the estimates may be biased. Reparameterise the "
-            "model, for instance by writing group effects as mean + scale * z, or tighten the "
-            "priors."
+            "enter part of the posterior, so the estimates may be biased. Pass target_accept=0.99, "
+            "or tighten the priors, especially those of scales."
         )
     if np.any(stats.get("reached_max_treedepth", False)):
         yield (
