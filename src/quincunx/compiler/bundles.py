@@ -17,8 +17,9 @@ class Bundler(Generic[Tree]):
         leaves, self._structure = jax.tree.flatten(example)
         self._names = [str(number) for number in range(len(leaves))]
         fields = [(name, leaf.dtype, leaf.shape) for name, leaf in zip(self._names, leaves)]
-        self._dtype: Any = np.dtype(fields, align=True)
-        self._offsets = np.array([self._dtype.fields[name][1] for name in self._names])
+        self._dtype = np.dtype(fields, align=True)
+        places: Any = self._dtype.fields
+        self._offsets: NDArray[np.int64] = np.array([places[name][1] for name in self._names])
 
     def empty(self) -> Bundle:
         return np.empty((), self._dtype)
@@ -28,9 +29,9 @@ class Bundler(Generic[Tree]):
 
     def unpack(self, bundle: Bundle) -> Tree:
         """Its leaves are views."""
-        tree: Tree = self._structure.unflatten([bundle[name] for name in self._names])
+        tree: Tree = jax.tree.unflatten(self._structure, [bundle[name] for name in self._names])
         return tree
 
     def addresses(self, bundle: Bundle) -> NDArray[np.int64]:
         """Of the leaves, for `Executable.call_at`."""
-        return self._offsets + bundle.ctypes.data
+        return self._offsets + int(bundle.ctypes.data)

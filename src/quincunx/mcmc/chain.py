@@ -119,8 +119,8 @@ def advance(
 
     def has_work(state: tuple[Chain, Block]) -> Array:
         chain, block = state
-        has_draws_left = chain.iterations < settings.pause
-        return has_draws_left & (block.count < layout.block) & (block.work < settings.budget)
+        has_room = (block.count < layout.block) & (block.work < settings.budget)
+        return jnp.logical_and(has_room, chain.iterations < settings.pause)
 
     def work(state: tuple[Chain, Block]) -> tuple[Chain, Block]:
         if jump is not None:

@@ -150,12 +150,9 @@ def _native_program(layout: Layout) -> tuple[Executable, Bundler[Chain], Bundler
             return compile_function(program, example, _as_arrays(Settings()), links)
 
     executable = cached(f"NUTS for {layout}", compiled)
-    types: Any = executable.binary.outputs[len(jax.tree.leaves(example)) :]
-    return (
-        executable,
-        Bundler(example),
-        Bundler(Block(*(np.empty(x.shape, x.dtype) for x in types))),
-    )
+    of_block = executable.binary.outputs[len(jax.tree.leaves(example)) :]
+    fields: Any = (np.empty(output.shape, output.dtype) for output in of_block)
+    return executable, Bundler(example), Bundler(Block(*fields))
 
 
 def _call(link: Array, inputs: Sequence[Array], like: tuple[Array, Array]) -> tuple[Array, Array]:

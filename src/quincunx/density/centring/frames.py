@@ -33,20 +33,21 @@ class Centring:
         self.roles, self._of_model = hierarchy.roles, of_model
         none, position = np.zeros((len(Evidence._fields), flat.dim)), np.zeros(flat.dim)
 
-        def linked(evidence: Array, link: Array, position: Array) -> tuple[Array, Array]:
-            return hierarchy.value_and_grad(partial(_call, link), evidence, position)
+        def linked(to_model: Any, evidence: Array, link: Array, x: Array) -> tuple[Array, Array]:
+            return hierarchy.value_and_grad(to_model, partial(_call, link), evidence, x)
 
-        def inlined(evidence: Array, position: Array) -> tuple[Array, Array]:
-            return hierarchy.value_and_grad(flat.value_and_grad, evidence, position)
+        def inlined(to_model: Any, evidence: Array, x: Array) -> tuple[Array, Array]:
+            return hierarchy.value_and_grad(to_model, flat.value_and_grad, evidence, x)
 
         with jax.enable_x64(True), checks.raising(False):
             self.survey = Batched(
                 compiler, lambda x, _, evidence: hierarchy.survey(evidence, x), flat.dim, none
             )
+            outline, link = hierarchy.outline(none), np.zeros(2, np.uint64)
             if isinstance(of_model, Executable):
-                self._wrapper = compiler(linked, none, np.zeros(2, np.uint64), position, bound=2)
+                self._wrapper = compiler(linked, none, link, position, bound=2, outline=outline)
             else:
-                self._wrapper = compiler(inlined, none, position, bound=1)
+                self._wrapper = compiler(inlined, none, position, bound=1, outline=outline)
         self.as_written = self.frame(none)
 
     def frame(self, evidence: Rows) -> "Frame":

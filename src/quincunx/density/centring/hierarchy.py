@@ -14,8 +14,8 @@ from quincunx.density.centring.evidence import Evidence, Roles
 from quincunx.density.centring.families import Placed, place_elements
 from quincunx.density.centring.lenses import Lens, Lenses
 from quincunx.density.flat import FlatModel
-from quincunx.density.gradients import value_and_gradient
 from quincunx.density.latents import Latent, LatentTrace
+from quincunx.density.outlines import Outline
 from quincunx.density.terms import Inputs
 from quincunx.model.site import Site
 from quincunx.probability.arrays import Numeric, is_traced
@@ -75,10 +75,24 @@ class Hierarchy:
         )
         return [log_jacobian, *fields, *of_lenses]
 
+    def outline(self, evidence: Any) -> Outline:
+        """Of the map from evidence and pieces to the model's position and the log Jacobian."""
+        placed, log_jacobian = self._recording.results
+        wanted = {name: own.value for name, own in placed.items()}, log_jacobian
+
+        def to_model(evidence: Array, pieces: list[Array]) -> tuple[Array, Array]:
+            inputs = {piece.name: x for piece, x in zip(self._flat.pieces, pieces)}
+            by_site = self._split(evidence, self._lenses.at(inputs))
+            values, log_jacobian = self._recording.replay([], inputs, by_site, only=wanted)
+            return self._flat.join({**inputs, **values}), log_jacobian
+
+        pieces = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._flat.pieces]
+        return Outline(Recording(to_model, evidence, pieces), is_differentiated=True)
+
     def value_and_grad(
-        self, of_model: ValueAndGrad, evidence: Array, position: Array
+        self, to_model: Callable[..., Any], of_model: ValueAndGrad, evidence: Array, position: Array
     ) -> tuple[Array, Array]:
-        """Wraps the model's own gradient, which is compiled already."""
+        """Wraps the model's own gradient, which is compiled already, in the `outline`'s map."""
         model: Any = jax.custom_jvp(lambda x: of_model(x)[0])
 
         def linearised(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
@@ -86,16 +100,12 @@ class Hierarchy:
             return value, jnp.sum(gradient * tangents[0])
 
         model.defjvp(linearised)
-        placed, log_jacobian = self._recording.results
-        wanted = {name: own.value for name, own in placed.items()}, log_jacobian
 
-        def log_density(inputs: Inputs) -> Array:
-            by_site = self._split(evidence, self._lenses.at(inputs))
-            values, log_jacobian = self._recording.replay([], inputs, by_site, only=wanted)
-            return jnp.asarray(model(self._flat.join({**inputs, **values})) + log_jacobian)
+        def log_density(*pieces: Array) -> Array:
+            point, log_jacobian = to_model(evidence, list(pieces))
+            return jnp.asarray(model(point) + log_jacobian)
 
-        value, gradients = value_and_gradient(log_density, self._flat.split(position))
-        return value, self._flat.join(gradients)
+        return self._flat.differentiate(log_density, position)
 
     def _split(self, evidence: Array, lenses: dict[str, Lens]) -> Evidence:
         """By site, and about the sites' own values."""
