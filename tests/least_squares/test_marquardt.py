@@ -50,6 +50,13 @@ def test_a_perfect_fit_at_zero_converges():
     assert solution.converged and np.abs(solution.value).max() < 1e-13
 
 
+def test_a_minimum_where_a_column_vanishes():
+    """A square keeps the level from going negative, as these data would have it."""
+    solution = qx.least_squares(lambda p: decay((p[0], p[1], p[2] ** 2), Y - 1, jnp), np.ones(3))
+    expected = by_scipy(lambda p: decay((*p, 0), Y - 1), np.ones(2))
+    assert solution.converged and solution.cost == pytest.approx(expected.cost, rel=1e-12)
+
+
 def test_qr_takes_over_from_the_normal_equations():
     powers = np.vander(np.linspace(1, 2, 30), 9)
     solution = qx.least_squares(lambda p: powers @ p - powers.sum(axis=1), np.zeros(9))

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 import quincunx as qx
 
-COUNT = 1203
+COUNT = 1003
 
 
 @qx.record

@@ -21,6 +21,7 @@ from quincunx.compiler.loops.machine import Effort, host
 from quincunx.compiler.native import Executable, cached, compile_jaxpr
 from quincunx.least_squares import marquardt
 from quincunx.least_squares.marquardt import Limits, Memory, Point, State, Status
+from quincunx.least_squares.programs import Compiler
 from quincunx.least_squares.terms import Band, Strip, Term
 from quincunx.least_squares.unknowns import Unknowns
 
@@ -28,18 +29,59 @@ T = TypeVar("T")
 
 MOST_UNKNOWNS = 32
 _MOST_SUMMED_APART = 10  # With more, the sums would not stay in registers.
+_WORST_CONDITION = 1e7
 
 
 class Outcome(NamedTuple):
     x: np.ndarray
+    scales: np.ndarray
     cost: float
     least_pivot: float  # Of the normal equations, scaled to a unit diagonal.
     memory: Memory
 
 
-def normal_equations(terms: Sequence[Term], unknowns: Unknowns, x: Array, step: Array) -> Any:
+class Fused:
+    """Vectors are padded with idle unknowns, so that a few compiled loops serve all sizes."""
+
+    def __init__(self, equations: Executable, unknowns: Unknowns) -> None:
+        self._equations, self._size, self._dim = equations, unknowns.parameters.size, unknowns.dim
+        shape = (_padded(self._size), _padded(self._dim), unknowns.is_bounded)
+        self._loop = cached(f"marquardt-{shape}", lambda: _compile_loop(*shape))
+        self._padding, self._idle = np.zeros(shape[0] - self._size), np.zeros(shape[1] - self._dim)
+        self._bounds = np.tile([[-np.inf], [np.inf]], shape[1])
+        if unknowns.bounds is not None:
+            self._bounds[:, : self._dim] = unknowns.bounds
+
+    def run(
+        self, x: np.ndarray, scales: np.ndarray, tolerance: float, memory: Memory, until: int
+    ) -> Outcome:
+        x, numbers = np.concatenate([x, self._padding]), (self._dim, until, tolerance, *memory)
+        scales = np.concatenate([scales, self._idle])
+        with self._equations.linked() as link:
+            x, scales, results = self._loop(link, x, scales, numbers, self._bounds)
+        raise_pending_error()  # From a check in the residuals.
+        cost, least_pivot, *remembered = results.tolist()
+        return Outcome(x[: self._size], scales[: self._dim], cost, least_pivot, Memory(*remembered))
+
+    def inverse(self, x: np.ndarray) -> np.ndarray | None:
+        """Of `J.T @ J`, unless that would lose more than half its digits."""
+        *_, normal = self._equations(np.append(x, self._padding), np.zeros(_padded(self._dim)))
+        normal = normal[: self._dim, : self._dim]
+        norms = np.outer(*[np.sqrt(normal.diagonal())] * 2)
+        is_safe = np.linalg.cond(normal / norms) < _WORST_CONDITION
+        return np.linalg.inv(normal / norms) / norms if is_safe else None
+
+
+def compile_fused(terms: Sequence[Term], unknowns: Unknowns, compiler: Compiler) -> Fused | None:
+    """None if the residuals need XLA."""
+    x, step = np.zeros(_padded(unknowns.parameters.size)), np.zeros(_padded(unknowns.dim))
+    program = compiler.compile(partial(_normal_equations, terms, unknowns), x, step)
+    return Fused(program, unknowns) if isinstance(program, Executable) else None
+
+
+def _normal_equations(terms: Sequence[Term], unknowns: Unknowns, start: Array, step: Array) -> Any:
     """Where a step leads, and there the unknowns' values, the cost, `J.T @ r` and `J.T @ J`."""
-    x, dim = unknowns.plus(x, step), unknowns.dim
+    x, dim = unknowns.plus(start[: unknowns.parameters.size], step[: unknowns.dim]), len(step)
     cost: Any = 0.0
     sums = jnp.zeros((dim + 1, dim + 1))
     for term in terms:
@@ -49,31 +91,12 @@ def normal_equations(terms: Sequence[Term], unknowns: Unknowns, x: Array, step: 
             tables = [_dense_columns(band, strip, dim) | {dim: strip.residuals} for strip in strips]
             products = _products([list(table.values()) for table in tables])
             sums = sums.at[np.ix_(*[list(tables[0])] * 2)].add(products)
-    return x, x[unknowns.positions], cost, sums[dim, :dim], sums[:dim, :dim]
+    values = x[np.resize(unknowns.positions, dim)]
+    return jnp.concatenate([x, start[len(x) :]]), values, cost, sums[dim, :dim], sums[:dim, :dim]
 
 
-class Fused:
-    def __init__(self, equations: Executable, unknowns: Unknowns) -> None:
-        self._equations = equations
-        shape = (unknowns.parameters.size, unknowns.dim, unknowns.is_bounded)
-        self._loop = cached(f"marquardt-{shape}", lambda: _compile_loop(*shape))
-        self._bounds = np.array([unknowns.lower, unknowns.upper])[:, unknowns.positions].copy()
-
-    def run(self, x: np.ndarray, limits: Limits, memory: Memory, until: int) -> Outcome:
-        numbers = (until, limits.tolerance, *memory)
-        with self._equations.linked() as link:
-            x, results = self._loop(link, x, numbers, self._bounds)
-        raise_pending_error()  # From a check in the residuals.
-        cost, least_pivot, *remembered = results.tolist()
-        return Outcome(x, cost, least_pivot, Memory(*remembered))
-
-    def inverse(self, x: np.ndarray) -> np.ndarray | None:
-        """Of `J.T @ J`, unless that would lose more than half its digits."""
-        normal = self._equations(x, np.zeros(self._bounds.shape[1]))[-1]
-        norms = np.sqrt(np.outer(normal.diagonal(), normal.diagonal()))
-        return (
-            np.linalg.inv(normal / norms) / norms if np.linalg.cond(normal / norms) < 1e7 else None
-        )
+def _padded(length: int) -> int:
+    return length + -length % 4
 
 
 class _Engine:
@@ -104,19 +127,20 @@ class _Engine:
 
 
 def _compile_loop(size: int, dim: int, is_bounded: bool) -> Executable:
-    def loop(link: Array, x: Array, numbers: Array, bounds: Any) -> Any:
-        engine, (until, tolerance, *memory) = _Engine(link), numbers
+    def loop(link: Array, x: Array, scales: Array, numbers: Array, bounds: Any) -> Any:
+        engine, (real, until, tolerance, *memory) = _Engine(link), numbers
         limits = Limits(tolerance, (bounds[0], bounds[1]) if is_bounded else None)
 
         def goes_on(state: State) -> Any:
             return (state.memory.status == Status.RUNNING.value) & (state.memory.iterations < until)
 
-        first = marquardt.begin(engine, x, dim, Memory(*memory))
+        first = marquardt.begin(engine, x, scales, Memory(*memory))
         last = lax.while_loop(goes_on, partial(marquardt.iterate, engine, limits), first)
-        pivot = _diagonal(_scaled_factor(last.point, jnp.zeros(dim))[1]).min() ** 2
-        return last.point.x, jnp.stack([last.point.cost, pivot, *last.memory])
+        _, factor = _scaled_factor(last.point, jnp.where(np.arange(dim) < real, 0.0, np.inf))
+        pivot = _diagonal(factor).min() ** 2
+        return last.point.x, last.scales, jnp.stack([last.point.cost, pivot, *last.memory])
 
-    shapes: tuple[Any, ...] = (size, 2 + len(Memory._fields), (2, dim))
+    shapes: tuple[Any, ...] = (size, dim, 3 + len(Memory._fields), (2, dim))
     traced = trace(loop, np.zeros(2, np.uint64), *(np.zeros(shape) for shape in shapes))
     return compile_jaxpr(traced.jaxpr, replace(host(), effort=Effort.LIGHT))
 

@@ -19,7 +19,7 @@ _LEAST_DAMPING, _MOST_DAMPING = 1e-32, 1e32
 _LEAST_GAIN = 1e-3  # The share of its predicted decrease that a step must deliver.
 _MOST_FUTILE_STEPS = 6
 _PERFECT_FIT = 1e-28  # As a share of the first cost.
-_SCALE_DECAY = 0.5  # An unknown whose column shrinks stays damped for a while.
+_FORGETFUL_BELOW = 1e-4  # Of damping. Above it, an unknown whose column shrinks stays damped.
 _VANISHED = 1e-4  # A fall in a column's squared norm, beyond that of the cost.
 _WARY_BELOW = 1e3  # Of damping.
 
@@ -63,6 +63,7 @@ class Memory(NamedTuple):
     growth: Number = 2.0  # Of the damping, if the next step fails.
     predicted: Number = np.inf  # The decrease that the last step promised.
     least_predicted: Number = np.inf
+    record_cost: Number = np.inf  # Each record is clearly below the last.
     futile_steps: Number = 0.0
     promise: Number = np.inf  # The most that moving one unknown alone would gain.
 
@@ -91,19 +92,22 @@ class Engine(Protocol):
         """`|J step|²`."""
 
 
-def begin(engine: Engine, x: Vector, dim: int, memory: Memory) -> State:
+def begin(engine: Engine, x: Vector, scales: Vector, memory: Memory) -> State:
+    """Starts, with scales of zero, or resumes."""
     xp = engine.xp
-    point = engine.adopted(engine.visit(x, xp.zeros(dim)))
+    point = engine.adopted(engine.visit(x, xp.zeros_like(scales)))
     status = xp.where(
         xp.isfinite(point.cost + point.curvature.sum()), memory.status, float(Status.NOT_FINITE)
     )
     first_cost = xp.where(memory.iterations == 0, point.cost, memory.first_cost)
-    return State(point, point.curvature, memory._replace(status=status, first_cost=first_cost))
+    return State(point, scales, memory._replace(status=status, first_cost=first_cost))
 
 
 def iterate(engine: Engine, limits: Limits, state: State) -> State:
     xp, (point, scales, memory) = engine.xp, state
-    scales = xp.maximum(point.curvature, _SCALE_DECAY * scales)
+    scales = xp.maximum(
+        point.curvature, xp.where(memory.damping < _FORGETFUL_BELOW, 0.5, 1.0) * scales
+    )
     is_held = _is_held_by_bounds(xp, limits, point)
     step = _damped_step(engine, point, memory.damping * xp.where(scales > 0, scales, 1.0), is_held)
     move, expected = _kept_within_bounds(engine, limits, point, step)
@@ -120,7 +124,7 @@ def iterate(engine: Engine, limits: Limits, state: State) -> State:
     arrived = engine.choose(is_regretted, lambda: engine.adopted(point), lambda: arrived)
     verdict = verdict._replace(is_accepted=verdict.is_accepted & ~is_regretted)
     memory = _adapt_damping(xp, memory, step, verdict)
-    memory = _test_convergence(xp, limits, point, step, is_held, verdict, memory)
+    memory = _test_convergence(xp, limits, State(point, scales, memory), step, is_held, verdict)
     return State(arrived, scales, memory)
 
 
@@ -217,23 +221,22 @@ def _adapt_damping(xp: Any, memory: Memory, step: _Step, verdict: _Verdict) -> M
 
 
 def _test_convergence(
-    xp: Any,
-    limits: Limits,
-    point: Point,
-    step: _Step,
-    is_held: Any,
-    verdict: _Verdict,
-    memory: Memory,
+    xp: Any, limits: Limits, state: State, step: _Step, is_held: Any, verdict: _Verdict
 ) -> Memory:
+    point, scales, memory = state
     is_invisible = step.predicted <= verdict.noise
     is_shrinking = is_invisible & (step.predicted < 0.9 * memory.least_predicted)
-    is_useful = verdict.is_accepted & (is_shrinking | ~is_invisible)
+    # A visible decrease may only win back what steps taken on trust have lost.
+    is_record = point.cost < memory.record_cost - verdict.noise
+    is_useful = (verdict.is_accepted & is_shrinking) | is_record
     futile_steps = xp.where(is_useful, 0.0, memory.futile_steps + is_invisible)
     is_stuck = (futile_steps >= _MOST_FUTILE_STEPS) | (memory.damping >= _MOST_DAMPING)
 
-    is_movable = (point.curvature > 0) & ~xp.asarray(is_held)
+    # A column may vanish at a minimum, as that of x² + 1 does, where the cost is still curved.
+    curvature = xp.maximum(point.curvature, 1e-6 * scales)
+    is_movable = (curvature > 0) & ~xp.asarray(is_held)
     slopes = xp.where(is_movable, point.gradient, 0.0)
-    promise = 0.5 * (slopes * (slopes / xp.where(is_movable, point.curvature, 1.0))).max()
+    promise = 0.5 * (slopes * (slopes / xp.where(is_movable, curvature, 1.0))).max()
     # The floor misses rounding that comes of the data alone, which matters to a perfect fit.
     floor = 100 * verdict.floor + _PERFECT_FIT * memory.first_cost
     is_stationary = promise <= STATIONARY * point.cost + floor
@@ -256,6 +259,7 @@ def _test_convergence(
         status=status,
         predicted=step.predicted,
         least_predicted=xp.where(is_shrinking, step.predicted, memory.least_predicted),
+        record_cost=xp.where(is_record, point.cost, memory.record_cost),
         futile_steps=futile_steps,
         promise=promise,
     )

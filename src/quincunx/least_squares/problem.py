@@ -4,14 +4,13 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, get_args
 
 import numpy as np
 
 from quincunx.compiler.jit import Backend, check_backend
 from quincunx.compiler.loops.machine import Effort
-from quincunx.compiler.native import Executable
 from quincunx.errors import ModelError, QuincunxError, user_location
 from quincunx.least_squares import fused, marquardt
 from quincunx.least_squares.gathering import gather
@@ -68,7 +67,9 @@ class LeastSquares:
             )
             effort = Effort.FULL if self.residual_count >= _MANY_RESIDUALS else Effort.LIGHT
             self.compiler = Compiler(backend, effort)
-            self._fused = self._compile_fused()
+            self._fused = None
+            if solver == "auto" and backend != "xla" and self.unknowns.dim <= fused.MOST_UNKNOWNS:
+                self._fused = fused.compile_fused(self._terms, self.unknowns, self.compiler)
             if self._fused is None:
                 _ = self._stepwise.solver
         self.is_small = is_small = self.unknowns.dim <= _SMALL
@@ -82,13 +83,12 @@ class LeastSquares:
         x = self._start
         if start is not None:
             self.unknowns.check_start(x := self.unknowns.parameters.flatten(start))
-        limits = self._limits
         with progress_line(self._progress) as report:
-            run = Run(x, math.nan, self._first_memory, "", None)
+            run = Run(x, np.zeros(self.unknowns.dim), math.nan, self._first_memory, "", None)
             if self._fused is not None:
-                run = self._run_fused(self._fused, run, limits, report)
+                run = self._run_fused(self._fused, run, report)
             if run.is_determined is None:
-                run = self._run_stepwise(run, limits, report)
+                run = self._run_stepwise(run, report)
         return Solution(self, run)
 
     @contextmanager
@@ -104,7 +104,7 @@ class LeastSquares:
     def linearised(self, x: np.ndarray) -> Iterator[Solver]:
         """The linear solver at a point, for this thread alone."""
         with self._lock:
-            marquardt.begin(self._stepwise, x, self.unknowns.dim, Memory())
+            marquardt.begin(self._stepwise, x, np.zeros(self.unknowns.dim), Memory())
             yield self._stepwise.solver
 
     def _read(self, groups: list[Group]) -> list[Term]:
@@ -116,45 +116,39 @@ class LeastSquares:
             )
         return terms
 
-    def _compile_fused(self) -> fused.Fused | None:
-        size, dim = self.unknowns.parameters.size, self.unknowns.dim
-        if self._method != "auto" or dim > fused.MOST_UNKNOWNS or self.compiler.backend == "xla":
-            return None
-        equations = partial(fused.normal_equations, self._terms, self.unknowns)
-        program = self.compiler.compile(equations, np.zeros(size), np.zeros(dim))
-        return fused.Fused(program, self.unknowns) if isinstance(program, Executable) else None
-
     @cached_property
     def _stepwise(self) -> Stepwise:
         method = self._method if self._fused is None else "qr"
         with tracing():
             return Stepwise(self._terms, self.unknowns, self.compiler, method)
 
-    def _run_fused(self, loop: fused.Fused, run: Run, limits: Limits, report: Reporter) -> Run:
+    def _run_fused(self, loop: fused.Fused, run: Run, report: Reporter) -> Run:
         """It leaves `is_determined` unknown if it needs QR to take over."""
-        x, _, memory, *_ = run
+        x, scales, _, memory, *_ = run
         while True:
             until = min(memory.iterations + _STEPS_PER_CALL, self.max_iterations)
-            x, cost, pivot, memory = loop.run(x, limits, memory, until)
+            x, scales, cost, pivot, memory = loop.run(x, scales, self.tolerance, memory, until)
             report(memory, cost)
             has_stopped = not self._goes_on(memory)
             if has_stopped and pivot > _LEAST_PIVOT and memory.status != Status.NOT_FINITE:
-                return Run(x, cost, memory, "dense Cholesky", True)
+                return Run(x, scales, cost, memory, "dense Cholesky", True)
             if has_stopped or not (pivot > _LEAST_PIVOT or memory.damping > _LEAST_PIVOT):
-                afresh = Memory(0, memory.iterations, memory.first_cost, min(memory.damping, 1.0))
-                return Run(x, cost, afresh, "", None)
+                afresh = Memory(
+                    Status.RUNNING, memory.iterations, memory.first_cost, min(memory.damping, 1.0)
+                )
+                return Run(x, scales, cost, afresh, "", None)
 
-    def _run_stepwise(self, run: Run, limits: Limits, report: Reporter) -> Run:
+    def _run_stepwise(self, run: Run, report: Reporter) -> Run:
         with self._lock, np.errstate(all="ignore"):
             engine = self._stepwise
-            state = marquardt.begin(engine, run.x, self.unknowns.dim, run.memory)
+            state = marquardt.begin(engine, run.x, run.scales, run.memory)
             if state.memory.status == Status.NOT_FINITE:
                 raise engine.failure_at(run.x)
             while self._goes_on(state.memory):
-                state = marquardt.iterate(engine, limits, state)
+                state = marquardt.iterate(engine, self._limits, state)
                 report(state.memory, state.point.cost)
         memory, point = Memory(*map(float, state.memory)), state.point
-        return Run(point.x, float(point.cost), memory, engine.solver.method, None)
+        return Run(point.x, state.scales, float(point.cost), memory, engine.solver.method, None)
 
     def _goes_on(self, memory: Memory) -> bool:
         return bool(memory.status == Status.RUNNING and memory.iterations < self.max_iterations)

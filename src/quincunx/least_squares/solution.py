@@ -36,6 +36,7 @@ class RankWarning(RuntimeWarning):
 
 class Run(NamedTuple):
     x: np.ndarray
+    scales: np.ndarray
     cost: float
     memory: Memory
     solver: str
