@@ -3,6 +3,8 @@
 import gc
 import tracemalloc
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -50,11 +52,33 @@ def test_a_big_density_keeps_one_copy_of_the_data_which_is_its_own(rows, columns
 
 
 def test_a_large_copy_serves_again_only_if_the_model_left_it_alone():
-    arguments = Arguments({"x": (given := np.ones(2**15))})
-    first = arguments.for_a_run()["x"]
-    assert arguments.for_a_run()["x"] is first
-    first[-1] = 5.0
-    assert given[-1] == arguments.for_a_run()["x"][-1] == 1.0
+    given, runs = np.append(np.nan, np.ones(2**15)), []
+
+    def model(read, changed):
+        changed += 1.0
+        runs.append((read, changed))
+
+    arguments = Arguments({"read": given, "changed": given})
+    arguments.pass_to(model)
+    arguments.pass_to(model)
+    assert runs[1][0] is runs[0][0]
+    assert (given[-1], runs[0][1][-1], runs[1][1][-1]) == (1.0, 2.0, 2.0)
+
+
+@pytest.mark.parametrize("rows", [5, 2**14])
+def test_later_runs_and_traces_do_not_see_changes_to_the_arrays(rows):
+    y, closed_over = np.ones(rows), np.ones(rows)
+
+    def model(y):
+        top = qx.sample("top", dist.Uniform(y.max(), 3.0))
+        qx.factor("pull", top * jnp.mean(closed_over))
+
+    density = qx.log_density(model, {"y": y})
+    y[:], closed_over[:] = 0.0, 7.0
+    assert density.unconstrain({"top": 2.0}) == pytest.approx([0.0])
+    with jax.enable_x64(True):
+        value, _ = qx.jit(density.value_and_grad)(np.zeros(1))
+    assert value == pytest.approx(np.log(0.25) + 2.0)
 
 
 def test_spare_cores_help_a_lone_chain_and_leave_its_draws_alone(monkeypatch):

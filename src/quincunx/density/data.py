@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from types import NoneType
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
-from quincunx.compiler.storage import private_copy
+from quincunx.compiler.storage import is_private, private_copy
 from quincunx.errors import ModelError
 from quincunx.model.stack import Model
 from quincunx.records import layout_of
@@ -19,26 +18,41 @@ _LARGE = 2**14  # Elements.
 
 
 class Arguments:
-    """Each run of a model gets copies of the data, since it may change them in place.
+    """The data as they were at a model's first run, whatever the user does to them later.
 
-    A large copy that an earlier run left as it was, and that is still in use, serves again.
+    Each run gets copies, since it may change them in place. But a large copy that the first run
+    left alone serves every run, and is the only one kept.
     """
 
     def __init__(self, data: Mapping[str, Any]) -> None:
         self._data = dict(data)
-        self._large: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
+        self._shared: dict[str, np.ndarray] | None = None
 
-    def for_a_run(self) -> dict[str, Any]:
-        return {name: self._copy(name, value) for name, value in self._data.items()}
+    def pass_to(self, model: Model) -> None:
+        shared = self._shared or {}
+        copies = to_numpy(self._data)
+        model(**copies, **shared)
+        if self._shared is None:
+            self._shared = {
+                name: copy for name, copy in copies.items() if _is_shareable(copy, self._data[name])
+            }
+            self._data = to_numpy({n: x for n, x in self._data.items() if n not in self._shared})
 
-    def _copy(self, name: str, value: Any) -> Any:
-        earlier = self._large.get(name)
-        if earlier is not None and np.array_equal(earlier, value):
-            return earlier
-        copy = to_numpy(value)
-        if type(copy) is np.ndarray and copy.size >= _LARGE:
-            self._large[name] = copy
-        return copy
+
+def _is_shareable(copy: Any, original: Any) -> bool:
+    if not (type(copy) is np.ndarray and copy.size >= _LARGE and is_private(copy)):
+        return False
+    original = np.asarray(original)
+    # NumPy's own `equal_nan` would copy both arrays.
+    return copy.shape == original.shape and bool(
+        ((copy == original) | (np.isnan(copy) & np.isnan(original))).all()
+    )
+
+
+def detached(constant: Any) -> Any:
+    """A traced constant that no longer follows an array which the model closes over."""
+    is_exposed = isinstance(constant, np.ndarray) and not is_private(constant)
+    return private_copy(constant, constant.dtype) if is_exposed else constant
 
 
 def check_names(model: Model, data: Mapping[str, Any]) -> tuple[str, ...]:

@@ -199,9 +199,8 @@ class FlatModel:
         return self.run_under(LatentTrace(choose, self._forgotten))
 
     def run_under(self, run: LatentTrace) -> dict[str, Site]:
-        arguments = self._arguments.for_a_run()
         with isolated(), explaining_tracer_errors(), run as sites:
-            self._model(**arguments)
+            self._arguments.pass_to(self._model)
         return sites
 
     def _point(self, choose: Callable[[Latent], Numeric]) -> Array:
