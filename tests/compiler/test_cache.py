@@ -45,8 +45,9 @@ def test_new_data_of_the_same_shape_compiles_nothing(builds):
         lambda content: b"",
         lambda content: content[: len(content) // 2],
         lambda content: content[:900] + bytes(8) + content[908:],
+        lambda content: content.replace(b"PK\1\2-\3-\0\0", b"PK\1\2-\3-\0\1"),
     ],
-    ids=["emptied", "cut short", "overwritten"],
+    ids=["emptied", "cut short", "overwritten", "marked as encrypted in the index"],
 )
 def test_a_damaged_file_is_made_again(builds, tmp_path, damage):
     check_regression(40, seed=0)
@@ -56,6 +57,17 @@ def test_a_damaged_file_is_made_again(builds, tmp_path, damage):
         as_in_a_new_process()
         check_regression(40, seed=0)
     assert len(builds) == 2
+
+
+def test_a_file_under_the_name_of_another_is_not_run(builds, tmp_path):
+    for rows in (40, 41):
+        check_regression(rows, seed=0)
+    first, second = tmp_path.iterdir()
+    first.write_bytes(second.read_bytes())
+    as_in_a_new_process()
+    for rows in (40, 41):
+        check_regression(rows, seed=0)
+    assert len(builds) == 3
 
 
 def test_works_without_a_folder_to_write_to(builds, tmp_path, monkeypatch):

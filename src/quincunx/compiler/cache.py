@@ -5,11 +5,9 @@ import io
 import json
 import os
 import tempfile
-import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +21,7 @@ from quincunx.compiler.loops.machine import Target
 from quincunx.compiler.lowering.places import Blocking
 
 _MOST_IN_MEMORY = 256
+_SEAL_BYTES = hashlib.sha256().digest_size
 
 
 class Entry(NamedTuple):
@@ -30,6 +29,15 @@ class Entry(NamedTuple):
     data: Sequence[np.ndarray] = ()
 
 
+def _fingerprint() -> str:
+    digest = hashlib.sha256(f"{jax.__version__} {llvmlite.__version__}".encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+# Taken now, or a process that outlives an upgrade would store old code as the new version's.
+_FINGERPRINT = _fingerprint()
 _recent: dict[str, Entry] = {}
 
 
@@ -38,10 +46,10 @@ def fetch(kind: str | None, description: str, target: Target, make: Callable[[],
 
     The file's name starts with `kind`. Without one, the entry is kept only in memory.
     """
-    identity = "\n".join([_fingerprint(), repr(target), description])
+    identity = "\n".join([_FINGERPRINT, repr(target), description])
     key = hashlib.sha256(identity.encode()).hexdigest()
     if (entry := _recent.pop(key, None)) is None:
-        entry = make() if kind is None else _stored(folder() / f"{kind}-{key}.npz", make)
+        entry = make() if kind is None else _stored(folder() / f"{kind}-{key}", make)
     _recent[key] = entry
     for oldest in list(_recent)[:-_MOST_IN_MEMORY]:
         _recent.pop(oldest, None)  # Another thread may have done so.
@@ -52,14 +60,6 @@ def folder() -> Path:
     return Path(os.environ.get("QUINCUNX_CACHE_DIR") or platformdirs.user_cache_dir("quincunx"))
 
 
-@cache
-def _fingerprint() -> str:
-    digest = hashlib.sha256(f"{jax.__version__} {llvmlite.__version__}".encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
 def _stored(path: Path, make: Callable[[], Entry]) -> Entry:
     if (entry := _read(path)) is None:
         entry = make()
@@ -68,23 +68,35 @@ def _stored(path: Path, make: Callable[[], Entry]) -> Entry:
 
 
 def _read(path: Path) -> Entry | None:
-    """The archive's checksums catch a damaged file, which is then made again."""
+    """None if the file is missing or damaged."""
     try:
-        with np.load(io.BytesIO(path.read_bytes())) as archive:
-            header, *data = (archive[name] for name in archive.files)
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+        content = path.read_bytes()
+    except OSError:
         return None
+    seal, arrays = content[:_SEAL_BYTES], content[_SEAL_BYTES:]
+    if seal != _seal(path, arrays):
+        return None
+    with np.load(io.BytesIO(arrays)) as archive:
+        header, *data = (archive[name] for name in archive.files)
     return Entry(_decode(json.loads(header.tobytes())), data)
 
 
 def _write(path: Path, entry: Entry) -> None:
     """A cache that cannot be written only costs time."""
     header = np.frombuffer(json.dumps(asdict(entry.binary), default=bytes.hex).encode(), np.uint8)
+    np.savez(archive := io.BytesIO(), header, *entry.data)
+    arrays = archive.getvalue()
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-            np.savez(draft := Path(staging, path.name), header, *entry.data)
+            draft = Path(staging, path.name)
+            draft.write_bytes(_seal(path, arrays) + arrays)
             draft.replace(path)
+
+
+def _seal(path: Path, arrays: bytes) -> bytes:
+    """An archive's own checksums leave out its index, and say nothing of whose code it holds."""
+    return hashlib.sha256(path.name.encode() + arrays).digest()
 
 
 def _decode(fields: dict[str, Any]) -> Binary:
