@@ -126,6 +126,27 @@ def test_kept_code_does_not_follow_an_array_that_is_changed_in_place(readings):
     assert len(readings) == 2
 
 
+def test_a_hierarchy_does_not_follow_an_array_that_is_changed_in_place():
+    weights = np.ones(2)
+
+    def model():
+        scale = qx.sample("scale", dist.HalfNormal(1.0))
+        qx.sample("x", dist.Normal(0.0, scale * weights).to_event(1))
+
+    density = qx.log_density(model)
+    weights[:] = 10.0
+    non_centred = np.array([[0.0, 1.0, 1.0], np.zeros(3), np.zeros(3)])
+    frame, point = density.compiled("native").centring.frame(non_centred), np.array([[0.0, *X]])
+    weights[:] = 100.0
+    np.testing.assert_allclose(frame.to_model(point)[0], point)
+    np.testing.assert_allclose(frame.evaluate(point)[1], -point, atol=1e-12)
+
+
+def test_a_rule_that_closes_over_a_traced_value_is_explained():
+    with pytest.raises(qx.ModelError, match="rule in the model closes over a traced value"):
+        gradient_of(lambda x: with_rule(jnp.exp(np.ones(2)))(x).sum())
+
+
 def test_a_rule_that_is_not_needed_may_raise():
     function = jax.custom_jvp(jnp.exp)
     function.defjvp(lambda *_: 1 / 0)

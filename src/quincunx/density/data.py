@@ -12,6 +12,7 @@ import numpy as np
 from quincunx.compiler.storage import is_private, private_copy
 from quincunx.errors import ModelError
 from quincunx.model.stack import Model
+from quincunx.recording import Recording
 from quincunx.records import layout_of
 
 _LARGE = 2**14  # Elements.
@@ -49,10 +50,19 @@ def _is_shareable(copy: Any, original: Any) -> bool:
     )
 
 
-def detached(constant: Any) -> Any:
-    """A traced constant that no longer follows an array which the model closes over."""
-    is_exposed = isinstance(constant, np.ndarray) and not is_private(constant)
-    return private_copy(constant, constant.dtype) if is_exposed else constant
+def own_constants(recording: Recording) -> None:
+    """JAX does not copy the arrays that a model closes over, and the user may change them later."""
+    jaxpr = recording.jaxpr
+    operands = (
+        x for equation in recording.equations_behind(jaxpr.outvars) for x in equation.invars
+    )
+    used = set(map(id, chain(jaxpr.outvars, operands)))
+    recording.constants = [
+        private_copy(x, x.dtype)
+        if id(variable) in used and isinstance(x, np.ndarray) and not is_private(x)
+        else x
+        for variable, x in zip(jaxpr.constvars, recording.constants, strict=True)
+    ]
 
 
 def check_names(model: Model, data: Mapping[str, Any]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from quincunx.density.centring.families import loc_and_scale
-from quincunx.density.data import detached, quoted
+from quincunx.density.data import own_constants, quoted
 from quincunx.density.indices import check_indices
 from quincunx.density.latents import IS_USED, LOG_JACOBIAN, PIECE, Latent, Piece
 from quincunx.errors import ModelError
@@ -42,7 +42,7 @@ class Terms:
         self._candidates: dict[str, Any] = {}
         self._bounds: dict[str, tuple[Numeric, Numeric]] = {}  # Of each element of finite sites.
         self.recording = Recording(lambda: self._results(run(self._placeholder)))
-        self.recording.constants = list(map(detached, self.recording.constants))
+        own_constants(self.recording)
         self.results: Results = self.recording.results
         check_indices(self.recording.jaxpr, self.recording.constants)
         if self._bounds:

@@ -13,6 +13,7 @@ from quincunx import checks
 from quincunx.density.centring.evidence import Evidence, Roles
 from quincunx.density.centring.families import Placed, place_elements
 from quincunx.density.centring.lenses import Lens, Lenses
+from quincunx.density.data import own_constants
 from quincunx.density.flat import FlatModel
 from quincunx.density.latents import Latent, LatentTrace
 from quincunx.density.outlines import Outline
@@ -56,6 +57,7 @@ class Hierarchy:
             self._recording = Recording(self._run, inputs, Evidence(inputs, inputs, inputs))
         if is_traced(self._recording.constants):  # Cached from the first run.
             raise _ModelChangedError
+        own_constants(self._recording)
 
     def survey(self, evidence: Array, position: Array) -> list[Array]:
         """The log Jacobian and the fields of `Placed` and `Lens`. Other sites have only values."""
