@@ -1,5 +1,6 @@
 """Text that is equal for two jaxprs only if they compute the same, and have the same gradient."""
 
+import os
 from collections.abc import Callable, Sequence
 from enum import Enum
 from pathlib import Path
@@ -12,11 +13,11 @@ from jax.extend.linear_util import WrappedFun
 
 from quincunx.compiler.jaxpr.importer import KNOWN, is_structural
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 # Folders whose functions take data as arguments, and do not close over it.
 _DATA_FREE = (
-    str(Path(jax.__file__).parent),
-    *(str(_PACKAGE / name) for name in ("special", "probability", "density")),
+    f"{Path(jax.__file__).parent}{os.sep}",
+    *(f"{_PACKAGE}{name}{os.sep}" for name in ("special", "probability", "density")),
 )
 _LARGEST_SPELT_OUT = 1024  # Elements of a constant.
 _PLAIN = (type(None), int, float, str, np.generic, np.dtype, Enum, jax.sharding.Mesh)
@@ -82,7 +83,7 @@ class Description:
         """A custom derivative rule is Python, which may read a global, so it is traced afresh."""
         rule, sees_zeros = params["jvp_jaxpr_fun"], params["symbolic_zeros"]
         # JAX may know of more zeros than `varies` does. Only our own rules are sure not to mind.
-        if sees_zeros and str(_PACKAGE) not in rule.debug_info.func_src_info:
+        if sees_zeros and _PACKAGE not in rule.debug_info.func_src_info:
             raise OpaqueError
         try:
             jaxpr, constants, zeros = rule.call_wrapped(*(sees_zeros and not x for x in varies))
@@ -143,6 +144,6 @@ def _has_fixed_rules(primitive: Any) -> bool:
 
 def _is_inert(value: Any) -> bool:
     """Whether it is one of JAX's settings, such as a sharding, which its repr gives in full."""
-    kind = type(value)
-    is_code = callable(value) or kind is WrappedFun
-    return kind.__module__.startswith("jax") and not is_code and " at 0x" not in repr(value)
+    hides_more = callable(value) or isinstance(value, WrappedFun | jax.Array | np.ndarray)
+    is_jaxs = type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
+    return is_jaxs and not hides_more and " at 0x" not in repr(value)

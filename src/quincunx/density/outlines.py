@@ -26,6 +26,7 @@ from quincunx.density.descriptions import (
     is_in_the_code,
     spelt_out,
 )
+from quincunx.errors import ModelError
 from quincunx.recording import Recording
 
 
@@ -95,6 +96,12 @@ def compile_from(
 
     def traced(data: Sequence[Any] | None) -> Any:
         jaxpr = trace(whole, examples[:bound], data, examples[bound:]).jaxpr
+        if len(jaxpr.in_avals) > len(examples) + len(data or ()):  # JAX adds one for each leak.
+            raise ModelError(
+                "A custom derivative rule in the model closes over a traced value, which JAX "
+                "cannot follow. Parameters, and the results of all jax.numpy functions, are "
+                "traced. Make the value an argument of the function that has the rule."
+            )
         return guard_solvers(jaxpr, raises=False)
 
     def entry() -> cache.Entry:
