@@ -136,6 +136,27 @@ def test_helpers_do_not_change_a_single_bit(in_parts):
     assert threading.active_count() == threads
 
 
+def test_there_are_no_more_helpers_than_parts_for_them(in_parts):
+    executable, threads = in_parts[0], threading.active_count()
+    with executable.linked(helpers=63):
+        assert 0 < threading.active_count() - threads == executable.binary.most_parts - 1 < 16
+
+
+def test_no_helper_is_left_spinning_if_starting_them_is_interrupted(in_parts, monkeypatch):
+    start, started = threading.Thread.start, []
+
+    def start_only_one(thread):
+        if started:
+            raise KeyboardInterrupt
+        start(thread)
+        started.append(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_only_one)
+    with pytest.raises(KeyboardInterrupt), in_parts[0].linked(helpers=2):
+        pass
+    assert not started[0].is_alive()
+
+
 def test_a_long_recurrence_and_a_plain_scatter_keep_their_order():
     x, index = np.abs(whole(300_000)), np.arange(300_000) % 7
 

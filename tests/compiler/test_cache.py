@@ -39,6 +39,16 @@ def test_new_data_of_the_same_shape_compiles_nothing(builds):
     assert len(builds) == 2
 
 
+def test_a_binary_is_read_back_with_every_field(builds):
+    def compiled():
+        return native.compile_function(lambda x: jnp.exp(x).sum(), np.ones(2**18)).binary
+
+    first = compiled()
+    as_in_a_new_process()
+    assert compiled() == first
+    assert first.most_parts > len(builds) == 1
+
+
 @pytest.mark.parametrize(
     "damage",
     [

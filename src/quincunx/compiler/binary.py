@@ -33,6 +33,7 @@ class Binary:
     scratch_bytes: int
     slots: list[Slot]
     preparation: "Binary | None"
+    most_parts: int = 1  # Into which any of its loops is cut, for threads to share.
 
 
 def build(region: Region, data: list[Node], target: Target) -> Binary:
@@ -46,6 +47,7 @@ def build(region: Region, data: list[Node], target: Target) -> Binary:
         inputs=[Type(x.dtype.name, x.shape) for x in region.parameters],
         outputs=[Type(x.dtype.name, x.shape) for x in region.results],
         scratch_bytes=memory.scratch_bytes,
+        most_parts=memory.most_parts,
         slots=[Slot(sources[x], layout) for x, layout in memory.data],
         preparation=build(Region(DATA, (), prepared), data, once) if prepared else None,
     )

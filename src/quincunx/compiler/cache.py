@@ -108,4 +108,5 @@ def _decode(fields: dict[str, Any]) -> Binary:
         scratch_bytes=fields["scratch_bytes"],
         slots=[Slot(source, layout and Blocking(*layout)) for source, layout in fields["slots"]],
         preparation=fields["preparation"] and _decode(fields["preparation"]),
+        most_parts=fields["most_parts"],
     )

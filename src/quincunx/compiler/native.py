@@ -98,11 +98,11 @@ class Executable:
     def linked(self, helpers: int = 0) -> Iterator[np.ndarray]:
         """What other generated code needs to call this, in one thread: see `foreign.call`.
 
-        If it has big loops, then so many more threads help with those. The results are the same.
+        If it has big loops, then up to so many more threads help. The results are the same.
         """
         environment = self._borrow()
-        is_shared = helpers and team.SHARE in self.binary.symbols
-        with team.helping(environment.board, helpers) if is_shared else nullcontext():
+        useful = min(helpers, self.binary.most_parts - 1)  # Any others would only spin.
+        with team.helping(environment.board, useful) if useful else nullcontext():
             yield np.array([self._function.address, environment.address], np.uint64)
         self._idle.append(environment)
 

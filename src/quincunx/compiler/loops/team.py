@@ -94,20 +94,19 @@ def helping(board: int, count: int) -> Iterator[None]:
     watch, is_over = _compiled(_HELP), ctypes.c_bool()
 
     def help_out() -> None:
-        while True:
+        while not is_over:  # One that starts late must not look, since the board may be gone.
             watch.call(board, ctypes.addressof(is_over))
-            if is_over:
-                return
-            time.sleep(_REST_SECONDS)
+            if not is_over:
+                time.sleep(_REST_SECONDS)
 
     helpers = [threading.Thread(target=help_out, daemon=True) for _ in range(count)]
-    for helper in helpers:
-        helper.start()
     try:
+        for helper in helpers:
+            helper.start()
         yield
     finally:
         is_over.value = True
-        for helper in helpers:
+        for helper in filter(threading.Thread.is_alive, helpers):
             helper.join()
 
 

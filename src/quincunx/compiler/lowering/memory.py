@@ -36,6 +36,7 @@ class Memory:
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
+        self.most_parts = 1
         self.entry = builder.snapshot()
         self.scratch_bytes = 0
         self.data: dict[tuple[Node, Blocking | None], int] = {}
@@ -46,9 +47,9 @@ class Memory:
         slot = self.builder.offset(table, position, POINTER)
         return self.builder.load(slot, POINTER, as_of=self.entry)
 
-    @property
-    def board(self) -> Value:
-        """Where the parts of a loop are offered to other threads."""
+    def board_for(self, parts: int) -> Value:
+        """Where so many parts of a loop are offered to other threads."""
+        self.most_parts = max(self.most_parts, parts)
         return self.pointer_in(self.builder.environment, 1)
 
     def datum(self, array: Node, layout: Blocking | None = None) -> Value:

@@ -26,7 +26,7 @@ def emit_in_parts(
         return Place(memory.pointer, x.dtype, {0: step}, 1)
 
     partial = {x: rows_for_parts(x) for x in totals_of(sweep)}
-    with builder.parts(frame.memory.board, count) as number:
+    with builder.parts(frame.memory.board_for(count), count) as number:
         own = {x: place.at({0: number}) for x, place in partial.items()}
         for x in (x for x in own if x.op is Op.WRITE):
             for first, lanes in strips(builder, x.size, vector_bytes // 8):
