@@ -33,3 +33,7 @@ def test_only_irregular_lookups_still_visit_every_row(name):
     pair = Pair(lambda p: jnp.sin(x + lookup(p)).sum(), 24)
     assert long_lookups(pair.plain) > long_lookups(pair.short) == irregular
     pair.assert_agree()
+
+
+def test_a_lookup_of_one_long_row_is_left_alone():
+    Pair(lambda p: jnp.sin(jnp.outer(p, x)[np.array([2])]).sum(), 24).assert_agree()

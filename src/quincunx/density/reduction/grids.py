@@ -37,6 +37,8 @@ def lookup_on_grid(x: Value) -> Shortcut | None:
 
 def _grid(index: NDArray[Any]) -> tuple[tuple[int, int], int, NDArray[Any]] | None:
     """The grid's sides, the axis along which nothing changes, and the index without that axis."""
+    if len(index) < _SHORTEST_SIDE**2:
+        return None
     is_first = (index == index[0]).all(axis=1)
     run, cycle = int(is_first.argmin()), int(is_first[1:].argmax()) + 1
     for axis, width in ((1, run), (0, cycle)):
