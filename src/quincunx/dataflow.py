@@ -147,13 +147,21 @@ def inline(
 
     for equation in jaxpr.eqns:
         step = Step(equation, tuple(map(read, equation.invars)))
-        if step.name == "jit":
-            body = step.params["jaxpr"]
+        if step.name == "jit" or _is_log_sum_exp(step):
+            body = step.params["jaxpr" if step.name == "jit" else "call_jaxpr"]
             results: Sequence[Value] = inline(body.jaxpr, body.consts, step.args, rewrite)
         else:
             results = rewrite(step) or step.giving(var.aval for var in equation.outvars)
         values.update(zip(equation.outvars, results))
     return list(map(read, jaxpr.outvars))
+
+
+def _is_log_sum_exp(step: Step) -> bool:
+    """JAX 0.12 hides it behind a derivative rule, which only repeats what its body gives."""
+    if step.name != "custom_jvp_call" or len(step.args) != 1:
+        return False
+    source = str(step.params["call_jaxpr"].jaxpr.debug_info.func_src_info)
+    return source.startswith(f"_logsumexp_impl at {jax.__path__[0]}")
 
 
 def steps_behind(values: Iterable[Value], given: Container[Value] = ()) -> list[Step]:

@@ -86,6 +86,15 @@ def test_merged_outcomes_keep_their_digits_at_any_logit(logit):
     np.testing.assert_allclose(pair(np.full(5, logit))[1], expected, rtol=1e-12)
 
 
+def test_equal_rows_of_a_mixture_are_merged_through_logsumexp():
+    def by_group(p):
+        return jax.nn.logsumexp(p.reshape(5, 2)[group] * (outcome[:, None] - 0.3), axis=1).sum()
+
+    pair = Pair(by_group, 10)
+    assert pair.saving > 5
+    pair.assert_agree()
+
+
 def test_masked_rows_are_dropped_even_if_the_others_differ():
     is_seen = group == 0
     design = np.where(is_seen[:, None], X, np.nan)
