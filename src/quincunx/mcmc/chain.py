@@ -14,7 +14,8 @@ from quincunx.compiler.jaxpr.rows import with_row
 from quincunx.mcmc import nuts
 from quincunx.mcmc.control import when
 from quincunx.mcmc.held import Held, HeldStart, Jump, new_held
-from quincunx.mcmc.nuts import End, Point, Span, Trajectory
+from quincunx.mcmc.integrator import End, Integrator
+from quincunx.mcmc.nuts import Point, Span, Trajectory
 from quincunx.mcmc.settings import Layout, Settings
 from quincunx.mcmc.warmup import Tuning, adapt, max_depth, new_tuning, retreated
 from quincunx.records import record
@@ -83,7 +84,7 @@ def new_chain(
     dim = len(start[0])
     position[:dim], log_density, gradient[:dim] = start
     point = Point(position, gradient, zero + log_density, zero)
-    end = End(position, blank[0], blank[0])
+    end = End(position, blank[0], blank[0], zero)
     trajectory = Trajectory(
         front=end,
         back=end,
@@ -96,6 +97,7 @@ def new_chain(
         total_acceptance=zero,
         worst_error=zero,
         steps=none,
+        gradients=none,
         depth=none,
         diverged=false,
         rejected=false,
@@ -171,21 +173,22 @@ def _integrate(
     chain: Chain, settings: Settings, budget: Array, density: Density
 ) -> tuple[Chain, Array]:
     """Grow a trajectory as far as the budget allows. Return the gradients spent too."""
-    metric, step_size = chain.tuning.estimator.metric, chain.tuning.step_size
+    metric, is_tuned = chain.tuning.estimator.metric, chain.iterations >= settings.warmup
+    integrator = Integrator(metric, chain.tuning.step_size, may_refine=is_tuned)
     depth = max_depth(chain.iterations, settings)
     before = when(
         chain.is_between_draws,
         lambda last: nuts.restart(last, metric, settings.dim),
         chain.trajectory,
     )
-    limit = before.steps + budget
+    limit = before.gradients + budget
     after = lax.while_loop(
-        lambda now: ~nuts.is_finished(now, depth) & (now.steps < limit),
-        lambda now: nuts.extend(now, lambda x: density(x, *chain.held_vectors), metric, step_size),
+        lambda now: ~nuts.is_finished(now, depth) & (now.gradients < limit),
+        lambda now: nuts.extend(now, lambda x: density(x, *chain.held_vectors), integrator),
         before,
     )
     is_finished = nuts.is_finished(after, depth)
-    spent = after.steps - before.steps
+    spent = after.gradients - before.gradients
     return replace(chain, trajectory=after, is_between_draws=is_finished), spent
 
 
@@ -214,7 +217,7 @@ def _with_draw(block: Block, chain: Chain) -> Block:
     trajectory, point = chain.trajectory, chain.trajectory.tree_choice
     values = {
         "diverging": trajectory.diverged,
-        "n_steps": trajectory.steps,
+        "n_steps": trajectory.gradients,
         "lp": point.log_density,
         "energy": point.energy,
         "tree_depth": trajectory.depth,

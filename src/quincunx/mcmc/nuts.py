@@ -6,7 +6,6 @@ Integration only runs forwards: to grow the other way, the whole trajectory is t
 Momenta are whitened by the metric, which makes kinetic energy and U-turns plain dot products.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -17,10 +16,9 @@ from jax import Array, lax
 from quincunx import splitmix
 from quincunx.compiler.jaxpr.rows import row, with_row
 from quincunx.mcmc.control import when
+from quincunx.mcmc.integrator import End, Integrator, ValueAndGrad
 from quincunx.mcmc.metrics import Metric
 from quincunx.records import record
-
-ValueAndGrad = Callable[[Array], tuple[Array, Array]]
 
 DIVERGENT_ENERGY_ERROR = 1000.0
 _LARGEST_LOG_WEIGHT = 600.0  # Keeps sums of weights finite while a chain falls from its start.
@@ -34,15 +32,6 @@ class Point:
     gradient: Array
     log_density: Array
     energy: Array
-
-
-@record
-class End:
-    """One end of a trajectory, with its momentum pointing outwards."""
-
-    position: Array
-    momentum: Array
-    force: Array  # The whitened gradient.
 
 
 @record
@@ -69,10 +58,11 @@ class Trajectory:
     total_acceptance: Array
     worst_error: Array  # In the energy.
     steps: Array
+    gradients: Array  # More than the steps, if any was refined.
     depth: Array
     diverged: Array
     rejected: Array  # A divergence into a point with no finite density, which `front` still holds.
-    stopped: Array  # By a U-turn or a divergence.
+    stopped: Array  # By a U-turn, a divergence or a step that has no way back.
     stream: Array
 
     @property
@@ -89,8 +79,8 @@ def restart(trajectory: Trajectory, metric: Metric, dim: Array) -> Trajectory:
     return replace(
         trajectory,
         # The momentum is symmetric, so the first direction needs no coin.
-        front=End(point.position, momentum, force),
-        back=End(point.position, -momentum, force),
+        front=End(point.position, momentum, force, energy),
+        back=End(point.position, -momentum, force, energy),
         unmerged=_store(trajectory.unmerged, 0, Span(momentum, momentum, momentum)),
         tree_choice=replace(point, energy=energy),
         tree_weight=jnp.ones(()),
@@ -99,6 +89,7 @@ def restart(trajectory: Trajectory, metric: Metric, dim: Array) -> Trajectory:
         total_acceptance=jnp.zeros(()),
         worst_error=jnp.zeros(()),
         steps=jnp.zeros((), int),
+        gradients=jnp.zeros((), int),
         depth=jnp.zeros((), int),
         diverged=jnp.zeros((), bool),
         rejected=jnp.zeros((), bool),
@@ -112,25 +103,19 @@ def is_finished(trajectory: Trajectory, max_depth: Array) -> Array:
 
 
 def extend(
-    trajectory: Trajectory, value_and_grad: ValueAndGrad, metric: Metric, step_size: Array
+    trajectory: Trajectory, value_and_grad: ValueAndGrad, integrator: Integrator
 ) -> Trajectory:
-    """Add one point, at the cost of one gradient."""
-    front, point = _leapfrog(trajectory.front, value_and_grad, metric, step_size)
-    trajectory = _weigh(replace(trajectory, front=front, steps=trajectory.steps + 1), point)
+    """Add one point, nearly always at the cost of one gradient."""
+    step = integrator.step(trajectory.front, value_and_grad)
+    steps, gradients = trajectory.steps + 1, trajectory.gradients + 1 + step.extra_gradients
+    point = Point(step.end.position, step.gradient, step.log_density, step.end.energy)
+    trajectory = _weigh(
+        replace(trajectory, front=step.end, steps=steps, gradients=gradients), point
+    )
+    # Stopping here leaves the subtree unfinished, so none of its points can be chosen.
+    trajectory = replace(trajectory, stopped=trajectory.diverged | ~step.is_reversible)
     trajectory, level = _merge_subtrees(trajectory)
-    return when((level > trajectory.depth) & ~trajectory.diverged, _double, trajectory)
-
-
-def _leapfrog(
-    end: End, value_and_grad: ValueAndGrad, metric: Metric, step_size: Array
-) -> tuple[End, Point]:
-    momentum = end.momentum + 0.5 * step_size * end.force
-    position = end.position + step_size * metric.velocity(momentum)
-    log_density, gradient = value_and_grad(position)
-    force = metric.whiten(gradient)
-    momentum = momentum + 0.5 * step_size * force
-    energy = 0.5 * jnp.sum(momentum**2) - log_density
-    return End(position, momentum, force), Point(position, gradient, log_density, energy)
+    return when(level > trajectory.depth, _double, trajectory)
 
 
 def _weigh(trajectory: Trajectory, point: Point) -> Trajectory:
@@ -169,7 +154,7 @@ def _merge_subtrees(trajectory: Trajectory) -> tuple[Trajectory, Array]:
         turned = _turns(earlier, Span(first, last, total))
         return level + 1, turned, earlier.first, earlier.total + total
 
-    start = (jnp.zeros((), int), trajectory.diverged, last, last)
+    start = (jnp.zeros((), int), trajectory.stopped, last, last)
     level, stopped, first, total = lax.while_loop(has_sibling, merge, start)
     unmerged = _store(trajectory.unmerged, level, Span(first, last, total))
     return replace(trajectory, unmerged=unmerged, stopped=stopped), level

@@ -22,6 +22,7 @@ _STALLED = 0.1  # The most of its gap that a lost chain closes in half a window.
 _FEWEST_DRAWS_COMPARED = 40
 
 _UNSETTLED = 4.0  # Standard deviations of the log density between the highest and lowest levels.
+_BATCH = 10
 
 
 class Frame(Protocol):
@@ -77,11 +78,15 @@ class Review:
         return bool(np.ptp(halves.mean(axis=-1)) <= _UNSETTLED * usual_spread)
 
     def correlation_time(self) -> float:
-        """Of the slowest coordinate, were it an autoregression of order one."""
-        jumps = np.diff(self._positions, axis=1)
-        offsets = self._positions - self._positions.mean(axis=1, keepdims=True)
-        spread, movement = (np.einsum("cni,cni->i", x, x) for x in (offsets, jumps))
-        return float(np.max(4.0 * spread / np.maximum(movement, 1e-300))) - 1.0
+        """Of the slowest coordinate, by batch means. It is low for times as long as a batch."""
+        chains, batches = len(self._positions), len(self.window) // _BATCH
+        if batches < 2:
+            return 1.0
+        draws = self._positions[:, : batches * _BATCH]
+        offsets = draws - draws.mean(axis=1, keepdims=True)
+        sums = np.ones(_BATCH) @ offsets.reshape(chains, batches, _BATCH, -1)
+        between, overall = (np.einsum("cni,cni->i", x, x) for x in (sums, offsets))
+        return float(np.max(between / np.maximum(overall, 1e-300))) * batches / (batches - 1)
 
     @property
     def has_gaps(self) -> bool:

@@ -17,7 +17,7 @@ _FEWEST_DRAWS = 6  # That a review looks back on.
 _MOST_DRAWS = 128
 
 # Thinning aims for this autocorrelation time, which leaves R-hat under 1.01 with 4,000 draws.
-_TIME_WANTED = 2.5
+_TIME_WANTED = 2.2
 _MOST_THINNING = 4
 
 

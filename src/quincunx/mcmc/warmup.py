@@ -29,10 +29,12 @@ _AVERAGING = 0.82
 
 # A smooth posterior never gives an energy error this large at a tuned step size.
 _ROUGH_ENERGY_ERROR = 30.0
-_CAUTION = 250.0  # One rough trajectory in this many halves the rate of rejection aimed for.
+_CAUTION = 80.0  # One rough trajectory in this many halves the rate of rejection aimed for.
 _SMOOTH_DRAWS_ASSUMED = 30.0
 
-# After warm-up, what each such trajectory does to the step size, and the most that all of them do.
+# After warm-up, a trajectory is rough if refining took more gradients than halving two steps would.
+# What each does to the step size, and the most that all of them do.
+_MILD_REFINING = 8
 _RETREAT = 0.88
 _FURTHEST_RETREAT = 0.3
 
@@ -97,7 +99,8 @@ def retreated(tuning: Tuning, trajectory: Trajectory, settings: Settings) -> Tun
         tuned = tuning.search.step_size(is_final=jnp.ones((), bool))
         return jnp.maximum(_RETREAT * step_size, _FURTHEST_RETREAT * tuned)
 
-    is_needed = is_automatic & _is_rough(trajectory) & ~trajectory.rejected
+    is_rough = _is_rough(trajectory) | (trajectory.gradients - trajectory.steps > _MILD_REFINING)
+    is_needed = is_automatic & is_rough & ~trajectory.rejected
     return replace(tuning, step_size=when(is_needed, smaller, tuning.step_size))
 
 

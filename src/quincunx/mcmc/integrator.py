@@ -1,0 +1,106 @@
+"""The leapfrog step, and its refinement where the posterior is too sharply curved for it.
+
+A step that changes the energy by much is taken again as 2, 4, 8 or more smaller ones (Bou-Rabee,
+Carpenter, Kleppe and Liu, arXiv 2506.18746). The sampler stays exact if the way back would be
+divided alike, so that is checked. Momenta are whitened by the metric.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from quincunx.mcmc.control import when
+from quincunx.mcmc.metrics import Metric
+from quincunx.records import record
+
+ValueAndGrad = Callable[[Array], tuple[Array, Array]]
+
+_TOLERANCE = 5.0  # For one step's change of energy.
+_MOST_PARTS = 32
+
+
+@record
+class End:
+    """One end of a trajectory, with its momentum pointing outwards."""
+
+    position: Array
+    momentum: Array
+    force: Array  # The whitened gradient.
+    energy: Array
+
+    def reversed(self) -> "End":
+        return replace(self, momentum=-self.momentum)
+
+
+@record
+class Step:
+    end: End
+    log_density: Array
+    gradient: Array
+    extra_gradients: Array  # That refining it took.
+    is_reversible: Array
+
+
+@record
+class _Attempt:
+    step: Step
+    is_accurate: Array
+    next_parts: Array
+
+
+@record
+class Integrator:
+    metric: Metric
+    step_size: Array
+    may_refine: Array
+
+    def step(self, start: End, value_and_grad: ValueAndGrad) -> Step:
+        step = self._leapfrog(start, value_and_grad, self.step_size)
+        is_needed = self.may_refine & ~_is_accurate(start, step)
+        return when(is_needed, lambda coarse: self._refined(start, coarse, value_and_grad), step)
+
+    def _leapfrog(self, start: End, value_and_grad: ValueAndGrad, size: Array) -> Step:
+        momentum = start.momentum + 0.5 * size * start.force
+        position = start.position + size * self.metric.velocity(momentum)
+        log_density, gradient = value_and_grad(position)
+        force = self.metric.whiten(gradient)
+        momentum = momentum + 0.5 * size * force
+        end = End(position, momentum, force, 0.5 * jnp.sum(momentum**2) - log_density)
+        return Step(end, log_density, gradient, jnp.zeros((), int), jnp.ones((), bool))
+
+    def _refined(self, start: End, coarse: Step, value_and_grad: ValueAndGrad) -> Step:
+        """The coarsest step that is accurate. If none is, as at a jump, the undivided one stands."""
+
+        def search(origin: tuple[End, Array], _: None) -> tuple[tuple[End, Array], _Attempt]:
+            found = self._divide(*origin, coarse, value_and_grad)
+            found = when(~found.is_accurate, lambda last: replace(last, step=coarse), found)
+            rivals = jnp.where(found.is_accurate, found.next_parts >> 2, _MOST_PARTS)
+            return (found.step.end.reversed(), rivals), found
+
+        # There and back in one loop, so that XLA compiles the density only once more.
+        _, both = lax.scan(search, (start, jnp.asarray(_MOST_PARTS, int)), length=2)
+        there: Step = jax.tree.map(lambda ways: ways[0], both.step)
+        spent = jnp.sum(both.next_parts - 1)
+        return replace(there, extra_gradients=spent, is_reversible=~both.is_accurate[1])
+
+    def _divide(
+        self, start: End, most: Array, like: Step, value_and_grad: ValueAndGrad
+    ) -> _Attempt:
+        """Try 1, 2, 4, ... parts, up to the `most`, until the step is accurate."""
+
+        def attempt(last: _Attempt) -> _Attempt:
+            def part(_: Array, step: Step) -> Step:
+                return self._leapfrog(step.end, value_and_grad, self.step_size / last.next_parts)
+
+            step = lax.fori_loop(0, last.next_parts, part, replace(last.step, end=start))
+            return _Attempt(step, _is_accurate(start, step), 2 * last.next_parts)
+
+        none = _Attempt(like, jnp.zeros((), bool), jnp.ones((), int))
+        return lax.while_loop(lambda at: ~at.is_accurate & (at.next_parts <= most), attempt, none)
+
+
+def _is_accurate(start: End, step: Step) -> Array:
+    return jnp.abs(step.end.energy - start.energy) <= _TOLERANCE
