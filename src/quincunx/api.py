@@ -64,7 +64,7 @@ def mcmc(
             chains mix in warm-up.
         target_accept: The mean acceptance rate to tune for. Higher means smaller steps. By default
             it is 0.75 for a smooth posterior, and up to 0.98 for one that threatens divergences.
-        max_tree_depth: A trajectory takes fewer than 2 ** max_tree_depth gradients.
+        max_tree_depth: A trajectory takes fewer than 2 ** max_tree_depth steps.
         initial_values: Every latent site's value by name, or a list of such for each chain.
     """
     options = Options(chains, draws, warmup, thin, target_accept, max_tree_depth)

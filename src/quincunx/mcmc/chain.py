@@ -16,7 +16,7 @@ from quincunx.mcmc.control import when
 from quincunx.mcmc.held import Held, HeldStart, Jump, new_held
 from quincunx.mcmc.integrator import End, Integrator
 from quincunx.mcmc.nuts import Point, Span, Trajectory
-from quincunx.mcmc.settings import Layout, Settings
+from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, Layout, Settings
 from quincunx.mcmc.warmup import Tuning, adapt, max_depth, new_tuning, retreated
 from quincunx.records import record
 
@@ -173,8 +173,10 @@ def _integrate(
     chain: Chain, settings: Settings, budget: Array, density: Density
 ) -> tuple[Chain, Array]:
     """Grow a trajectory as far as the budget allows. Return the gradients spent too."""
-    metric, is_tuned = chain.tuning.estimator.metric, chain.iterations >= settings.warmup
-    integrator = Integrator(metric, chain.tuning.step_size, may_refine=is_tuned)
+    # Warm-up has to feel what a step is too long for, and a low depth is meant to bound the cost.
+    may_refine = (chain.iterations >= settings.warmup) & (settings.max_depth >= DEFAULT_TREE_DEPTH)
+    metric = chain.tuning.estimator.metric
+    integrator = Integrator(metric, chain.tuning.step_size, may_refine)
     depth = max_depth(chain.iterations, settings)
     before = when(
         chain.is_between_draws,

@@ -1,6 +1,5 @@
 """How long warm-up lasts, where it pauses, and how many trajectories each draw then takes."""
 
-import math
 from collections.abc import Iterator
 
 from quincunx.mcmc.reviews import Review
@@ -17,7 +16,7 @@ _FEWEST_DRAWS = 6  # That a review looks back on.
 _MOST_DRAWS = 128
 
 # Thinning aims for this autocorrelation time, which leaves R-hat under 1.01 with 4,000 draws.
-_TIME_WANTED = 2.2
+_TIME_WANTED = 2.0
 _MOST_THINNING = 4
 
 
@@ -48,7 +47,7 @@ class Schedule:
         is_slow = review and self._options.thin is None and review.correlation_time() > _TIME_WANTED
         if is_slow and (last := self._review_at(1.0)):  # The metric has changed since.
             yield last
-            wanted = math.ceil(last.correlation_time() / _TIME_WANTED)
+            wanted = round(last.correlation_time() / _TIME_WANTED)
             affordable = int(2**self._options.max_tree_depth / (2 * last.mean_steps))
             self.thin = max(min(wanted, affordable, _MOST_THINNING), 1)
 
