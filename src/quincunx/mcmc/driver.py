@@ -15,7 +15,7 @@ from quincunx.mcmc.progress import progress_bar
 from quincunx.mcmc.reviews import Frame, Review
 from quincunx.mcmc.samplers import Sampler
 from quincunx.mcmc.schedule import Schedule
-from quincunx.mcmc.settings import Layout, Options, Settings, layout_for, settings_for
+from quincunx.mcmc.settings import SCOUTS_DEPTH, Layout, Options, Settings, layout_for, settings_for
 from quincunx.mcmc.threads import run_in_turns, usable_cores
 
 # Takes a block, its chain's number, and which of the stage's trajectories it holds.
@@ -24,7 +24,6 @@ Keeper = Callable[[Block, int, slice], None]
 Launcher = Callable[[int], tuple[Sequence[Start], NDArray[np.uint64], int]]
 
 _SCOUTS = 12
-_SCOUTS_MAX_DEPTH = 5
 
 _SECONDS_PER_BURST = 0.1
 _FIRST_BUDGET = 32
@@ -61,6 +60,7 @@ class Run:
         self._iterations = [0] * options.chains
         self._gradients = [0] * options.chains
         self._budget = _FIRST_BUDGET
+        self._report: Callable[[], None] = lambda: None
         self._spare_cores = max(len(usable_cores()) // options.chains - 1, 0)  # For each chain.
 
     @property
@@ -70,60 +70,63 @@ class Run:
     def finish(self, collect: Collector, progress: bool | None) -> Kept:
         chains, schedule = self._options.chains, self.schedule
         with progress_bar(chains * schedule.length, progress) as show:
-
-            def report() -> None:
-                show(sum(self._iterations[:chains]), chains * schedule.length)
-
-            def run_stage(window: range, keep: Keeper, numbers: range = range(chains)) -> None:
-                settings = settings_for(self._dim, self._options, schedule.warmup, window)
-                if numbers.start:
-                    settings = settings._replace(max_depth=_SCOUTS_MAX_DEPTH)
-                run_in_turns((self._bursts(n, settings, keep) for n in numbers), report)
-
-            # The log density of a chain with held variables says little about where it is.
-            for review in () if self._held else schedule.reviews(self._frame is not None):
-                run_stage(review.window, review.keep)
-                if review.window.stop < schedule.warmup and (self._frame or review.has_gaps):
-                    if scouts := self._add_scouts(review):
-                        run_stage(review.window, review.keep, scouts)
-                    self._act_on(review)
+            self._report = lambda: show(sum(self._iterations[:chains]), chains * schedule.length)
+            if not self._held:  # Those would make the log density say little of where a chain is.
+                self._review_warmup()
             kept = Kept(self._options, schedule.thin, self._points, collect)
-            run_stage(range(schedule.warmup, schedule.length), kept.keep)
+            self._run_stage(range(schedule.warmup, schedule.length), kept.keep, range(chains))
         return kept
 
+    def _review_warmup(self) -> None:
+        for review in self.schedule.reviews(self._frame is not None):
+            self._run_stage(review.window, review.keep, range(self._options.chains))
+            if review.window.stop < self.schedule.warmup and (self._frame or review.has_gaps):
+                self._send_scouts(review)
+                self._act_on(review)
+
+    def _run_stage(self, window: range, keep: Keeper, numbers: range, **changes: int) -> None:
+        """Run these chains to the end of a window of trajectories, and keep those."""
+        settings = settings_for(self._dim, self._options, self.schedule.warmup, window)
+        jobs = (self._bursts(number, settings._replace(**changes), keep) for number in numbers)
+        run_in_turns(jobs, self._report)
+
     def _bursts(self, number: int, settings: Settings, keep: Keeper) -> Iterator[None]:
-        """Run a chain to its next pause."""
-        density, kept = self._frame and self._frame.value_and_grad, 0
-        while True:
-            began, settings = time.perf_counter(), settings._replace(budget=self._budget)
-            state, block = self._sampler.advance(
-                self._states[number], settings, density, self._spare_cores
-            )
-            self._pace(int(block.work), time.perf_counter() - began)
-            self._states[number], self._iterations[number] = state, int(block.iterations)
-            self._gradients[number] += int(block.gradients)
-            if count := int(block.count):
-                keep(block, number, slice(kept, kept := kept + count))
-            if self._iterations[number] == settings.pause:
-                return
+        kept = self._burst(number, settings, keep, 0)
+        while self._iterations[number] < settings.pause:
             yield
+            kept = self._burst(number, settings, keep, kept)
+
+    def _burst(self, number: int, settings: Settings, keep: Keeper, kept: int) -> int:
+        """Return how many of the stage's trajectories the chain has now kept."""
+        began, settings = time.perf_counter(), settings._replace(budget=self._budget)
+        density = self._frame and self._frame.value_and_grad
+        state, block = self._sampler.advance(
+            self._states[number], settings, density, self._spare_cores
+        )
+        self._pace(int(block.work), time.perf_counter() - began)
+        self._states[number], self._iterations[number] = state, int(block.iterations)
+        self._gradients[number] += int(block.gradients)
+        if count := int(block.count):
+            keep(block, number, slice(kept, kept + count))
+        return kept + count
 
     def _pace(self, work: int, seconds: float) -> None:
         growth = min(_SECONDS_PER_BURST / max(seconds, 1e-9), _FASTEST_BUDGET_GROWTH)
         self._budget = max(int(work * growth), _FIRST_BUDGET // 4)
 
-    def _add_scouts(self, review: Review) -> range:
+    def _send_scouts(self, review: Review) -> None:
         """Where some chains are lost, all may be. Were they just united, nothing would show it."""
         if self._launch is None or not review.moves([*map(self._sampler.unload, self._states)]):
-            return range(0)
+            return
         starts, streams, spent = self._launch(_SCOUTS)
         scouts = (new_chain(*pair, self._layout) for pair in zip(starts, streams))
         self._states += map(self._sampler.load, scouts)
-        self._iterations += [0] * _SCOUTS
+        self._iterations[self._options.chains :] = [0] * _SCOUTS
         self._gradients += [0] * _SCOUTS
         review.widen(_SCOUTS)
         review.gradients += spent
-        return range(self._options.chains, len(self._states))
+        numbers = range(self._options.chains, len(self._states))
+        self._run_stage(review.window, review.keep, numbers, max_depth=SCOUTS_DEPTH)
 
     def _act_on(self, review: Review) -> None:
         chains = review.rescue([*map(self._sampler.unload, self._states)], self._options.chains)

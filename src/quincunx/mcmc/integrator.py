@@ -72,7 +72,7 @@ class Integrator:
         return Step(end, log_density, gradient, jnp.zeros((), int), jnp.ones((), bool))
 
     def _refined(self, start: End, coarse: Step, value_and_grad: ValueAndGrad) -> Step:
-        """The coarsest step that is accurate. If none is, as at a jump, the undivided one stands."""
+        """The coarsest accurate step. If there is none, as at a jump, the undivided one stands."""
 
         def search(origin: tuple[End, Array], _: None) -> tuple[tuple[End, Array], _Attempt]:
             found = self._divide(*origin, coarse, value_and_grad)

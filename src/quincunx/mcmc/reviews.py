@@ -84,9 +84,10 @@ class Review:
             return 1.0
         draws = self._positions[:, : batches * _BATCH]
         offsets = draws - draws.mean(axis=1, keepdims=True)
-        sums = np.ones(_BATCH) @ offsets.reshape(chains, batches, _BATCH, -1)
+        sums = np.ones(_BATCH) @ offsets.reshape(chains, batches, _BATCH, self._dim)
         between, overall = (np.einsum("cni,cni->i", x, x) for x in (sums, offsets))
-        return float(np.max(between / np.maximum(overall, 1e-300))) * batches / (batches - 1)
+        moved = np.isfinite(overall) & (overall > 0.0)
+        return float(np.max(between[moved] / overall[moved], initial=0.0)) * batches / (batches - 1)
 
     @property
     def has_gaps(self) -> bool:

@@ -9,7 +9,8 @@ import numpy as np
 from quincunx.errors import QuincunxError
 
 DEFAULT_TREE_DEPTH = 10
-_FINER_SIZES_ABOVE = 2048  # Here padding would cost a fit more than compiling does.
+SCOUTS_DEPTH = 5
+_LARGE = 2048  # Beyond this, padding would cost a fit more than compiling does.
 _BOUNDS = {"chains": [1], "draws": [1], "warmup": [0], "thin": [1], "max_tree_depth": [1, 30]}
 _AUTOMATIC_TARGETS = (0.75, 0.98)
 
@@ -63,7 +64,7 @@ class Layout:
     @property
     def block(self) -> int:
         """The most draws that one call of compiled code returns."""
-        return min(max(2**17 // (self.size + self.held), 16), 1024)
+        return min(max(2**17 // (self.size + self.held), 4), 1024)
 
 
 def settings_for(dim: int, options: Options, warmup: int, window: range) -> Settings:
@@ -73,8 +74,9 @@ def settings_for(dim: int, options: Options, warmup: int, window: range) -> Sett
 
 def layout_for(dim: int, options: Options, held: int = 0) -> Layout:
     """Sizes go 8, 16, 24, 32, 48, 64, 96, 128, 192, ..., so that models share machine code."""
-    unit = max(8, 2 ** (dim - 1).bit_length() // (4 if dim <= _FINER_SIZES_ABOVE else 16))
-    depth = max(options.max_tree_depth, DEFAULT_TREE_DEPTH)
+    is_large = dim > _LARGE
+    unit = max(8, 2 ** (dim - 1).bit_length() // (16 if is_large else 4))
+    depth = max(options.max_tree_depth, SCOUTS_DEPTH if is_large else DEFAULT_TREE_DEPTH)
     # The held vector is only copied, so its sizes can be coarser: 1,024, 4,096, 16,384, ...
     held_size = max(1024, 4 ** -(-(held - 1).bit_length() // 2)) if held else 0
     return Layout(size=-(-max(dim, 1) // unit) * unit, levels=depth + 1, held=held_size)

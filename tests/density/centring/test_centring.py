@@ -178,6 +178,25 @@ def test_a_normal_likelihood_is_found_through_a_lens():
     np.testing.assert_allclose(evidence, [[1.0], [4.0], [6.0]])
 
 
+def test_an_element_that_hardly_moves_is_not_taken_to_be_precise():
+    """Its slopes follow another element, by a precision of 3 that they share."""
+    z, other = np.random.default_rng(0).normal(size=(2, 4, 50, 1))
+    slopes = -3.0 * (1e-3 * z + other / np.sqrt(3.0))
+    evidence = evidence_of(Placed(z, 0.0, 1e3 * np.ones(1), 0.0), 1e-3 * slopes, Lens(0.0, 1e-3))
+    assert evidence.precision == pytest.approx(3.0, rel=0.4)  # Four errors of a median variance.
+
+
+def test_an_offset_that_is_not_finite_does_no_harm():
+    exposure, y = np.array([0.0, 1.0, 2.0]), np.array([0, 3, 1])
+
+    def model():
+        z, tau = qx.sample("z", dist.Normal().expand([3])), qx.sample("tau", dist.HalfNormal(1.0))
+        rates = jnp.exp(qx.sample("mu", dist.Normal()) + jnp.log(exposure) + tau * z)
+        qx.sample("y", dist.Poisson(rates), obs=y)
+
+    assert_moments(qx.mcmc(model, seed=0)["z"][..., 0], 0.0, 1.0)
+
+
 def test_rounding_is_not_taken_for_evidence():
     random = np.random.default_rng(0)
     scale = random.lognormal(0.0, 10.0, size=(4, 30, 1))

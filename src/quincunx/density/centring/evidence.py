@@ -26,6 +26,7 @@ _FINEST = 1e-11
 _OVERWHELMING = 50.0  # The likelihood's precision over the prior's, or the reverse.
 # Of the gradient. Taken for evidence, rounding would centre an element wherever its scale is vast.
 _ROUNDING = 1e-12
+_CHANCE = 3.0  # A squared correlation of this much over the number of draws may well be noise.
 
 
 class Evidence(NamedTuple):
@@ -67,11 +68,9 @@ def fit_evidence(placed: Placed, lens: Lens, gradients: Rows, roles: Roles) -> E
     """
     slopes = gradients - placed.slope  # Of the likelihood.
     slopes[np.abs(slopes) < _ROUNDING * np.abs(gradients)] = 0.0
-    means, variances = _moments(
-        np.stack([lens.offset + lens.gain * placed.value, slopes / lens.gain])
+    precision, shift = _normal_likelihood(
+        lens.offset + lens.gain * placed.value, slopes / lens.gain
     )
-    precision = _median(np.sqrt(variances[1] / variances[0]))
-    shift = _median(means[1] + precision * means[0])
     own = Evidence(1.0, precision, shift).through(lens)
     mean, deviation = own.conditional(placed.loc, placed.scale)
     recentred = (placed.value - mean) / deviation, deviation * gradients
@@ -84,6 +83,22 @@ def fit_evidence(placed: Placed, lens: Lens, gradients: Rows, roles: Roles) -> E
     is_unsuited = np.where(roles.is_centred, strength, 1.0 / strength) < _OVERWHELMING
     is_used &= np.any(is_used & is_unsuited)
     return Evidence(*np.where(is_used, [np.ones_like(shift), precision, shift], 0.0))
+
+
+def _normal_likelihood(values: Rows, slopes: Rows) -> tuple[Rows, Rows]:
+    """The precision and the shift of the one whose slopes are most like these.
+
+    Other elements also move the slopes. If this one hardly moves, as under strong shrinkage, that
+    would pass for a high precision. So it is held to the greater of two bounds from below: the
+    slopes' variance, and the share of their spread that goes with the values by more than chance.
+    """
+    means, variances = _moments(np.stack([values, slopes]))
+    products = (values - means[0, :, None]) * (slopes - means[1, :, None])
+    chance = min(_CHANCE / values.shape[1], 0.5)
+    explained = (products.mean(axis=1) ** 2 / variances.prod(axis=0) - chance) / (1.0 - chance)
+    ratio = np.sqrt(variances[1] / variances[0])
+    precision = _median(np.minimum(ratio, np.fmax(variances[1], ratio * np.sqrt(explained))))
+    return precision, _median(means[1] + precision * means[0])
 
 
 def _moments(draws: Rows) -> tuple[Rows, Rows]:

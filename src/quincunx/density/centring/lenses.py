@@ -52,7 +52,8 @@ class Lenses:
                     offset = operand
                 else:
                     gain = gain / operand if name == "div" else gain * operand
-            lenses[site] = Lens(offset, gain)
+            # The model may mask what is not finite, as with the logarithm of an exposure of 0.
+            lenses[site] = Lens(*map(_finite_or, (offset, gain), Lens()))
         return lenses
 
     def _find(self, terms: Terms, names: list[str]) -> None:
@@ -71,6 +72,10 @@ class Lenses:
                 steady := [x for x in operations if unsteady.isdisjoint(_behind(x.operand))]
             ):
                 self._operations[name] = steady
+
+
+def _finite_or(value: Any, otherwise: float) -> Any:
+    return jnp.where(jnp.isfinite(value), value, otherwise)
 
 
 def _has_gain(operations: list[_Operation]) -> bool:
