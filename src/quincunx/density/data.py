@@ -1,4 +1,4 @@
-"""Matching data to a model's parameters, and converting them to NumPy."""
+"""Matching data to a model's parameters, and keeping private NumPy copies of them."""
 
 import difflib
 import inspect
@@ -43,11 +43,10 @@ class Arguments:
 def _is_shareable(copy: Any, original: Any) -> bool:
     if not (type(copy) is np.ndarray and copy.size >= _LARGE and is_private(copy)):
         return False
-    original = np.asarray(original)
-    # NumPy's own `equal_nan` would copy both arrays.
-    return copy.shape == original.shape and bool(
-        ((copy == original) | (np.isnan(copy) & np.isnan(original))).all()
-    )
+    if copy.shape != (original := np.asarray(original)).shape:
+        return False
+    differs = copy != original  # `equal_nan` over the whole of both arrays would copy them.
+    return not differs.any() or np.array_equal(copy[differs], original[differs], equal_nan=True)
 
 
 def own_constants(recording: Recording) -> None:
