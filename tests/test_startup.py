@@ -13,6 +13,8 @@ import quincunx as qx
 from quincunx import distributions as dist
 from quincunx import garbage
 from quincunx.compiler import native
+from quincunx.density.flat import FlatModel
+from quincunx.model.custom import distribution as custom
 
 ROWS, GROUPS = 400, 4
 
@@ -88,6 +90,19 @@ def test_large_data_is_freed_though_each_density_outlives_the_next_trace(monkeyp
         latest["density"] = qx.log_density(grouped, new_data(seed)[0])
         copies.append(copies_alive())
     assert copies[2] <= copies[1]
+
+
+def test_only_our_bounded_caches_keep_the_data_that_a_custom_distribution_closes_over():
+    def model(y):
+        seen.append(weakref.ref(y))
+        shifted = dist.CustomDist(lambda: qx.sample("z", dist.Normal(y)))
+        qx.factor("f", shifted.log_prob(qx.sample("x", dist.Normal()) + y).sum())
+
+    FlatModel(model, {"y": np.arange(3.0)})
+    custom._compiled.cache_clear()
+    custom._chart_of.cache_clear()
+    gc.collect()
+    assert seen[-1]() is None
 
 
 @pytest.mark.parametrize("was_enabled", [True, False])

@@ -188,19 +188,24 @@ def _checking(validate_args: bool | None) -> Any:
     return checks.raising(checks.raising.value and validate_args is not False)
 
 
-def _call(compiled: Any, distribution: CustomDist, *args: Any, **options: Any) -> Any:
+def _call(method: Function, distribution: CustomDist, *args: Any, **options: Any) -> Any:
     """A failed check raises its own error if the call is not itself being traced."""
+    leaves, structure = jax.tree.flatten(distribution)
     with checks.original_errors(), _checking(distribution.validate_args):
-        return jax.block_until_ready(compiled(distribution, *args, **options))
+        return jax.block_until_ready(_compiled(method, structure, **options)(leaves, *args))
 
 
-@partial(jax.jit, static_argnames="batch_shape")
+@lru_cache(maxsize=64)
+def _compiled(method: Function, structure: Any, **options: Any) -> Function:
+    """Given the structure as an argument, JAX would keep thousands, with their programs' data."""
+    return jax.jit(lambda leaves, *args: method(structure.unflatten(leaves), *args, **options))
+
+
 def _simulate(distribution: CustomDist, key: Array, batch_shape: Shape) -> Any:
     words = jax.random.bits(key, (*batch_shape, *SEED_SHAPE), np.uint32)
     return distribution._over_batch(distribution.program.simulate, words, len(SEED_SHAPE))
 
 
-@partial(jax.jit, static_argnames=("function", "is_data"))
 def _evaluate(distribution: CustomDist, value: Array, function: Function, is_data: Any) -> Any:
     program = distribution.program
     for_one = partial(function, program, is_data)
@@ -208,7 +213,6 @@ def _evaluate(distribution: CustomDist, value: Array, function: Function, is_dat
     return result.astype(program.dtype) if jnp.issubdtype(program.dtype, jnp.floating) else result
 
 
-@jax.jit
 def _follow(distribution: CustomDist, x: Array) -> Any:
     assert distribution._chart is not None
     return distribution._over_batch(distribution._chart.forward, x, 1)
