@@ -27,6 +27,7 @@ PEERS = ("numpyro", "stanli", "nutpie")  # CmdStan has no gradient to call from 
 MOST_FOR_STANLI = 20_000_000  # Rows times columns. It takes its data as text.
 FAR_BEHIND = 5  # A peer that is so many times slower than the best is not tried on more rows.
 SECONDS_PER_TIMING = 0.4
+USUAL_WARMUP = 250  # A much shorter one would leave out the memory that recentring takes.
 
 MODELS = {"logistic": "wells", "hierarchical": "radon", "crossed logistic": "election88"}
 
@@ -92,7 +93,7 @@ def megabytes(case: Case) -> tuple[float, float]:
     def fit(size: Case, count: int) -> tuple[float, float]:
         model, data = SOURCES[MODELS[size.kind]], simulate(size)
         Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak of making the data.
-        short = {"warmup": 20, "draws": count, "max_tree_depth": 1}
+        short = {"warmup": min(count, USUAL_WARMUP), "draws": count, "max_tree_depth": 1}
         draws = qx.mcmc(model, data, seed=0, progress=False, **short)
         held = sum(x.nbytes for x in (*data.values(), *(draws[name] for name in draws)))
         peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]

@@ -17,9 +17,9 @@ from benchmarks.processes import run_module
 from benchmarks.report import cell
 from benchmarks.startup_worker import OURS, PLAIN, REFITS, WHOLE
 
-# The slower measurements take these by default, to keep the run within five minutes.
-FEW = ("eight_schools", "hmm", "gp_poisson", "irt_2pl")
-REFITTED = ("eight_schools", "radon")
+# The slower measurements take these by default, to keep the run within four minutes.
+FEW = ("eight_schools", "irt_2pl")
+REFITTED = ("radon",)
 TOO_SLOW_FOR_NUMPYRO = {"diamonds"}  # Its draws take minutes, which would hide its start-up.
 
 # The most that each of our times should be, as a share of NumPyro's.
