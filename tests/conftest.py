@@ -9,7 +9,9 @@ gc.set_threshold(100_000, 50, 100)
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--thorough", action="store_true", help="test every family on XLA and in float32 too"
+        "--thorough",
+        action="store_true",
+        help="test every family on XLA and in float32, and more seeds",
     )
 
 

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 
 import quincunx as qx
 from benchmarks.models.quincunx_models import MODELS
-from benchmarks.posteriors import CORE, POSTERIORS, load
+from benchmarks.posteriors import CORE, HARD, POSTERIORS, load
 from benchmarks.scores import load_reference
 from tests.monte_carlo import MOST_ERRORS, mean_and_error, sd_and_error
 
@@ -30,6 +31,22 @@ def test_means_and_standard_deviations(name):
             errors = np.abs(value - known[moment]) / np.hypot(error, known[f"mcse_{moment}"])
             print(f"{name}: the {moment} of {site} is off by {errors.max():.2f} standard errors")
             np.testing.assert_array_less(errors, MOST_ERRORS, err_msg=f"The {moment} of {site}")
+
+
+@pytest.mark.parametrize("name", [*CORE, *HARD])
+def test_the_defaults_with_five_seeds(name, request):
+    if not request.config.getoption("--thorough"):
+        pytest.skip("takes minutes, so it needs --thorough")
+    density = qx.log_density(MODELS[name], load(name, FOLDER))
+    for seed in range(5):
+        fit = qx.mcmc(density, seed=seed)
+        assert not fit.stats["diverging"].any()
+        for site, known in load_reference(name, FOLDER).items():
+            draws = fit[site].reshape(4, 1000, -1)
+            assert array_stats.rhat(draws, chain_axis=0, draw_axis=1).max() < 1.01, site
+            mean, error = mean_and_error(draws)
+            errors = np.abs(mean - known["mean"]) / np.hypot(error, known["mcse_mean"])
+            np.testing.assert_array_less(errors, MOST_ERRORS, err_msg=f"{site} with seed {seed}")
 
 
 @pytest.mark.parametrize("name", CORE)
