@@ -68,11 +68,12 @@ def test_more_draws_extend_the_same_chains(density):
 
 
 def test_thinning_keeps_every_third_draw_and_accounts_for_the_others(density, monkeypatch):
-    full = qx.mcmc(density, draws=1200, thin=1, seed=0, target_accept=0.3)
-    monkeypatch.setattr(driver, "_SECONDS_PER_BURST", 1e-4)  # Blocks then end anywhere.
-    thinned = qx.mcmc(density, draws=400, thin=3, seed=0, target_accept=0.3)
+    rough = {"seed": 0, "warmup": 100, "target_accept": 0.3, "max_tree_depth": 9}
+    full = qx.mcmc(density, draws=300, thin=1, **rough)
+    monkeypatch.setattr(driver, "_SECONDS_PER_BURST", 1e-7)  # Blocks then end anywhere.
+    thinned = qx.mcmc(density, draws=100, thin=3, **rough)
     np.testing.assert_array_equal(thinned["x"], full["x"][:, 2::3])
-    in_threes = {name: values.reshape(4, 400, 3) for name, values in full.stats.items()}
+    in_threes = {name: values.reshape(4, 100, 3) for name, values in full.stats.items()}
     assert in_threes["diverging"][..., 0].any()
     np.testing.assert_array_equal(thinned.stats["diverging"], in_threes["diverging"].any(-1))
     np.testing.assert_array_equal(thinned.stats["n_steps"], in_threes["n_steps"].sum(-1))

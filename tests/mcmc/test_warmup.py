@@ -103,7 +103,8 @@ def test_the_default_target_rises_for_a_rough_posterior():
         x = qx.sample("x", dist.ImproperUniform(dist.constraints.real, (6,)))
         qx.factor("log of a Gamma", 0.1 * x - jnp.exp(x))  # A long slope that ends at a wall.
 
-    cautious, fixed = (qx.mcmc(rough, seed=0, target_accept=t).stats for t in (None, 0.75))
+    plain = {"seed": 0, "thin": 1, "max_tree_depth": 9}  # Refined steps would not diverge.
+    cautious, fixed = (qx.mcmc(rough, target_accept=t, **plain).stats for t in (None, 0.75))
     assert cautious["step_size"].mean() < fixed["step_size"].mean()
     assert cautious["diverging"].sum() < fixed["diverging"].sum()
 

@@ -16,12 +16,14 @@ from quincunx import checks
 from quincunx.compiler.jaxpr import foreign
 from quincunx.compiler.native import Executable
 from quincunx.density.batches import Batched
-from quincunx.density.centring.evidence import Evidence, Rows, fit_evidence
+from quincunx.density.centring.evidence import Evidence, Roles, Rows, fit_evidence
 from quincunx.density.centring.families import Placed
 from quincunx.density.centring.hierarchy import Hierarchy
 from quincunx.density.centring.lenses import Lens
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.mixtures import Compiler
+
+_NUMBERS_AT_ONCE = 2**16  # Fitting makes some thirty arrays of this size.
 
 
 class Centring:
@@ -82,14 +84,21 @@ class Frame:
         These gradients let later sites follow an earlier one, as they will in the new frame. So a
         group hears the evidence of its members, and a random walk's step that of the steps after.
         """
-        _, *fields, offsets, gains = self._survey(rows, len(Placed._fields + Lens._fields))
-        placed, lens = Placed(*fields), Lens(offsets, gains)
-        with np.errstate(all="ignore"):
-            before = Evidence(*self.evidence).through(lens)
-            _, deviation = before.conditional(placed.loc, placed.scale)
-            evidence = fit_evidence(placed, lens, gradients / deviation, self.centring.roles)
-            moved = evidence.through(lens).standardise(placed)
-        return self.centring.frame(np.array(evidence)), moved
+        _, *surveyed = self._survey(rows, len(Placed._fields + Lens._fields))
+        fitted, moved = np.empty_like(self.evidence), np.empty_like(rows)
+        width = max(_NUMBERS_AT_ONCE // rows[..., 0].size, 1)
+        for some in (
+            np.s_[..., first : first + width] for first in range(0, rows.shape[-1], width)
+        ):
+            *fields, offsets, gains = (field[some] for field in surveyed)
+            placed, lens = Placed(*fields), Lens(offsets, gains)
+            roles = Roles(*(role[some] for role in self.centring.roles))
+            with np.errstate(all="ignore"):
+                before = Evidence(*self.evidence[some]).through(lens)
+                _, deviation = before.conditional(placed.loc, placed.scale)
+                evidence = fit_evidence(placed, lens, gradients[some] / deviation, roles)
+                fitted[some], moved[some] = evidence, evidence.through(lens).standardise(placed)
+        return self.centring.frame(fitted), moved
 
     def _survey(self, rows: Rows, fields: int) -> list[Rows]:
         flat = rows.reshape(-1, rows.shape[-1])
