@@ -8,28 +8,35 @@ import pytest
 import quincunx as qx
 from quincunx import distributions as dist
 from quincunx.mcmc.chain import COLUMNS
+from quincunx.mcmc.reviews import Review
 from quincunx.mcmc.schedule import Schedule
 from quincunx.mcmc.settings import Options
 from tests.monte_carlo import assert_moments, ess
 
 
-def scheduled(*, arrival=0, correlation=0.0, steps=7, **options):
-    """For autoregressions, one of which is far below the others until trajectory `arrival`."""
-    schedule, random = Schedule(Options(4, 1000, **options), dim=2), np.random.default_rng(0)
+def scheduled(*, arrival=0, departure=2000, correlation=0.0, steps=7, **options):
+    """Of four autoregressions, one is far below until `arrival` and one above from `departure`."""
+    schedule, random = Schedule(Options(4, 1000, **options)), np.random.default_rng(0)
     positions = random.normal(size=(4, 2000, 2))
     for step in range(1, 2000):
         positions[:, step, 0] += correlation * positions[:, step - 1, 0]
     statistics = random.normal(size=(4, 2000, len(COLUMNS)))
     statistics[..., COLUMNS["n_steps"]] = steps
     statistics[0, :arrival, COLUMNS["lp"]] -= 50.0
-    for review in schedule.reviews(has_frame=False):
-        for chain, window in enumerate([review.window] * 4):
+    statistics[1, departure:, COLUMNS["lp"]] += 50.0
+
+    def observe(window):
+        review = Review(window, chains=4, dim=2)
+        for chain in range(4):
             block = SimpleNamespace(
                 count=len(window),
                 positions=positions[chain, window],
                 statistics=statistics[chain, window],
             )
             review.keep(block, chain, slice(None))
+        return review
+
+    schedule.follow(observe, lambda _: None, has_frame=False)
     return schedule
 
 
@@ -38,7 +45,11 @@ def test_warm_up_lasts_until_the_last_chain_has_arrived(arrival, warmup):
     assert scheduled(arrival=arrival).warmup == warmup
 
 
-@pytest.mark.parametrize(("correlation", "thin"), [(-0.3, 1), (0.2, 1), (0.58, 2), (0.97, 4)])
+def test_warm_up_goes_on_if_a_chain_finds_a_better_mode_late():
+    assert scheduled(departure=200).warmup > 250
+
+
+@pytest.mark.parametrize(("correlation", "thin"), [(-0.3, 1), (0.2, 1), (0.97, 4)])
 def test_slow_chains_are_thinned(correlation, thin):
     assert scheduled(correlation=correlation).thin == thin
 

@@ -51,7 +51,7 @@ class Run:
         self._dim = len(starts[0][0])
         self._layout = layout_for(self._dim, options, len(held[0].vector) if held else 0)
         self._sampler = sampler_for(self._layout)
-        self.schedule = Schedule(options, self._dim)
+        self.schedule = Schedule(options)
         padded = [new_held(start, self._dim, self._layout.held) for start in held]
         self._states = [
             self._sampler.load(new_chain(start, stream, self._layout, own))
@@ -72,17 +72,10 @@ class Run:
         with progress_bar(chains * schedule.length, progress) as show:
             self._report = lambda: show(sum(self._iterations[:chains]), chains * schedule.length)
             if not self._held:  # Those would make the log density say little of where a chain is.
-                self._review_warmup()
+                schedule.follow(self._observe, self._act_on, self._frame is not None)
             kept = Kept(self._options, schedule.thin, self._points, collect)
             self._run_stage(range(schedule.warmup, schedule.length), kept.keep, range(chains))
         return kept
-
-    def _review_warmup(self) -> None:
-        for review in self.schedule.reviews(self._frame is not None):
-            self._run_stage(review.window, review.keep, range(self._options.chains))
-            if review.window.stop < self.schedule.warmup and (self._frame or review.has_gaps):
-                self._send_scouts(review)
-                self._act_on(review)
 
     def _run_stage(self, window: range, keep: Keeper, numbers: range, **changes: int) -> None:
         """Run these chains to the end of a window of trajectories, and keep those."""
@@ -114,6 +107,11 @@ class Run:
         growth = min(_SECONDS_PER_BURST / max(seconds, 1e-9), _FASTEST_BUDGET_GROWTH)
         self._budget = max(int(work * growth), _FIRST_BUDGET // 4)
 
+    def _observe(self, window: range) -> Review:
+        review = Review(window, self._options.chains, self._dim)
+        self._run_stage(window, review.keep, range(self._options.chains))
+        return review
+
     def _send_scouts(self, review: Review) -> None:
         """Where some chains are lost, all may be. Were they just united, nothing would show it."""
         if self._launch is None or not review.moves([*map(self._sampler.unload, self._states)]):
@@ -129,6 +127,9 @@ class Run:
         self._run_stage(review.window, review.keep, numbers, max_depth=SCOUTS_DEPTH)
 
     def _act_on(self, review: Review) -> None:
+        if self._frame is None and not review.has_gaps:
+            return
+        self._send_scouts(review)
         chains = review.rescue([*map(self._sampler.unload, self._states)], self._options.chains)
         if self._frame is not None:
             chains, self._frame = review.reframe(chains, self._frame)

@@ -37,8 +37,8 @@ class Search:
         """Learn by how much a trajectory's acceptance rate exceeded the target."""
         crossings = self.crossings + (excess * self.last_excess < 0.0)
         log_step = self.log_step + _FIRST_GAIN * (1.0 + crossings) ** -_GAIN_DECAY * excess
-        total = self.total_log_step + counts * log_step
-        return Search(log_step, crossings, excess, total, self.count + counts)
+        total = counts * (self.total_log_step + log_step)  # A lengthened warm-up counts afresh.
+        return Search(log_step, crossings, excess, total, counts * (self.count + 1.0))
 
     def unsettled(self, is_climbing: Array) -> "Search":
         most = jnp.where(is_climbing, _MOST_CROSSINGS_ON_A_CLIMB, np.inf)
