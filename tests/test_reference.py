@@ -10,7 +10,7 @@ import quincunx as qx
 from benchmarks.models.quincunx_models import MODELS
 from benchmarks.posteriors import CORE, HARD, POSTERIORS, load
 from benchmarks.scores import load_reference
-from tests.monte_carlo import MOST_ERRORS, mean_and_error, sd_and_error
+from tests.monte_carlo import LEAST_ESS, MOST_ERRORS, ess, mean_and_error, sd_and_error
 
 FOLDER = Path(__file__).parents[2] / "shared" / "posteriordb"
 
@@ -44,8 +44,11 @@ def test_the_defaults_with_five_seeds(name, request):
         for site, known in load_reference(name, FOLDER).items():
             draws = fit[site].reshape(4, 1000, -1)
             assert array_stats.rhat(draws, chain_axis=0, draw_axis=1).max() < 1.01, site
-            mean, error = mean_and_error(draws)
-            errors = np.abs(mean - known["mean"]) / np.hypot(error, known["mcse_mean"])
+            # Poor mixing must not widen the bound.
+            error = draws.std(axis=(0, 1)) / np.sqrt(np.maximum(ess(draws), LEAST_ESS))
+            errors = np.abs(draws.mean(axis=(0, 1)) - known["mean"]) / np.hypot(
+                error, known["mcse_mean"]
+            )
             np.testing.assert_array_less(errors, MOST_ERRORS, err_msg=f"{site} with seed {seed}")
 
 
