@@ -15,11 +15,9 @@ from quincunx.least_squares.containers import as_label
 from quincunx.least_squares.groups import Group
 from quincunx.least_squares.losses import Loss
 from quincunx.least_squares.parameters import Parameters, form_of
-from quincunx.least_squares.stacking import as_stacked, may_be_stacked, traces
+from quincunx.least_squares.stacking import MOST_STACKS, Setting, joined, stack_length, traces
 from quincunx.loops.packing import packed
 from quincunx.loops.sequences import Packed
-
-_MOST_STACKS = 100  # A class with more records in the list has single ones.
 
 
 def gather(residuals: Any, parameters: Parameters, loss: Any = None) -> list[Group]:
@@ -28,7 +26,7 @@ def gather(residuals: Any, parameters: Parameters, loss: Any = None) -> list[Gro
     kinds = list(map(type, items))
     classes = {kind: code for code, kind in enumerate(dict.fromkeys(kinds))}
     codes = np.fromiter(map(classes.__getitem__, kinds), int, len(kinds))
-    reader = _Reader(items, is_alone, parameters)
+    reader = _Reader(items, is_alone, parameters, loss)
     groups = [
         group
         for kind, code in classes.items()
@@ -41,8 +39,9 @@ def gather(residuals: Any, parameters: Parameters, loss: Any = None) -> list[Gro
 
 
 class _Reader:
-    def __init__(self, items: list[Any], is_alone: bool, parameters: Parameters) -> None:
+    def __init__(self, items: list[Any], is_alone: bool, parameters: Parameters, loss: Any) -> None:
         self._items, self._is_alone, self._parameters = items, is_alone, parameters
+        self._loss = loss
 
     def groups(self, kind: type, places: np.ndarray) -> Iterator[Group]:
         if kind is Packed:
@@ -90,17 +89,20 @@ class _Reader:
     def _records(self, places: np.ndarray) -> Iterator[Group]:
         """All in one group, unless their shapes or what is static in them differ."""
         members = list(map(self._items.__getitem__, places.tolist()))
-        if len(members) <= _MOST_STACKS:
+        if len(members) <= MOST_STACKS:
             members = [self._with_arrays(member, at) for member, at in zip(members, places)]
+        losses = getattr(members[0], "loss", None), _loss_of(type(members[0]), self._loss)
+        has_loss = any(isinstance(loss, Loss) for loss in losses)
+        setting = Setting(not self._is_alone, len(members), has_loss)
         if group := self._packed(members, places) or self._labelled(members, places):
-            yield self._unstacked(group, places)
+            yield self._unstacked(group, setting)
             return
         alike: dict[Hashable, list[int]] = defaultdict(list)
         for at, member in enumerate(members):
             alike[form_of(member)].append(at)
         for some in alike.values():
             stacked = packed([members[at] for at in some], type(members[0]).__name__)
-            yield self._unstacked(self._listed(stacked, places[some]), places[some])
+            yield self._unstacked(self._listed(stacked, places[some]), setting)
 
     def _with_arrays(self, record: Any, at: int) -> Any:
         """A stack's fields may be the columns of a data frame."""
@@ -137,16 +139,11 @@ class _Reader:
         group = self._listed(layout.build((layout.state(rest.stacked) | labels).items()), places)
         return group if traces(group, self._parameters) else None
 
-    def _unstacked(self, group: Group, places: np.ndarray) -> Group:
+    def _unstacked(self, group: Group, setting: Setting) -> Group:
         """The group itself, unless each of its records is a stack of many."""
-        if may_be_stacked(group):
-            stacks = [
-                as_stacked(group, row, self._parameters, self._is_alone)
-                for row in range(group.count)
-            ]
-            if stacks[0] is not None:
-                return self._stacked(places, jax.tree.map(lambda *x: np.concatenate(x), *stacks))
-        return group
+        if (length := stack_length(group, self._parameters, setting)) is None:
+            return group
+        return self._stacked(group.places, joined(group.stacked, length))
 
 
 def _group(stacked: Any, places: np.ndarray, place: Callable[[int], str]) -> Group:
@@ -167,11 +164,13 @@ def _with_losses(groups: list[Group], option: Any) -> list[Group]:
                 f"{user_location()}: loss has the key {kind!r:.60}. Use a record class, or one of "
                 "the functions among the residuals."
             )
+    return [dataclasses.replace(x, loss=_loss_of(kind, option)) for x, kind in zip(groups, kinds)]
 
-    def loss_of(kind: Any) -> Any:
-        return next((losses[x] for x in getattr(kind, "__mro__", [kind]) if x in losses), None)
 
-    return [dataclasses.replace(x, loss=loss_of(kind)) for x, kind in zip(groups, kinds)]
+def _loss_of(kind: Any, option: Any) -> Any:
+    if not isinstance(option, dict):
+        return option
+    return next((option[x] for x in getattr(kind, "__mro__", [kind]) if x in option), None)
 
 
 def _is_item(thing: Any) -> bool:

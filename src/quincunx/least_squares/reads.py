@@ -4,18 +4,25 @@ A residual starts by slicing and indexing the parameters. Doing that part to the
 all records at once, shows where the Jacobian can have entries.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.core import Tracer
 from jax.extend.core import jaxprs_in_params
 
 from quincunx.dataflow import Replay, Step, Value, inline, steps_behind
 from quincunx.errors import ModelError
 from quincunx.least_squares.groups import Group
+from quincunx.least_squares.indices import (
+    by_axis,
+    first_fault,
+    has_known_index,
+    has_own_fill,
+    indexes_within,
+)
 from quincunx.least_squares.parameters import Parameters
 from quincunx.least_squares.programs import computed
 from quincunx.least_squares.unrolling import can_unroll, unrolled
@@ -34,15 +41,15 @@ class Reading:
         x = jax.ShapeDtypeStruct((parameters.size,), float)
         fields = [jax.ShapeDtypeStruct(c.shape[1:], c.dtype) for c in group.columns]
         closed = jax.make_jaxpr(lambda x, row: group.residual(parameters, x, row))(x, fields)
-        self._x, *self._fields = (
+        self._x, *self.fields = (
             Value(aval, is_marked=at == 0) for at, aval in enumerate(closed.in_avals)
         )
         # Copied, since a covariance may be asked for after the user has changed the data.
         constants = [np.array(c) if _is_on_host(c) else c for c in closed.consts]
-        (self.result,) = inline(closed.jaxpr, constants, [self._x, *self._fields], lambda _: None)
+        (self.result,) = inline(closed.jaxpr, constants, [self._x, *self.fields], lambda _: None)
         self._steps = steps_behind([self.result])
 
-        self._by_record, selected = set(self._fields), {self._x}
+        self._by_record, selected = set(self.fields), {self._x}
         used: list[Value] = []
         for step in self._steps:
             if not self._by_record.isdisjoint(step.args):
@@ -70,7 +77,7 @@ class Reading:
 
     def residual(self, fields: Sequence[Any], parts: Sequence[Array]) -> list[Array]:
         """Of one record, in one piece or else in single elements."""
-        given = dict(zip(self._fields, fields))
+        given = dict(zip(self.fields, fields))
         if self._is_unrolled:
             return [x[None] for x in unrolled(self.result, given, self.reads, parts)]
         given |= {read: part.reshape(read.shape) for read, part in zip(self.reads, parts)}
@@ -78,27 +85,35 @@ class Reading:
 
     def check_indices(self) -> None:
         """JAX clamps an index that is out of range, and would fit a wrong model without a word."""
-        steps = [step for step in self._steps if _has_known_index(step)]
+        steps = [step for step in self._steps if has_known_index(step)]
         indices = iter(self._for_all([index for step in steps for index in step.args[1:]]))
         for step in steps:
-            for axis, index in _by_axis(step, [next(indices) for _ in step.args[1:]]):
-                length = step.args[0].shape[axis]
-                is_outside = (index < 0) | (index > length - step.params["slice_sizes"][axis])
+            for index, length, is_outside in by_axis(step, [next(indices) for _ in step.args[1:]]):
                 if is_outside.any():
                     where = tuple(np.argwhere(is_outside)[0])
-                    written = index[where] - length * (index[where] < 0)  # JAX has added it.
-                    raise ModelError(
-                        f"{self._group.describe(where[0])} takes index {written} along an axis of "
-                        f"length {length}. Indices start at 0, so subtract 1 from any that start "
-                        "at 1."
-                    )
+                    raise self._out_of_range(where[0], index[where], length)
+        if nested := [step for step in self._steps if indexes_within(step)]:
+
+            def of_record(fields: Sequence[Any]) -> Array:
+                return first_fault(nested, Replay(dict(zip(self.fields, fields))))
+
+            (faults,) = computed(lambda: self._group.each(of_record))
+            if (rows := np.flatnonzero(faults[:, 1])).size:
+                raise self._out_of_range(rows[0], *faults[rows[0]])
+
+    def _out_of_range(self, row: int, index: int, length: int) -> ModelError:
+        written = index - length * (index < 0)  # JAX has added it.
+        return ModelError(
+            f"{self._group.describe(row)} takes index {written} along an axis of length {length}. "
+            "Indices start at 0, so subtract 1 from any that start at 1."
+        )
 
     def _selects(self, step: Step) -> bool:
         source, result = step.args[0], step.results[0]
         if step.name not in _SELECTIONS or result.dtype != source.dtype:
             return False
         if step.name in ("gather", "dynamic_slice") and (
-            any(index.is_marked for index in step.args[1:]) or _has_own_fill(step)
+            any(index.is_marked for index in step.args[1:]) or has_own_fill(step)
         ):
             return False
         is_a_block = source in self._by_record and source.size <= _LARGEST_BLOCK
@@ -109,7 +124,7 @@ class Reading:
         everywhere = np.arange(self._x.size, dtype=float)
 
         def of_record(fields: Sequence[Any], some: list[Value]) -> list[Any]:
-            return list(map(Replay({self._x: everywhere, **dict(zip(self._fields, fields))}), some))
+            return list(map(Replay({self._x: everywhere, **dict(zip(self.fields, fields))}), some))
 
         own = [x for x in values if x in self._by_record]
         shared = [x for x in values if x not in self._by_record]
@@ -130,25 +145,3 @@ def _has_reverse_rules(jaxpr: Any) -> bool:
         or any(map(_has_reverse_rules, jaxprs_in_params(equation.params)))
         for equation in jaxpr.eqns
     )
-
-
-def _has_own_fill(step: Step) -> bool:
-    fill = step.params.get("fill_value")
-    return not (fill is None or np.isnan(fill))
-
-
-def _has_known_index(step: Step) -> bool:
-    """And the user has not said what to do beyond the end."""
-    if step.name not in ("gather", "dynamic_slice") or any(x.is_marked for x in step.args[1:]):
-        return False
-    # `vmap` turns a plain index into a clipping gather too, but into one that keeps every axis.
-    is_clipped = step.params.get("mode") == lax.GatherScatterMode.CLIP and bool(
-        step.params["dimension_numbers"].collapsed_slice_dims
-    )
-    return not (is_clipped or _has_own_fill(step))
-
-
-def _by_axis(step: Step, indices: list[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
-    if step.name == "dynamic_slice":
-        return enumerate(indices)
-    return zip(step.params["dimension_numbers"].start_index_map, np.moveaxis(indices[0], -1, 0))
