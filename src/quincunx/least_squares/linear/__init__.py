@@ -25,9 +25,13 @@ def analyse(structure: Structure, method: Method = "auto") -> Solver:
         if method == "qr" or structure.dim == 0 or (method == "auto" and _suits_qr(structure)):
             return DenseQR(structure)
         # Late, so that curve fits need not import SciPy's sparse matrices.
-        from quincunx.least_squares.linear.normal import NormalEquations
+        from quincunx.least_squares.linear.iterative import ConjugateGradients, is_worth_iterating
+        from quincunx.least_squares.linear.normal import Elimination, NormalEquations
 
-        return NormalEquations(structure, None if method == "auto" else method == "schur")
+        elimination = Elimination(structure, None if method == "auto" else method == "schur")
+        if method == "auto" and is_worth_iterating(elimination):
+            return ConjugateGradients(elimination)
+        return NormalEquations(elimination)
     except MemoryError as error:
         raise ModelError(
             f"{user_location()}: The equations of these {structure.dim:,} unknowns do not fit in "

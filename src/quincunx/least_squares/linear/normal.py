@@ -24,16 +24,31 @@ _MOST_FILTERINGS = 30
 _LEAST_INVOLVEMENT = 1e-6
 
 
+class Elimination:
+    """The order in which blocks are eliminated, and where that leaves the factor's entries."""
+
+    def __init__(self, structure: Structure, schur: bool | None = None) -> None:
+        self.structure, graph = structure, _graph(structure)
+        self.sizes = np.asarray(structure.sizes, np.int64)
+        order, self.is_schur = order_blocks(graph, self.sizes, schur)
+        self.order, self.supernodes, self.layout = find_supernodes(graph, self.sizes, order)
+
+    @property
+    def work(self) -> float:
+        """About the number of operations in a factorisation."""
+        heights = np.diff(self.supernodes.first_row).astype(float)
+        below = heights - np.diff(self.supernodes.first_column)
+        return float((heights**3 - below**3).sum() / 3)
+
+
 class NormalEquations:
     """A `Solver`."""
 
-    def __init__(self, structure: Structure, schur: bool | None = None) -> None:
-        self._structure, dim = structure, structure.dim
-        sizes = np.asarray(structure.sizes, np.int64)
-        graph = _graph(structure)
-        order, is_schur = order_blocks(graph, sizes, schur)
-        self.method = "Schur complement" if is_schur else "sparse Cholesky"
-        order, supernodes, layout = find_supernodes(graph, sizes, order)
+    def __init__(self, elimination: Elimination) -> None:
+        self._structure = structure = elimination.structure
+        self.method = "Schur complement" if elimination.is_schur else "sparse Cholesky"
+        order, supernodes, layout = elimination.order, elimination.supernodes, elimination.layout
+        dim, sizes = structure.dim, elimination.sizes
         count, heights = len(supernodes.first_row) - 1, np.diff(supernodes.first_row)
 
         shifts = structure.starts[order] - layout.block_start[:-1]
@@ -72,21 +87,21 @@ class NormalEquations:
         self.curvature = self._factor.values[self._diagonal]
 
     def step(self, damping: np.ndarray) -> np.ndarray | None:
-        if not self._factorised(damping):
+        if not self.factorised(damping):
             return None
-        step: np.ndarray = -self._solve(self.gradient)
+        step: np.ndarray = -self.solve(self.gradient)
         return step if np.isfinite(step).all() else None
 
     def undetermined(self) -> np.ndarray:
         """Takes from random vectors, again and again, the part that the residuals respond to."""
         scale = np.sqrt(np.where(self.curvature > 0, self.curvature, 1.0))
         for shift in _NEGLIGIBLE_EIGENVALUES:
-            if self._factorised(shift * scale**2):
+            if self.factorised(shift * scale**2):
                 break
         jacobian = self._jacobian()
         vectors = np.random.default_rng(0).normal(size=(2, len(scale))) / scale
         for _ in range(_MOST_FILTERINGS):
-            felt = np.array([self._solve(jacobian.T @ (jacobian @ x)) for x in vectors])
+            felt = np.array([self.solve(jacobian.T @ (jacobian @ x)) for x in vectors])
             vectors -= felt
             if abs(scale * felt).max() < _LEAST_INVOLVEMENT / 100:
                 break
@@ -95,13 +110,13 @@ class NormalEquations:
 
     def inverse(self, parameters: np.ndarray) -> np.ndarray:
         inverse = np.full((len(parameters), len(parameters)), np.nan)
-        if self._factorised(np.zeros(self._structure.dim)):
+        if self.factorised(np.zeros(self._structure.dim)):
             jacobian = self._jacobian()
             for row, parameter in zip(inverse, parameters):
                 unit = np.zeros(self._structure.dim)
                 unit[parameter] = 1
-                column = self._solve(unit)
-                column += self._solve(unit - jacobian.T @ (jacobian @ column))
+                column = self.solve(unit)
+                column += self.solve(unit - jacobian.T @ (jacobian @ column))
                 row[:] = column[parameters]
         return np.asarray((inverse + inverse.T) / 2)
 
@@ -125,7 +140,8 @@ class NormalEquations:
             add(*arrays)
         self._is_assembled = True
 
-    def _factorised(self, damping: np.ndarray) -> bool:
+    def factorised(self, damping: np.ndarray) -> bool:
+        """Whether the damped equations could be factorised, for `solve` to use."""
         # Most steps are accepted, so assembling again is cheaper than always keeping a copy.
         if not self._is_assembled:
             self._assemble()
@@ -133,7 +149,7 @@ class NormalEquations:
         self._factorise(np.ascontiguousarray(damping, float).reshape(self._structure.dim))
         return bool(np.isfinite(self._factor.reciprocals).all())
 
-    def _solve(self, right: np.ndarray) -> np.ndarray:
+    def solve(self, right: np.ndarray) -> np.ndarray:
         self._solution[:-1], self._solution[-1] = right[self._parameter], 0
         self._substitute()
         return np.asarray(self._solution[self._column])
