@@ -8,6 +8,7 @@
 #include <ceres/ceres.h>
 #include <ceres/rotation.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <ctime>
 #include <fstream>
@@ -82,12 +83,17 @@ struct Sighting {
   }
 };
 
-struct Reading {
-  const double* data;  // x, y.
+// Many points share a residual block, which spares Ceres its overhead for each.
+struct Readings {
+  static constexpr int kMost = 512;
+  const double* data;  // x and y, for each point.
+  int count;
 
   template <typename T>
   bool operator()(const T* curve, T* residual) const {
-    residual[0] = curve[0] * exp(-curve[1] * data[0]) + curve[2] - data[1];
+    for (int i = 0; i < count; ++i) {
+      residual[i] = curve[0] * exp(-curve[1] * data[2 * i]) + curve[2] - data[2 * i + 1];
+    }
     return true;
   }
 };
@@ -124,10 +130,11 @@ ceres::Solver::Summary SolveOnce(const std::string& kind, const char* path,
     for (int i = 0; i < second.rows(); ++i) groups->AddElementToGroup(&second(i, 0), 0);
     for (int i = 0; i < first.rows(); ++i) groups->AddElementToGroup(&first(i, 0), 1);
   } else {
-    for (int i = 0; i < records.rows(); ++i) {
-      problem.AddResidualBlock(
-          new ceres::AutoDiffCostFunction<Reading, 1, 3>(new Reading{&records(i, 0)}), nullptr,
-          first.data());
+    for (int i = 0; i < records.rows(); i += Readings::kMost) {
+      const int count = std::min<int>(Readings::kMost, records.rows() - i);
+      problem.AddResidualBlock(new ceres::AutoDiffCostFunction<Readings, ceres::DYNAMIC, 3>(
+                                   new Readings{&records(i, 0), count}, count),
+                               nullptr, first.data());
     }
   }
   ceres::Solver::Summary summary;

@@ -73,7 +73,8 @@ MODELS = {
     "Nelson": lambda b, time, heat: b[0] - b[1] * time * exp(-b[2] * heat),
     "Rat42": lambda b, x: b[0] / (1 + exp(b[1] - b[2] * x)),
     "Rat43": lambda b, x: b[0] / (1 + exp(b[1] - b[2] * x)) ** (1 / b[3]),
-    # This branch of the arctangent goes with files that certify b1 = 1.2, and not 0.2.
+    # The file's arctan(b3 / (x - b4)) is lower by pi at every point, and would give b1 = 0.2.
+    # This branch gives the certified 1.2, and leaves all else as it is.
     "Roszman1": lambda b, x: b[0] - b[1] * x - arctan2(b[2], x - b[3]) / pi,
     "Thurber": cubic_ratio,
 }

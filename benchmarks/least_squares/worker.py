@@ -22,8 +22,8 @@ def solve(problem: problems.Problem) -> dict:
     deadline = time.process_time() + SECONDS
     while time.process_time() < deadline:
         if not solution.solver.startswith("dense"):
-            # Ceres analyses the sparsity in every solve, so ours is made to do it again.
-            del prepared._stepwise.solver
+            # Ceres analyses the sparsity in every solve, and we only in a problem's first.
+            prepared = qx.LeastSquares(*arguments, **options)
         times.append(_timed(prepared.solve)[0])
     result = {name: getattr(solution, name) for name in ("cost", "iterations", "converged")}
     return result | {"seconds": min(times), "first": first, "again": again}

@@ -42,9 +42,16 @@ def test_blocks_of_a_sparse_problem():
 
 
 def test_a_map_with_no_anchor_is_undetermined():
-    solution = qx.least_squares(Odometry(*EDGES), {"poses": POSES})
+    with pytest.warns(qx.RankWarning):
+        solution = qx.least_squares(Odometry(*EDGES), {"poses": POSES})
     assert solution.converged and len(solution.undetermined) == 240
     assert "rank deficient" in str(solution)
+
+
+def test_a_large_problem_warns_of_a_parameter_that_nothing_reads():
+    seen = np.delete(np.arange(3000), 17)
+    with pytest.warns(qx.RankWarning, match=r"determine params\[17\]\."):
+        qx.least_squares(lambda x: x[seen] - 1, np.zeros(3000))
 
 
 def test_rank_deficiency_names_the_parameters():

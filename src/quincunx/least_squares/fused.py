@@ -46,22 +46,24 @@ class Fused:
     def __init__(self, equations: Executable, unknowns: Unknowns) -> None:
         self._equations, self._size, self._dim = equations, unknowns.parameters.size, unknowns.dim
         shape = (_padded(self._size), _padded(self._dim), unknowns.is_bounded)
-        self._loop = cached(f"marquardt-{shape}", lambda: _compile_loop(*shape))
         self._padding, self._idle = np.zeros(shape[0] - self._size), np.zeros(shape[1] - self._dim)
-        self._bounds = np.tile([[-np.inf], [np.inf]], shape[1])
+        bounds = np.tile([[-np.inf], [np.inf]], shape[1])
         if unknowns.bounds is not None:
-            self._bounds[:, : self._dim] = unknowns.bounds
+            bounds[:, : self._dim] = unknowns.bounds
+        self._loop = cached(f"marquardt-{shape}", lambda: _compile_loop(*shape)).rebound(bounds)
 
     def run(
         self, x: np.ndarray, scales: np.ndarray, tolerance: float, memory: Memory, until: int
     ) -> Outcome:
-        x, numbers = np.concatenate([x, self._padding]), (self._dim, until, tolerance, *memory)
-        scales = np.concatenate([scales, self._idle])
+        # Each array that crosses into machine code costs as much as an iteration of a small fit.
+        numbers = (self._dim, until, tolerance, *memory)
+        state = np.concatenate([x, self._padding, scales, self._idle, numbers])
         with self._equations.linked() as link:
-            x, scales, results = self._loop(link, x, scales, numbers, self._bounds)
+            (state,) = self._loop(link, state)
         raise_pending_error()  # From a check in the residuals.
-        cost, least_pivot, *remembered = results.tolist()
-        return Outcome(x[: self._size], scales[: self._dim], cost, least_pivot, Memory(*remembered))
+        cost, least_pivot, *remembered = state[-2 - len(memory) :].tolist()
+        scales = state[self._size + len(self._padding) :][: self._dim]
+        return Outcome(state[: self._size], scales, cost, least_pivot, Memory(*remembered))
 
     def inverse(self, x: np.ndarray) -> np.ndarray | None:
         """Of `J.T @ J`, unless that would lose more than half its digits."""
@@ -127,7 +129,8 @@ class _Engine:
 
 
 def _compile_loop(size: int, dim: int, is_bounded: bool) -> Executable:
-    def loop(link: Array, x: Array, scales: Array, numbers: Array, bounds: Any) -> Any:
+    def loop(bounds: Array, link: Array, state: Array) -> Array:
+        x, scales, numbers = jnp.split(state, [size, size + dim])
         engine, (real, until, tolerance, *memory) = _Engine(link), numbers
         limits = Limits(tolerance, (bounds[0], bounds[1]) if is_bounded else None)
 
@@ -138,11 +141,11 @@ def _compile_loop(size: int, dim: int, is_bounded: bool) -> Executable:
         last = lax.while_loop(goes_on, partial(marquardt.iterate, engine, limits), first)
         _, factor = _scaled_factor(last.point, jnp.where(np.arange(dim) < real, 0.0, np.inf))
         pivot = _diagonal(factor).min() ** 2
-        return last.point.x, last.scales, jnp.stack([last.point.cost, pivot, *last.memory])
+        return jnp.hstack([last.point.x, last.scales, last.point.cost, pivot, *last.memory])
 
-    shapes: tuple[Any, ...] = (size, dim, 3 + len(Memory._fields), (2, dim))
-    traced = trace(loop, np.zeros(2, np.uint64), *(np.zeros(shape) for shape in shapes))
-    return compile_jaxpr(traced.jaxpr, replace(host(), effort=Effort.LIGHT))
+    state = np.zeros(size + dim + 3 + len(Memory._fields))
+    traced = trace(loop, np.zeros((2, dim)), np.zeros(2, np.uint64), state)
+    return compile_jaxpr(traced.jaxpr, replace(host(), effort=Effort.LIGHT), bound=1)
 
 
 def _scaled_factor(point: Point, damping: Array) -> tuple[Array, Array]:

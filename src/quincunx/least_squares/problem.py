@@ -71,8 +71,8 @@ class LeastSquares:
             if solver == "auto" and backend != "xla" and self.unknowns.dim <= fused.MOST_UNKNOWNS:
                 self._fused = fused.compile_fused(self._terms, self.unknowns, self.compiler)
             if self._fused is None:
-                _ = self._stepwise.solver
-        self.is_small = is_small = self.unknowns.dim <= _SMALL
+                _ = self._stepwise
+        is_small = self.unknowns.dim <= _SMALL
         self.tolerance = (1e-22 if is_small else 1e-7) if tolerance is None else tolerance
         self._limits = Limits(self.tolerance, self.unknowns.bounds, is_wary=is_small)
         self._first_memory = Memory(damping=marquardt.CAUTIOUS if is_small else marquardt.BOLD)

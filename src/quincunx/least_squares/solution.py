@@ -24,6 +24,7 @@ Inverter = Callable[[np.ndarray], np.ndarray]
 _LARGEST_COVARIANCE = 15_000  # Parameters. Their matrix takes 1.8 GB.
 _VARIANCES_AT_ONCE = 256
 _MOST_PRINTED = 20
+_ALWAYS_TESTED = 2_000  # Unknowns.
 
 
 class ConvergenceWarning(RuntimeWarning):
@@ -55,8 +56,8 @@ class Solution:
         self.fallback_reason = problem.compiler.fallback_reason
         if not self.converged:
             _warn(ConvergenceWarning(f"No solution was found. {self.reason}"))
-        elif problem.is_small and not run.is_determined and self._undetermined.size:
-            _warn(RankWarning(self._deficiency))  # A large problem is only checked on request.
+        elif self._is_rank_worth_testing() and self._undetermined.size:
+            _warn(RankWarning(self._deficiency))
 
     @cached_property
     def value(self) -> Any:
@@ -149,6 +150,12 @@ class Solution:
             width = max(map(len, self.names))
             lines += [f"  {name:{width}}  {value: .8g}" for name, value in zip(self.names, x)]
         return "\n".join(lines)
+
+    def _is_rank_worth_testing(self) -> bool:
+        """The test costs about two iterations, so a large problem has to give cause."""
+        if self._run.is_determined:
+            return False
+        return self._unknowns.dim <= _ALWAYS_TESTED or not self._run.scales.all()
 
     @cached_property
     def _undetermined(self) -> np.ndarray:
