@@ -3,6 +3,7 @@
 python examples/pose_graph.py [FILE.g2o] [--picture map.svg]
 
 The file is a planar pose graph in g2o's text format. Without one, a drive is simulated.
+The first pose is held still, whatever the file's FIX lines say.
 """
 
 import argparse
@@ -59,16 +60,27 @@ def simulate(steps=1500):
 
 
 def read_g2o(path):
-    lines = [line.split() for line in path.read_text().splitlines() if line.strip()]
-    vertices = {words[0]: words[1:] for tag, *words in lines if tag == "VERTEX_SE2"}
-    if not vertices:
-        raise SystemExit(f"{path} has no VERTEX_SE2 lines, so it is not a planar pose graph.")
-    rows, edges = {name: row for row, name in enumerate(vertices)}, []
-    for i, j, *numbers in (words for tag, *words in lines if tag == "EDGE_SE2"):
-        measured, upper = np.split(np.array(numbers, float), [3])
-        information = upper[[[0, 1, 2], [1, 3, 4], [2, 4, 5]]]
-        edges.append(Edge(rows[i], rows[j], measured, np.linalg.cholesky(information).T))
-    return np.array(list(vertices.values()), float), edges
+    """Lines of other kinds are refused, since leaving out a measurement would change the map."""
+    rows, poses, links = {}, [], []
+    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
+        try:
+            match line.partition("#")[0].split():
+                case ["VERTEX_SE2", name, x, y, heading] if int(name) not in rows:
+                    rows[int(name)] = len(poses)
+                    poses.append([float(x), float(y), float(heading)])
+                case ["EDGE_SE2", i, j, *numbers] if len(numbers) == 9:
+                    measured, upper = np.split(np.array(numbers, float), [3])
+                    weights = np.linalg.cholesky(upper[[[0, 1, 2], [1, 3, 4], [2, 4, 5]]]).T
+                    links.append((int(i), int(j), measured, weights))
+                case [tag, *_] if tag != "FIX":
+                    raise ValueError("Expected a new VERTEX_SE2 with 4 numbers or EDGE_SE2 with 11")
+        except ValueError as error:
+            raise SystemExit(f"{path}, line {number}, is {line[:80]!r}. {error}.") from None
+    if not links:
+        raise SystemExit(f"{path} has no EDGE_SE2 lines, so there is nothing to solve.")
+    if missing := {name for link in links for name in link[:2]} - rows.keys():
+        raise SystemExit(f"{path} has an edge to pose {min(missing)}, but no VERTEX_SE2 for it.")
+    return np.array(poses), [Edge(rows[i], rows[j], *rest) for i, j, *rest in links]
 
 
 def draw(maps, edges, path, size=500):
