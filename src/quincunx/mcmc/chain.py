@@ -1,4 +1,4 @@
-"""One chain as a state machine, which can pause after any gradient and resume unchanged."""
+"""One chain as a state machine, which can pause after any step and resume unchanged."""
 
 from collections.abc import Callable
 from dataclasses import replace

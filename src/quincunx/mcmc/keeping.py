@@ -56,11 +56,8 @@ class Kept:
 
         def column(name: str) -> Any:
             values = by_draw[..., COLUMNS[name]]
-            return (
-                _COMBINED[name](values, -1)
-                if self.thin > 1 and name in _COMBINED
-                else values[..., -1]
-            )
+            is_combined = self.thin > 1 and name in _COMBINED
+            return _COMBINED[name](values, -1) if is_combined else values[..., -1]
 
         return {name: column(name).astype(kind) for name, kind in STATISTICS.items()}
 

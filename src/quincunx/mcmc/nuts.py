@@ -1,4 +1,4 @@
-"""Multinomial NUTS (Hoffman and Gelman, 2014; Betancourt, 2017), one gradient at a time.
+"""Multinomial NUTS (Hoffman and Gelman, 2014; Betancourt, 2017), one step at a time.
 
 Number a trajectory's points in the order they are made, from 0. Point n completes one subtree for
 each trailing 1 in n's binary digits, so a stack with one entry per level replaces recursion.

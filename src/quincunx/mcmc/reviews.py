@@ -22,7 +22,7 @@ _STALLED = 0.1  # The most of its gap that a lost chain closes in half a window.
 _FEWEST_DRAWS_COMPARED = 40
 
 _UNSETTLED = 4.0  # Standard deviations of the log density between the highest and lowest levels.
-_BATCH = 10
+_BATCH = 10  # Draws, for estimating autocorrelation.
 
 
 class Frame(Protocol):
@@ -61,10 +61,8 @@ class Review:
     def widen(self, scouts: int) -> None:
         """Make room for more chains."""
         more = [(0, scouts), (0, 0), (0, 0)]
-        self._positions, self._statistics = (
-            np.pad(self._positions, more),
-            np.pad(self._statistics, more),
-        )
+        self._positions = np.pad(self._positions, more)
+        self._statistics = np.pad(self._statistics, more)
 
     @property
     def mean_steps(self) -> float:

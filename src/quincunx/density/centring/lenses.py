@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from quincunx.dataflow import Graph, Replay, Step, Value, steps_behind
 from quincunx.density.terms import Inputs, Terms
 
-# A number that multiplies the result of one of these might as well multiply its operand.
 _REARRANGING = ("broadcast_in_dim", "reshape", "squeeze", "transpose", "gather")
+# A number that multiplies the result of one of these might as well multiply its operand.
 _LINEAR = (*_REARRANGING, "dot_general", "cumsum")
 
 
@@ -68,9 +68,8 @@ class Lenses:
         discrete = (name for name, piece in terms.pieces.items() if piece.is_discrete)
         unsteady = {self._arguments[name] for name in (*found, *terms.hierarchical, *discrete)}
         for name, operations in found.items():
-            if _has_gain(
-                steady := [x for x in operations if unsteady.isdisjoint(_behind(x.operand))]
-            ):
+            steady = [x for x in operations if unsteady.isdisjoint(_behind(x.operand))]
+            if _has_gain(steady):
                 self._operations[name] = steady
 
 
