@@ -10,7 +10,7 @@ with _collection_paused(all_is_kept=True):
 
     # The function replaces the subpackage of the same name as an attribute. Importing names from
     # the subpackage's modules still works, since that goes through sys.modules.
-    from quincunx.api import mcmc
+    from quincunx.api.sampling import mcmc
     from quincunx.compiler.jit import jit
     from quincunx.density.log_density import LogDensity, log_density
     from quincunx.errors import ModelError, QuincunxError, ValidationError

@@ -1,4 +1,4 @@
-"""Fitting a model: joins the density, the sampler and the results."""
+"""`mcmc`: joins the density, the sampler and the results."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from quincunx.api.arguments import as_density, as_generator, check_progress
 from quincunx.compiler.jit import Backend
 from quincunx.density.gibbs.sweep import Sweep
 from quincunx.density.log_density import (
@@ -15,16 +16,14 @@ from quincunx.density.log_density import (
     LogDensity,
     Vector,
     XlaFunction,
-    log_density,
 )
 from quincunx.density.rejections import explain_rejections
 from quincunx.density.starts import InitialValues, Start, find_starts, given_starts
-from quincunx.errors import QuincunxError
 from quincunx.mcmc.chain import Start as ChainStart
 from quincunx.mcmc.driver import Run
 from quincunx.mcmc.held import HeldStart
 from quincunx.mcmc.samplers import NativeSampler, Sampler, XlaSampler
-from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, Layout, Options, require_integer
+from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, Layout, Options
 from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 
@@ -68,14 +67,10 @@ def mcmc(
         initial_values: Every latent site's value by name, or a list of such for each chain.
     """
     options = Options(chains, draws, warmup, thin, target_accept, max_tree_depth)
-    if seed is not None:
-        require_integer("seed", seed, 0)
-    if progress not in (None, True, False):
-        raise QuincunxError(f"progress must be True, False or None, but it is {progress!r}.")
-    density = _as_density(model_or_density, data, backend)
+    generator = as_generator(seed)
+    check_progress(progress)
+    density = as_density(model_or_density, data, backend)
     compiled = density.compiled(backend)
-
-    generator = np.random.default_rng(seed)
 
     def launch(count: int) -> tuple[list[Start], NDArray[np.uint64], int]:
         streams = generator.integers(2**64, size=count, dtype=np.uint64)
@@ -116,19 +111,6 @@ def mcmc(
         rejections=explain_rejections(density.flat, rejected, compiled.backend),
         fallback_reason=density.fallback_reason if backend == "auto" else None,
     )
-
-
-def _as_density(
-    model_or_density: Model | LogDensity, data: Mapping[str, Any] | None, backend: Backend
-) -> LogDensity:
-    if not isinstance(model_or_density, LogDensity):
-        return log_density(model_or_density, data, backend=backend)
-    if data is not None:
-        raise QuincunxError(
-            "mcmc was given data with a LogDensity, which already holds its own. Leave the data "
-            "out, or pass the model instead."
-        )
-    return model_or_density
 
 
 def _split(starts: list[Start], sweep: Sweep | None) -> tuple[list[ChainStart], list[HeldStart]]:

@@ -1,0 +1,1 @@
+"""The calls that fit a model. Each joins a density, an algorithm and the results."""

@@ -1,0 +1,36 @@
+"""The arguments that every way to fit a model takes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from quincunx.compiler.jit import Backend
+from quincunx.density.log_density import LogDensity, log_density
+from quincunx.errors import QuincunxError
+from quincunx.mcmc.settings import require_integer
+from quincunx.model.stack import Model
+
+
+def as_density(
+    model_or_density: Model | LogDensity, data: Mapping[str, Any] | None, backend: Backend
+) -> LogDensity:
+    if not isinstance(model_or_density, LogDensity):
+        return log_density(model_or_density, data, backend=backend)
+    if data is not None:
+        raise QuincunxError(
+            "A LogDensity already holds its own data, but data were given with it. Leave the data "
+            "out, or pass the model instead."
+        )
+    return model_or_density
+
+
+def as_generator(seed: int | None) -> np.random.Generator:
+    if seed is not None:
+        require_integer("seed", seed, 0)
+    return np.random.default_rng(seed)
+
+
+def check_progress(progress: bool | None) -> None:
+    if progress not in (None, True, False):
+        raise QuincunxError(f"progress must be True, False or None, but it is {progress!r}.")
