@@ -13,7 +13,7 @@ with _collection_paused(all_is_kept=True):
     from quincunx.api.sampling import mcmc
     from quincunx.compiler.jit import jit
     from quincunx.density.log_density import LogDensity, log_density
-    from quincunx.errors import ModelError, QuincunxError, ValidationError
+    from quincunx.errors import ConvergenceWarning, ModelError, QuincunxError, ValidationError
     from quincunx.loops.prefix import prefix
     from quincunx.loops.sequences import pack
     from quincunx.model.loops import cond, map, scan, while_loop
@@ -25,7 +25,6 @@ with _collection_paused(all_is_kept=True):
 
 if TYPE_CHECKING:
     from quincunx.least_squares.api import (
-        ConvergenceWarning,
         LeastSquares,
         RankWarning,
         Solution,

@@ -3,6 +3,7 @@
 import os
 import sys
 import traceback
+import warnings
 from types import FrameType
 
 
@@ -16,6 +17,18 @@ class ModelError(QuincunxError):
 
 class ValidationError(QuincunxError, ValueError):
     """A parameter or an observation is outside the values that its distribution allows."""
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A fit or a solve ended with a result that should not be trusted."""
+
+
+def warn_user(warning: Warning) -> None:
+    """Warn at the user's line, however deep in this package the call is."""
+    level = 1
+    while sys._getframe(level).f_globals.get("__name__", "").startswith("quincunx."):
+        level += 1
+    warnings.warn(warning, stacklevel=level + 1)
 
 
 def user_location() -> str:

@@ -26,6 +26,7 @@ from quincunx.mcmc.samplers import NativeSampler, Sampler, XlaSampler
 from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, Layout, Options
 from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
+from quincunx.results.problems import warn_of_problems
 
 _samplers: WeakKeyDictionary[CompiledDensity, dict[Layout, Sampler]] = WeakKeyDictionary()
 
@@ -100,7 +101,7 @@ def mcmc(
     run = Run(partial(_sampler, compiled), moving, streams, options, held, frame, scouts)
     kept = run.finish(collect, progress)
     rejected = list(map(as_points, kept.rejected_points))
-    return Posterior(
+    fit = Posterior(
         sites,
         kept.statistics,
         warmup=run.schedule.warmup,
@@ -110,7 +111,10 @@ def mcmc(
         gradient_evaluations=evaluations + run.gradient_evaluations,
         rejections=explain_rejections(density.flat, rejected, compiled.backend),
         fallback_reason=density.fallback_reason if backend == "auto" else None,
+        flat=density.flat,
     )
+    warn_of_problems(fit)
+    return fit
 
 
 def _split(starts: list[Start], sweep: Sweep | None) -> tuple[list[ChainStart], list[HeldStart]]:

@@ -14,10 +14,9 @@ from quincunx.least_squares.linear import Method
 from quincunx.least_squares.parameters import Parameters
 from quincunx.least_squares.problem import LeastSquares
 from quincunx.least_squares.reads import Reading
-from quincunx.least_squares.solution import ConvergenceWarning, RankWarning, Solution
+from quincunx.least_squares.solution import RankWarning, Solution
 
 __all__ = [
-    "ConvergenceWarning",
     "LeastSquares",
     "RankWarning",
     "Solution",

@@ -1,8 +1,6 @@
 """What a solve found, why it stopped, and how well the data determine it."""
 
-import sys
 import textwrap
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -10,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from quincunx.errors import ModelError, QuincunxError, user_location
+from quincunx.errors import ConvergenceWarning, ModelError, QuincunxError, user_location, warn_user
 from quincunx.least_squares.linear import CONSTANT
 from quincunx.least_squares.marquardt import STATIONARY, Memory, Status
 from quincunx.least_squares.programs import tracing
@@ -25,10 +23,6 @@ _LARGEST_COVARIANCE = 15_000  # Parameters. Their matrix takes 1.8 GB.
 _VARIANCES_AT_ONCE = 256
 _MOST_PRINTED = 20
 _ALWAYS_TESTED = 2_000  # Unknowns.
-
-
-class ConvergenceWarning(RuntimeWarning):
-    """A solve stopped short of a minimum."""
 
 
 class RankWarning(RuntimeWarning):
@@ -55,9 +49,9 @@ class Solution:
         self.backend = problem.compiler.backend
         self.fallback_reason = problem.compiler.fallback_reason
         if not self.converged:
-            _warn(ConvergenceWarning(f"No solution was found. {self.reason}"))
+            warn_user(ConvergenceWarning(f"No solution was found. {self.reason}"))
         elif self._is_rank_worth_testing() and self._undetermined.size:
-            _warn(RankWarning(self._deficiency))
+            warn_user(RankWarning(self._deficiency))
 
     @cached_property
     def value(self) -> Any:
@@ -225,11 +219,3 @@ class Solution:
             return self._problem.compiler.compile(self._unknowns.slopes, self._run.x)(self._run.x)[
                 0
             ]
-
-
-def _warn(warning: Warning) -> None:
-    """At the user's line, however the solve was called."""
-    level = 1
-    while sys._getframe(level).f_globals.get("__name__", "").startswith("quincunx."):
-        level += 1
-    warnings.warn(warning, stacklevel=level + 1)

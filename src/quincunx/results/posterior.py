@@ -1,16 +1,19 @@
 """The result of a fit."""
 
 import textwrap
-from collections.abc import Iterator, KeysView, Mapping, Sequence
+from collections.abc import Hashable, Iterator, KeysView, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
 from quincunx.density.data import quoted, suggestion
+from quincunx.density.flat import FlatModel
 from quincunx.errors import QuincunxError
 from quincunx.results.problems import convergence_problems, sampler_problems
 from quincunx.results.summary import Labels, Summary, summarise
+
+Method = Literal["nuts", "pathfinder", "advi", "laplace"]
 
 _MOST_ROWS = 60
 _USUAL_PROB = 0.9
@@ -29,6 +32,9 @@ class Posterior:
     `stats` holds the sampler's record of each draw, under ArviZ's names. Each chain spent `warmup`
     trajectories on tuning, and then `thin` on each draw. `rejections` says where and why proposals
     had no density. `fallback_reason` says why `backend` is not the native one, if that was wanted.
+    `pareto_k` judges an approximation. `notes` are further problems, in plain words. `omitted`
+    names the latent sites that were not stored. `flat` is the model that was fitted, which
+    neither a file nor a pickle keeps.
     """
 
     def __init__(
@@ -43,6 +49,12 @@ class Posterior:
         thin: int = 1,
         rejections: Sequence[str] = (),
         fallback_reason: str | None = None,
+        method: Method = "nuts",
+        pareto_k: float | None = None,
+        interrupted: bool = False,
+        notes: Sequence[str] = (),
+        omitted: Sequence[str] = (),
+        flat: FlatModel | None = None,
     ) -> None:
         self.draws = draws
         self.stats = stats
@@ -53,7 +65,18 @@ class Posterior:
         self.thin = thin
         self.rejections = rejections
         self.fallback_reason = fallback_reason
+        self.method = method
+        self.pareto_k = pareto_k
+        self.interrupted = interrupted
+        self.notes = tuple(notes)
+        self.omitted = tuple(omitted)
+        self.flat = flat
+        self.missing: Mapping[str, int] = getattr(flat, "missing", {})
+        self.categories: Mapping[str, Sequence[Hashable]] = getattr(flat, "categories", {})
         self._summaries: dict[float, Summary] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "flat": None}
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name in self.draws:

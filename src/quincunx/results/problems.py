@@ -1,16 +1,26 @@
 """Reasons to distrust a fit, each with its evidence and a remedy."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from quincunx.errors import ConvergenceWarning, warn_user
 from quincunx.results.summary import FEWEST_DRAWS, Summary
+
+if TYPE_CHECKING:
+    from quincunx.results.posterior import Posterior
 
 # The thresholds of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
 _HIGHEST_R_HAT = 1.01
 _LEAST_ESS_PER_CHAIN = 100
+
+
+def warn_of_problems(fit: "Posterior") -> None:
+    """End a fit by telling the user, in one warning, why its draws should not be trusted."""
+    if problems := [*fit.notes, *sampler_problems(fit.stats, fit.rejections)]:
+        warn_user(ConvergenceWarning("\n".join(problems)))
 
 
 def convergence_problems(summary: Summary, chains: int, draws: int) -> Iterator[str]:
