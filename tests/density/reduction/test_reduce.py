@@ -56,7 +56,7 @@ def test_the_gradient_reads_no_rows_and_sites_keep_theirs(backend):
 
 
 def test_new_data_compile_nothing(monkeypatch):
-    qx.log_density(survey, simulate(0, ages=11))
+    qx.log_density(survey, simulate(0, ages=17))
     monkeypatch.setattr(native, "build", lambda *_: pytest.fail("It compiled."))
     data = simulate(1, ages=30)  # More distinct rows, in the same size class.
     value, _ = qx.log_density(survey, data).value_and_grad(POINT)
