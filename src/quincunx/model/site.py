@@ -23,6 +23,7 @@ class Plate:
     size: int
     dim: int
     labels: tuple[Hashable, ...] | None = None
+    subsample_size: int | None = None
 
 
 @dataclass(frozen=True, eq=False)

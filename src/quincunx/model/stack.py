@@ -23,6 +23,8 @@ Model = Callable[..., Any]
 
 _handlers: ContextVar[tuple["Handler", ...]] = ContextVar("handlers", default=())
 active_plates: ContextVar[tuple[Plate, ...]] = ContextVar("plates", default=())
+# Chooses the rows of plates that have a `subsample_size`. Without it they have all their rows.
+subsampler: ContextVar[Callable[[Plate], Numeric] | None] = ContextVar("subsampler", default=None)
 
 
 class Handler:

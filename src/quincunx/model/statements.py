@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from quincunx.errors import ModelError, user_location
 from quincunx.model.shapes import expand_to_plates
 from quincunx.model.site import Plate, Site
-from quincunx.model.stack import active_plates, run_site
+from quincunx.model.stack import active_plates, run_site, subsampler
 from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, Shape, as_numeric, is_traced
 from quincunx.probability.distribution import Distribution
@@ -72,7 +72,8 @@ class plate:
     """A context whose sites are independent along one batch axis. It yields the indices.
 
     Give it a size, or labels for the summary to use. Without `dim` it takes the rightmost batch
-    axis that no enclosing plate has.
+    axis that no enclosing plate has. With `subsample_size`, ADVI works on so many rows at a time,
+    and the model must index its data by what the plate yields. All else uses every row.
     """
 
     def __init__(
@@ -80,11 +81,14 @@ class plate:
         name: str,
         size_or_labels: SupportsIndex | Iterable[Hashable],
         dim: int | None = None,
+        *,
+        subsample_size: SupportsIndex | None = None,
     ) -> None:
         self.name, self.dim = _checked_name(name), dim
         self._place = f"plate {name!r} ({user_location()})"
         with errors_at(self._place):
             self.size, self.labels = _size_and_labels(size_or_labels)
+            self.subsample_size = _checked_subsample_size(subsample_size, self.size)
         if dim is not None and dim >= 0:
             raise ModelError(f"{self._place}: dim must be negative, but it is {dim}.")
 
@@ -98,8 +102,14 @@ class plate:
                 f"{self._place} asks for dim {self.dim}, which plate {taken[self.dim]!r} has."
             )
         dim = self.dim or max(set(range(-len(taken) - 1, 0)) - set(taken))
-        active_plates.set((*enclosing, Plate(self.name, self.size, dim, self.labels)))
-        return np.arange(self.size)
+        entered = Plate(self.name, self.size, dim, self.labels, self.subsample_size)
+        if self.subsample_size and (choose_rows := subsampler.get()):
+            rows = choose_rows(entered)
+            entered = replace(entered, size=len(rows), labels=None)
+        else:
+            rows = np.arange(self.size)
+        active_plates.set((*enclosing, entered))
+        return rows
 
     def __exit__(self, *exception: object) -> None:
         active_plates.set(active_plates.get()[:-1])
@@ -127,6 +137,15 @@ def _checked_name(name: object) -> str:
             f"{user_location()}: A statement's first argument is its name, but it is {name!r}."
         )
     return name
+
+
+def _checked_subsample_size(given: Any, size: int) -> int | None:
+    """None if that leaves no row out, as when a model predicts for a few new rows."""
+    if given is None:
+        return None
+    if isinstance(given, bool) or not isinstance(given, int | np.integer) or given < 1:
+        raise ModelError(f"Its subsample_size must be a whole number above 0, not {given!r}.")
+    return int(given) if given < size else None
 
 
 def _size_and_labels(given: Any) -> tuple[int, tuple[Hashable, ...] | None]:
