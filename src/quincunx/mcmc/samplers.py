@@ -1,10 +1,9 @@
 """The chain's `advance`, compiled by either back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from quincunx.compiler.bundles import Bundler
-from quincunx.compiler.jaxpr import foreign
+from quincunx.compiler.linking import LINK, Pure, call_link, call_pure
 from quincunx.compiler.native import Executable, cached, compile_function
 from quincunx.mcmc.chain import Block, Chain, advance, blank_chain
 from quincunx.mcmc.settings import Layout, Settings
@@ -25,13 +24,6 @@ def _as_arrays(settings: Settings) -> Settings:
 
 
 _SETTINGS = Bundler(_as_arrays(Settings()))
-
-
-class Pure(Protocol):
-    """A function whose data are not constants in its code: `pure(data, *arguments)`."""
-
-    data: Any
-    pure: Any
 
 
 class Sampler(ABC):
@@ -99,8 +91,7 @@ class XlaSampler(Sampler):
         def program(data: Any, chain: Chain, settings: Settings) -> tuple[Chain, Block]:
             def density(position: Array, *vectors: Array) -> tuple[Array, Array]:
                 unpadded = (vector[:held] for vector in vectors)
-                value, gradient = value_and_grad.pure(data[0], position[:dim], *unpadded)
-                return value, jnp.pad(gradient, (0, layout.size - dim))
+                return call_pure(value_and_grad, data[0], dim, position, *unpadded)
 
             def padded_jump(position: Array, vector: Array, *rest: Array) -> tuple[Array, Array]:
                 assert jump is not None
@@ -134,14 +125,14 @@ class XlaSampler(Sampler):
 @lru_cache(maxsize=32)
 def _native_program(layout: Layout) -> tuple[Executable, Bundler[Chain], Bundler[Block]]:
     example = blank_chain(layout)
-    links = [np.zeros(2, np.uint64)] * (2 if layout.held else 1)
+    links = [LINK] * (2 if layout.held else 1)
 
     def program(chain: Chain, settings: Settings, links: list[Array]) -> tuple[Chain, Block]:
         def density(position: Array, *held: Array) -> tuple[Array, Array]:
-            return _call(links[0], [position, *held], like=(jnp.zeros(()), position))
+            return call_link(links[0], [position, *held], like=(jnp.zeros(()), position))
 
         def jump(position: Array, vector: Array, *rest: Array) -> tuple[Array, Array]:
-            return _call(links[1], [position, vector, *rest], like=(position, vector))
+            return call_link(links[1], [position, vector, *rest], like=(position, vector))
 
         return advance(chain, settings, density, layout, jump if layout.held else None)
 
@@ -153,10 +144,3 @@ def _native_program(layout: Layout) -> tuple[Executable, Bundler[Chain], Bundler
     of_block = executable.binary.outputs[len(jax.tree.leaves(example)) :]
     fields: Any = (np.empty(output.shape, output.dtype) for output in of_block)
     return executable, Bundler(example), Bundler(Block(*fields))
-
-
-def _call(link: Array, inputs: Sequence[Array], like: tuple[Array, Array]) -> tuple[Array, Array]:
-    """The callee knows nothing of padding, so it leaves zeros there."""
-    outputs = (foreign.Overwritten(jnp.zeros_like(array)) for array in like)
-    first, second = foreign.call(None, link, *inputs, *outputs)
-    return first, second

@@ -1,0 +1,113 @@
+"""`approximate`: joins the density, a method of approximation and the results."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from quincunx.api.arguments import as_density, as_generator, check_progress
+from quincunx.api.targets import Starter, coordinate_name, require_continuous, target_of
+from quincunx.compiler.jit import Backend
+from quincunx.density.data import quoted, suggestion
+from quincunx.density.log_density import LogDensity
+from quincunx.density.starts import InitialValues
+from quincunx.errors import ModelError, QuincunxError
+from quincunx.mcmc.progress import progress_bar
+from quincunx.mcmc.settings import require_integer
+from quincunx.memory import require_memory
+from quincunx.model.stack import Model
+from quincunx.results.posterior import Posterior
+from quincunx.results.problems import warn_of_problems
+from quincunx.variational.importance import resample, smooth
+from quincunx.variational.proposal import Proposal, Task
+
+Method = Literal["pathfinder", "advi", "laplace"]
+
+_FEWEST_TO_JUDGE = 1000  # Draws, for Pareto k.
+
+# Each method takes a task, and then its own options by keyword.
+_METHODS: dict[str, Callable[..., Proposal]] = {}
+
+
+def approximate(
+    model_or_density: Model | LogDensity,
+    data: Mapping[str, Any] | None = None,
+    *,
+    method: Method = "pathfinder",
+    draws: int = 1000,
+    seed: int | None = None,
+    backend: Backend = "auto",
+    progress: bool | None = None,
+    initial_values: InitialValues | None = None,
+    **options: Any,
+) -> Posterior:
+    """Draw from a fast approximation to a model's posterior, and judge it by Pareto k.
+
+    Args:
+        model_or_density: A model, or a `LogDensity`, which saves tracing and compiling again.
+        data: The model's arguments by name.
+        method: "pathfinder", "advi" or "laplace".
+        draws: Draws to return, as one chain.
+        seed: Fixes the draws on one machine. By default each call differs.
+        backend: "native", "xla", or "auto" for native unless it cannot compile the model.
+        progress: Whether to show a bar. By default one shows on a terminal or in a notebook.
+        initial_values: Every latent site's value by name, or a list of such for each path.
+        options: The method's own.
+    """
+    propose = _method(method, options)
+    require_integer("draws", draws, 1)
+    generator = as_generator(seed)
+    check_progress(progress)
+    density = as_density(model_or_density, data, backend)
+    require_continuous(density.flat, "approximate")
+    compiled, count = density.compiled(backend), max(int(draws), _FEWEST_TO_JUDGE)
+    require_memory(32 * count * density.dim, f"{count:,} draws", "Ask for fewer draws.")
+    target, starter = target_of(compiled), Starter(density, compiled, generator, initial_values)
+
+    with progress_bar(1, progress) as report:
+        name_of = partial(coordinate_name, density.flat)
+        proposal = propose(Task(target, count, generator, starter, name_of, report))
+        log_densities = target.values(proposal.points)
+    possible = np.flatnonzero(log_densities > -np.inf)
+    if len(possible) < len(log_densities) / 100:
+        raise ModelError(
+            "The approximation failed: the model has no density at nearly all of its draws. At "
+            f"one, {density.flat.explain_failure(proposal.points[np.argmin(log_densities)])} "
+            "Use mcmc."
+        )
+    log_weights, pareto_k = smooth(log_densities - proposal.log_densities)
+    kept = np.arange(draws)
+    if method == "pathfinder":
+        kept = resample(log_weights, pareto_k, draws, generator)
+
+    sites = compiled.empty_sites(1, draws)
+    rows = {name: values[0] for name, values in sites.items()}
+    compiled.constrain_into(rows, proposal.points[kept], int(generator.integers(2**63)))
+    fit = Posterior(
+        sites,
+        {"lp": log_densities[None, kept], "log_q": proposal.log_densities[None, kept]},
+        backend=compiled.backend,
+        labels=density.flat.labels,
+        gradient_evaluations=starter.spent + proposal.gradient_evaluations + len(log_densities),
+        fallback_reason=density.fallback_reason if backend == "auto" else None,
+        method=method,
+        pareto_k=pareto_k,
+        notes=proposal.notes,
+        flat=density.flat,
+    )
+    warn_of_problems(fit)
+    return fit
+
+
+def _method(name: str, options: Mapping[str, Any]) -> Callable[[Task], Proposal]:
+    if not isinstance(name, str) or name not in _METHODS:
+        raise QuincunxError(f"method must be one of {quoted(_METHODS)}, but it is {name!r}.")
+    known = list(_METHODS[name].__kwdefaults__ or ())
+    for option in options:
+        if option not in known:
+            raise QuincunxError(
+                f"The method {name!r} has no option {option!r}.{suggestion(option, known)} Its "
+                f"own options are: {quoted(known)}."
+            )
+    return partial(_METHODS[name], **options)

@@ -1,0 +1,65 @@
+"""What `optimize` and `approximate` both need from a density."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from quincunx.density.data import quoted
+from quincunx.density.flat import FlatModel
+from quincunx.density.log_density import CompiledDensity, LogDensity, Vector
+from quincunx.density.starts import InitialValues, find_starts, given_starts
+from quincunx.errors import ModelError
+from quincunx.optimize.target import Target
+
+_targets: WeakKeyDictionary[CompiledDensity, Target] = WeakKeyDictionary()
+
+
+def target_of(compiled: CompiledDensity) -> Target:
+    """One for each density, so that XLA does not compile an algorithm for it twice."""
+    if compiled not in _targets:
+        _targets[compiled] = Target(compiled.dim, compiled.gradient)
+    return _targets[compiled]
+
+
+def require_continuous(flat: FlatModel, call: str) -> None:
+    if discrete := [piece.name for piece in flat.pieces if piece.is_discrete]:
+        raise ModelError(
+            f"{call} follows gradients, so it cannot fit discrete latent sites that are not "
+            f"summed out: {quoted(discrete)}. Use mcmc, which updates them between trajectories."
+        )
+    if not flat.dim:
+        raise ModelError(
+            f"{call} needs a continuous latent site, but the model has only discrete ones: "
+            f"{quoted(flat.latent_names)}. Use mcmc, which draws those exactly."
+        )
+
+
+@dataclass
+class Starter:
+    """Finds starting points when called with their number, and counts the gradients `spent`."""
+
+    density: LogDensity
+    compiled: CompiledDensity
+    generator: np.random.Generator
+    values: InitialValues | None
+    spent: int = 0
+
+    def __call__(self, count: int) -> list[Vector]:
+        if self.values is None:
+            starts, spent = find_starts(self.density.flat, self.compiled, count, self.generator)
+        else:
+            starts, spent = given_starts(self.density.flat, self.compiled, count, self.values)
+        self.spent += spent
+        return [start.position for start in starts]
+
+
+def coordinate_name(flat: FlatModel, coordinate: int) -> str:
+    """The site that a coordinate of the vector sets, with its index if it sets just one element."""
+    for piece in flat.pieces:
+        if coordinate < piece.size:
+            break
+        coordinate -= piece.size
+    if not piece.shape or piece.shape != flat.terms.results.values[piece.name].aval.shape:
+        return piece.name
+    return f"{piece.name}[{', '.join(map(str, np.unravel_index(coordinate, piece.shape)))}]"

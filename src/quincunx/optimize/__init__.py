@@ -1,0 +1,1 @@
+"""Finding the mode of a density, on flat vectors only."""

@@ -1,0 +1,94 @@
+"""A compiled log density, as the algorithms that climb or approximate it see it."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from quincunx.compiler.linking import Linker, ValueAndGrad, padded_size
+from quincunx.mcmc.threads import run_in_turns, usable_cores
+
+Vector = NDArray[np.float64]
+State = TypeVar("State")
+
+_SECONDS_PER_BURST = 0.1
+_SECONDS_WORTH_THREADS = 0.002
+_FIRST_BUDGET = 16
+_FASTEST_BUDGET_GROWTH = 1000
+_ELEMENTS_PER_BATCH = 2**14
+
+
+class Target:
+    """A value and gradient of `dim` numbers. Compiled algorithms see vectors padded to `size`.
+
+    They return to Python after `budget` gradients, for the progress bar and Ctrl-C. Timers set
+    that, so nothing that they compute may depend on it.
+    """
+
+    def __init__(self, dim: int, density: Any) -> None:
+        self.dim, self.size = dim, padded_size(dim)
+        self.budget = _FIRST_BUDGET
+        self._linker = Linker(dim, density)
+
+    def padded(self, vectors: Vector) -> Vector:
+        wide = np.zeros((*vectors.shape[:-1], self.size))
+        wide[..., : self.dim] = vectors
+        return wide
+
+    def advance(
+        self, algorithm: Callable[..., State], state: State, *arguments: Any, helpers: int = 0
+    ) -> State:
+        """Run `algorithm(value_and_grad, state, *arguments)`, which returns the next state."""
+        leaves = self._linker.run(algorithm, state, *arguments, helpers=helpers)
+        after: State = jax.tree.structure(state).unflatten(leaves)
+        return after
+
+    def pace(self, gradients: int, began: float) -> None:
+        """Set the budget from a burst that took so many gradients since this `perf_counter`."""
+        growth = _SECONDS_PER_BURST / max(time.perf_counter() - began, 1e-9)
+        self.budget = max(int(max(gradients, 1) * min(growth, _FASTEST_BUDGET_GROWTH)), 1)
+
+    def values(self, points: Vector) -> Vector:
+        """The log density at each row, or -inf where it has none."""
+        values = np.empty(len(points))
+        self._evaluate_into([values], points)
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def evaluate(self, points: Vector) -> tuple[Vector, Vector]:
+        """The log density at each row, and its gradient. Both are NaN where it has none."""
+        values, gradients = np.empty(len(points)), np.empty(points.shape)
+        self._evaluate_into([values, gradients], points)
+        outside = ~np.isfinite(values)
+        values[outside] = gradients[outside] = np.nan
+        return values, gradients
+
+    def _evaluate_into(self, results: list[Vector], points: Vector) -> None:
+        def bursts(first: int, stop: int) -> Iterator[None]:
+            batch = np.zeros((max(_ELEMENTS_PER_BATCH // self.size, 1), self.size))
+            while count := min(len(batch), self.budget, stop - first):
+                began, rows = time.perf_counter(), slice(first, first + count)
+                batch[:count, : self.dim] = points[rows]
+                values, gradients = self._linker.run(_evaluate, batch, np.int64(count))
+                for result, computed in zip(results, [values, gradients[:, : self.dim]]):
+                    result[rows] = computed[:count]
+                self.pace(count, began)
+                first += count
+                yield
+
+        seconds = _SECONDS_PER_BURST * len(points) / self.budget
+        parts = len(usable_cores()) if seconds > _SECONDS_WORTH_THREADS else 1
+        edges = [len(points) * part // parts for part in range(parts + 1)]
+        run_in_turns(map(bursts, edges, edges[1:]), lambda: None)
+
+
+def _evaluate(density: ValueAndGrad, points: Array, count: Array) -> list[Array]:
+    def fill(row: Array, results: list[Array]) -> list[Array]:
+        computed = density(lax.dynamic_index_in_dim(points, row, keepdims=False))
+        return [lax.dynamic_update_index_in_dim(*pair, row, 0) for pair in zip(results, computed)]
+
+    return list(lax.fori_loop(0, count, fill, [jnp.zeros(len(points)), jnp.zeros_like(points)]))

@@ -1,0 +1,77 @@
+"""Pareto-smoothed importance sampling (Vehtari, Simpson, Gelman, Yao and Gabry, 2024)."""
+
+import math
+
+import numpy as np
+
+from quincunx.optimize.target import Vector
+
+HIGHEST_RELIABLE_K = 0.7
+
+_SHORTEST_TAIL = 5
+_NEGLIGIBLE_SPREAD = 1e-3  # Of the largest log weights: below it they are as good as constant.
+_FEWEST_EFFECTIVE = 0.1  # As a share of the draws, when the weights are not reliable.
+
+
+def smooth(log_weights: Vector) -> tuple[Vector, float]:
+    """Log weights whose largest are replaced by quantiles of a fitted Pareto tail, and its shape.
+
+    The shape k is -inf if the weights have no tail, and inf if too few count to fit one.
+    """
+    count = len(log_weights)
+    length = math.ceil(min(count / 5, 3 * math.sqrt(count)))
+    order = np.argpartition(log_weights, count - length - 1)
+    largest = order[-length:][np.argsort(log_weights[order[-length:]])]
+    smoothed = log_weights - log_weights[largest[-1]]
+    cutoff = smoothed[order[-length - 1]]
+    if cutoff > -_NEGLIGIBLE_SPREAD:
+        return smoothed, -math.inf
+    cutoff = max(cutoff, math.log(np.finfo(float).tiny))
+    tail = largest[smoothed[largest] > cutoff]
+    if len(tail) < _SHORTEST_TAIL:
+        return smoothed, math.inf
+    with np.errstate(all="ignore"):
+        k, scale = _fit_pareto(np.exp(smoothed[tail]) - np.exp(cutoff))
+        if not math.isfinite(k):
+            return smoothed, math.inf
+        survival = 1.0 - (np.arange(len(tail)) + 0.5) / len(tail)
+        quantiles = scale * np.expm1(-k * np.log(survival)) / k
+        smoothed[tail] = np.minimum(np.log(quantiles + np.exp(cutoff)), 0.0)
+    return smoothed, k
+
+
+def resample(log_weights: Vector, k: float, count: int, generator: np.random.Generator) -> Vector:
+    """The indices of `count` draws, chosen systematically by weight and then shuffled.
+
+    Unreliable weights would give many copies of a few draws, with far too little spread. So they
+    are raised to a power below 1, which leaves enough of them to count.
+    """
+    if k > HIGHEST_RELIABLE_K:
+        log_weights = _tempered(log_weights, _FEWEST_EFFECTIVE * min(count, len(log_weights)))
+    totals = np.cumsum(np.exp(log_weights - log_weights.max()))
+    marks = (np.arange(count) + generator.random()) * (totals[-1] / count)
+    return generator.permutation(np.searchsorted(totals, marks))
+
+
+def _fit_pareto(excesses: Vector) -> tuple[float, float]:
+    """The shape and scale for sorted values, by Zhang and Stephens's (2009) empirical Bayes."""
+    count = len(excesses)
+    points = 30 + math.isqrt(count)
+    spread = 1.0 - np.sqrt(points / (np.arange(points) + 0.5))
+    rates = 1.0 / excesses[-1] + spread / (3.0 * excesses[int(count / 4 + 0.5) - 1])
+    shapes = np.log1p(-np.outer(rates, excesses)).mean(axis=1)
+    profile = count * (np.log(-rates / shapes) - shapes - 1.0)
+    rate = np.average(rates, weights=np.exp(profile - profile.max()))
+    shape = np.log1p(-rate * excesses).mean()
+    # The paper's weak prior is worth ten observations at 0.5.
+    return float((count * shape + 5.0) / (count + 10.0)), float(-shape / rate)
+
+
+def _tempered(log_weights: Vector, fewest: float) -> Vector:
+    tempered = log_weights - log_weights.max()
+    for _ in range(100):
+        weights = np.exp(tempered)
+        if weights.sum() ** 2 >= fewest * (weights @ weights):
+            break
+        tempered *= 0.8
+    return tempered

@@ -1,0 +1,28 @@
+"""What every method of approximation is given, and what it returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from quincunx.optimize.target import Target, Vector
+
+
+@dataclass(frozen=True)
+class Task:
+    target: Target
+    count: int  # Of the draws that are wanted, at least.
+    generator: np.random.Generator
+    starts: Callable[[int], list[Vector]]  # So many points with a finite density and gradient.
+    name_of: Callable[[int], str]  # A coordinate's name, for messages.
+    report: Callable[[int, int], None]  # Shows a count out of a total, from the calling thread.
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Independent draws as rows, with their normalised log density under the approximation."""
+
+    points: Vector
+    log_densities: Vector
+    gradient_evaluations: int
+    notes: Sequence[str] = ()  # Reasons to distrust it, in plain words.
