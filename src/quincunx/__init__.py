@@ -12,6 +12,7 @@ with _collection_paused(all_is_kept=True):
     # the subpackage's modules still works, since that goes through sys.modules.
     from quincunx.api.sampling import mcmc
     from quincunx.compiler.jit import jit
+    from quincunx.density.importers.function import from_function
     from quincunx.density.log_density import LogDensity, log_density
     from quincunx.errors import ConvergenceWarning, ModelError, QuincunxError, ValidationError
     from quincunx.loops.prefix import prefix
@@ -64,6 +65,7 @@ __all__ = [
     "deterministic",
     "distributions",
     "factor",
+    "from_function",
     "handlers",
     "jit",
     "least_squares",

@@ -37,7 +37,7 @@ def user_location() -> str:
     while frame is not None:
         # By module and not by path, because a dataclass's generated __init__ has no file.
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("quincunx", "contextlib", "jax"):
+        if package not in ("quincunx", "contextlib", "jax", "numpyro"):
             return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
         frame = frame.f_back
     return "unknown line"
@@ -47,6 +47,6 @@ def raising_location(error: BaseException) -> str:
     """The innermost file and line of the user's that the error has passed through."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("quincunx", "contextlib", "jax", "numpy", "pandas"):
+        if package not in ("quincunx", "contextlib", "jax", "numpy", "numpyro", "pandas"):
             return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
     return user_location()

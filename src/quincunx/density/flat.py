@@ -49,6 +49,7 @@ class FlatModel:
     latent_names: tuple[str, ...]
     site_names: tuple[str, ...]  # Latent and deterministic: what `constrain` returns.
     labels: dict[str, tuple[Plate | None, ...]]  # For each of those, the plate of each axis.
+    start: NDArray[np.float64] | None = None  # The point around which to begin, if there is one.
 
     def __init__(self, model: Model, data: Mapping[str, Any] | None = None) -> None:
         self._model = model

@@ -18,6 +18,9 @@ InitialValues = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 _TRIES = 100
 _SETTLING_ROUNDS = 4  # Of a few sweeps each: to become possible, and as many again to move on.
 
+_HALVINGS = 50  # Of the distance from a given start.
+_GREATEST_DROP = 5.0  # From its log density, per dimension.
+
 _MOST_STEPS_OFF_A_CLIFF = 100
 _CLIFF = 1000.0  # The gain in log density from one step, per dimension.
 
@@ -39,6 +42,8 @@ def find_starts(
         return jax.jit(lambda seed: flat.prior_point(jax.random.key(seed)))
 
     def candidates() -> Iterator[Vector]:
+        if flat.start is not None:
+            yield from _around(flat.start, flat.continuous_dim, density, generator)
         for _ in range(_TRIES):
             guesses = (guess(x, generator, flat.tables.get(x.name)).ravel() for x in flat.pieces)
             yield np.concatenate([np.zeros(0), *guesses])
@@ -90,6 +95,19 @@ def given_starts(
             )
         starts.append(start)
     return starts * (chains // len(starts)), len(starts)
+
+
+def _around(
+    centre: Vector, moving: int, density: CompiledDensity, generator: np.random.Generator
+) -> Iterator[Vector]:
+    """Points ever nearer to `centre`, once its density is not far above theirs. Then itself."""
+    least = density.value_and_grad(centre)[0] - _GREATEST_DROP * (moving + 1)
+    for radius in 0.5 ** np.arange(_HALVINGS):
+        position = centre.copy()
+        position[:moving] += generator.uniform(-radius, radius, moving)
+        if density.value_and_grad(position)[0] >= least:
+            yield position
+    yield centre.copy()
 
 
 def _settled(

@@ -1,0 +1,1 @@
+"""Models and densities written for other libraries, restated as Quincunx models."""
