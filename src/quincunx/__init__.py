@@ -13,6 +13,7 @@ with _collection_paused(all_is_kept=True):
     from quincunx.api.sampling import mcmc
     from quincunx.compiler.jit import jit
     from quincunx.density.importers.function import from_function
+    from quincunx.density.importers.numpyro import from_numpyro
     from quincunx.density.log_density import LogDensity, log_density
     from quincunx.errors import ConvergenceWarning, ModelError, QuincunxError, ValidationError
     from quincunx.loops.prefix import prefix
@@ -66,6 +67,7 @@ __all__ = [
     "distributions",
     "factor",
     "from_function",
+    "from_numpyro",
     "handlers",
     "jit",
     "least_squares",

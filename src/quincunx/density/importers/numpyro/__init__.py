@@ -1,0 +1,23 @@
+"""NumPyro models. Only this package's modules import NumPyro, and not until they are needed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from quincunx.compiler.jit import Backend
+from quincunx.density.log_density import LogDensity, log_density
+from quincunx.model.stack import Model
+
+
+def from_numpyro(
+    model: Model,
+    data: Mapping[str, Any] | tuple[Any, ...] | None = None,
+    *,
+    backend: Backend = "auto",
+) -> LogDensity:
+    """Trace and compile an unchanged NumPyro model, with its arguments by name or in a tuple."""
+    from quincunx.density.importers.numpyro.model import RestatedModel
+
+    restated = RestatedModel(model, data)
+    density = log_density(restated, restated.named(data), backend=backend)
+    restated.label_events(density.flat.labels)
+    return density

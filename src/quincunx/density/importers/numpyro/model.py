@@ -1,0 +1,84 @@
+"""A NumPyro model as a Quincunx one, which takes its arguments by name."""
+
+import inspect
+import threading
+from collections.abc import Mapping
+from inspect import Parameter
+from typing import Any
+
+import jax
+import numpy as np
+
+from quincunx.density.importers.numpyro.families import Translator
+from quincunx.density.importers.numpyro.statements import History, Restater
+from quincunx.errors import ModelError, ValidationError, raising_location
+from quincunx.model.site import Plate
+from quincunx.model.stack import Model
+
+_running = threading.RLock()  # All threads share NumPyro's stack of handlers.
+
+
+class RestatedModel:
+    def __init__(self, model: Model, data: Any) -> None:
+        if not callable(model):
+            raise ModelError(
+                f"A model is a function, but this is {model!r}. Pass the function without "
+                "calling it."
+            )
+        self._model, self._history = model, History()
+        self._signature = inspect.signature(model)
+        self.__signature__ = inspect.Signature(
+            list(map(_as_keyword, self._signature.parameters.values()))
+        )
+        given = self.named(data)
+        self._given_in_jax = {
+            name
+            for name in (given if isinstance(given, Mapping) else ())
+            if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(given[name]))
+        }
+
+    def named(self, data: Any) -> Any:
+        """Arguments that are given by position, by name."""
+        if not isinstance(data, tuple):
+            return data
+        try:
+            return dict(self._signature.bind_partial(*data).arguments)
+        except TypeError as error:
+            raise ModelError(
+                f"The model takes {self._signature}, so it cannot be given {len(data)} arguments."
+            ) from error
+
+    def __call__(self, /, **data: Any) -> None:
+        # NumPyro passes data on as they come, so its models rely on `x[latent]` and `x.dot(beta)`.
+        data |= {name: _in_jax(data[name]) for name in self._given_in_jax & data.keys()}
+        call = self._signature.bind_partial()
+        call.arguments.update({x: data.pop(x) for x in self._signature.parameters if x in data})
+        with _running, Translator() as translator, Restater(translator, self._history):
+            try:
+                self._model(*call.args, **call.kwargs, **data)
+            except ValueError as error:
+                if "distribution got invalid" not in str(error):
+                    raise
+                raise ValidationError(f"{raising_location(error)}: {error}") from error
+
+    def label_events(self, labels: dict[str, tuple[Plate | None, ...]]) -> None:
+        """Name the last axes of the sites that have `infer={"event_dims": ...}`, as ArviZ does."""
+        for name in self._history.event_axes.keys() & labels.keys():
+            axes = self._history.event_axes[name]
+            labels[name] = labels[name][: -len(axes)] + axes
+
+
+def _as_keyword(parameter: Parameter) -> Parameter:
+    if parameter.kind is Parameter.VAR_KEYWORD:
+        return parameter
+    default = () if parameter.kind is Parameter.VAR_POSITIONAL else parameter.default
+    return parameter.replace(kind=Parameter.KEYWORD_ONLY, default=default)
+
+
+def _in_jax(tree: Any) -> Any:
+    def convert(leaf: Any) -> Any:
+        is_numeric = type(leaf) is np.ndarray and leaf.dtype.kind in "biufc"
+        return jax.device_put(leaf) if is_numeric else leaf
+
+    with jax.ensure_compile_time_eval():
+        return jax.tree.map(convert, tree)
