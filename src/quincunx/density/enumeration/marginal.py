@@ -1,7 +1,7 @@
 """A model's log density with as many discrete sites as possible summed out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import accumulate
 
 import jax.numpy as jnp
@@ -24,8 +24,8 @@ class Marginal:
 
     summed_out: tuple[str, ...]
 
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
+    def __init__(self, terms: Terms, whole: Container[str] = ()) -> None:
+        self._terms, self._whole = terms, whole
         pieces = list(filter(is_finite, terms.pieces.values()))
         firsts = accumulate((math.prod(piece.shape) for piece in pieces), initial=0)
         everyone = list(map(Labels, pieces, firsts))
@@ -55,7 +55,7 @@ class Marginal:
     def _plan(self, everyone: Sequence[Labels]) -> set[Labels]:
         """Plans to sum out all these pieces, or else returns some that are in the way."""
         for uses_masks in (False, True):
-            self._graph = TermGraph(self._terms, everyone, uses_masks)
+            self._graph = TermGraph(self._terms, everyone, uses_masks, whole=self._whole)
             if not (culprits := self._graph.culprits):
                 rows = [_rows_of(summand) for summand in self._graph.summands if summand.slots]
                 factors = [x for at, row in enumerate(rows) for x in factors_of(at, *row, everyone)]
@@ -77,9 +77,13 @@ class Marginal:
                 continue
             table = _summed_to(table, [x.states for x in slots], value.shape, next(shapes))
             tables.append(encoded(table, OUT_OF_SUPPORT if site in self.summed_out else IMPOSSIBLE))
+        return self._with_sums(tables), rest
+
+    def _with_sums(self, of_summands: Sequence[Array]) -> list[Array]:
+        tables = list(of_summands)
         for step in self._elimination.sums:
             tables.append(step.summed(tables))
-        return tables, rest
+        return tables
 
 
 def _rows_of(summand: Summand) -> tuple[Shape, list[Ids]]:

@@ -24,7 +24,8 @@ class Summand(NamedTuple):
 class TermGraph:
     """The log density is the sum of all elements of the `summands`, unless there are `culprits`.
 
-    Those are pieces among `everyone` that some element depends on in too many places.
+    Those are pieces among `everyone` that some element depends on in too many places. The terms
+    of the sites that are kept `whole` are not taken apart, so their summands keep their shapes.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class TermGraph:
         everyone: Sequence[Labels],
         uses_masks: bool = False,
         leaving_out: Container[str] = (),
+        whole: Container[str] = (),
     ) -> None:
         by_name = {labels.piece.name: labels for labels in everyone}
         self._inputs = {
@@ -51,7 +53,7 @@ class TermGraph:
         self.summands: list[Summand] = []
         self.culprits: set[Labels] = set()
         for site, term in zip(sites, values):
-            for value in summands(term, self._dependence):
+            for value in [term] if site in whole else summands(term, self._dependence):
                 if isinstance(slots := self._dependence.slots(value), Entangled):
                     self.culprits |= slots.culprits
                 else:
