@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from arviz_stats.base import array_stats
 from scipy import signal, stats
 
 from quincunx.errors import QuincunxError
 from quincunx.model.site import Plate
+from quincunx.results import diagnostics
 from quincunx.results.posterior import Posterior
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -127,10 +127,12 @@ def test_long_tables_keep_every_site_and_hidden_rows_are_still_diagnosed():
 def test_printing_thousands_of_rows_diagnoses_few_but_finds_the_bad_one(spoil, monkeypatch):
     draws = noise(4, 203, 3000)
     draws[..., 2345] = spoil(draws[..., 2345])
-    diagnosed, rhat = [], array_stats.rhat
-    monkeypatch.setattr(array_stats, "rhat", lambda x: diagnosed.append(len(x)) or rhat(x))
+    diagnosed, scores = [], diagnostics.normal_scores
+    monkeypatch.setattr(
+        diagnostics, "normal_scores", lambda x: diagnosed.append(len(x)) or scores(x)
+    )
     text = str(posterior({"x": draws, "last": draws[..., 0]}))
-    assert 0 < sum(diagnosed) < 300
+    assert 0 < sum(diagnosed) / 2 < 350  # Each row is ranked twice.
     assert "for at least" in text and "worst for x[2345]" in " ".join(text.split())
     assert "nan" not in text and " - " not in text
 

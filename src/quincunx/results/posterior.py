@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 from quincunx.density.data import quoted, suggestion
 from quincunx.density.flat import FlatModel
 from quincunx.errors import QuincunxError
-from quincunx.results.problems import convergence_problems, sampler_problems
-from quincunx.results.summary import Labels, Summary, summarise
+from quincunx.results.problems import find_problems
+from quincunx.results.rows import Labels, Rows
+from quincunx.results.summary import Summary, overview, summarise
+from quincunx.results.tables import Cells, as_html, as_text
 
 Method = Literal["nuts", "pathfinder", "advi", "laplace"]
 
 _MOST_ROWS = 60
 _USUAL_PROB = 0.9
+_APPROXIMATIONS = {"pathfinder": "Pathfinder", "advi": "ADVI", "laplace": "a Laplace approximation"}
 
 
 class UnknownSiteError(QuincunxError, KeyError):
@@ -73,6 +76,8 @@ class Posterior:
         self.flat = flat
         self.missing: Mapping[str, int] = getattr(flat, "missing", {})
         self.categories: Mapping[str, Sequence[Hashable]] = getattr(flat, "categories", {})
+        moved = draws if flat is None else [x.name for x in flat.pieces if x.name in draws]
+        self.parameters = tuple(moved or draws)  # The sites that the rest follow from.
         self._summaries: dict[float, Summary] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,6 +88,8 @@ class Posterior:
             return self.draws[name]
         if name in self.stats:
             hint = f" It is a sampler statistic: use stats[{name!r}]."
+        elif name in self.omitted:
+            hint = " It was not among the sites to store."
         else:
             hint = suggestion(name, self.draws)
         raise UnknownSiteError(
@@ -104,23 +111,16 @@ class Posterior:
         if not 0.0 < prob < 1.0:
             raise QuincunxError(f"prob must be between 0 and 1, but it is {prob}.")
         if prob not in self._summaries:
-            self._summaries[prob] = summarise(self.draws, self.labels, prob)
+            self._summaries[prob] = summarise(self._rows, prob, self.is_of_chains)
         return self._summaries[prob]
 
     def problems(self) -> list[str]:
         """Every reason found to distrust the draws, in plain words. Empty if there is none."""
-        of_sampler = sampler_problems(self.stats, self.rejections)
-        return [*of_sampler, *convergence_problems(self._overview, *self.size)]
+        return list(self._problems)
 
     def __str__(self) -> str:
-        summary = self._overview
-        table, notes = summary.table(_MOST_ROWS), self.problems()
-        if self.fallback_reason is not None:
-            notes.append(f"This ran on XLA, not on the native back end: {self.fallback_reason}")
-        paragraphs = [textwrap.fill(note, 100, break_on_hyphens=False) for note in notes]
-        if len(summary) > _MOST_ROWS:
-            table += f"\nprint(fit.summary()) shows all {len(summary):,} rows."
-        return "\n\n".join([self._heading, table, *paragraphs])
+        paragraphs = [textwrap.fill(note, 100, break_on_hyphens=False) for note in self._remarks]
+        return "\n\n".join([self._heading, as_text(self._overview), *paragraphs])
 
     def __repr__(self) -> str:
         return f"<Posterior of {', '.join(self.draws)}: {self._heading}>"
@@ -129,13 +129,8 @@ class Posterior:
         """Notebooks show the summary, while `repr` stays free of computation."""
         printer.text(str(self))
 
-    @cached_property
-    def _overview(self) -> Summary:
-        """Enough of the summary to print, and to find problems in."""
-        summary = summarise(self.draws, self.labels, _USUAL_PROB, _MOST_ROWS)
-        if not summary.is_screened:
-            self._summaries[_USUAL_PROB] = summary
-        return summary
+    def _repr_html_(self) -> str:
+        return as_html(self._overview, [self._heading], self._remarks)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -144,10 +139,47 @@ class Posterior:
         return chains, draws
 
     @property
+    def is_of_chains(self) -> bool:
+        """Whether the draws are from Markov chains, without which R-hat and ESS mean nothing."""
+        return self.method == "nuts"
+
+    @property
+    def _rows(self) -> Rows:
+        return Rows(self.draws, self.labels)
+
+    @cached_property
+    def _problems(self) -> tuple[str, ...]:
+        return tuple(find_problems(self))
+
+    @cached_property
+    def _overview(self) -> Cells:
+        return overview(self._rows, _USUAL_PROB, self.is_of_chains, _MOST_ROWS)
+
+    @property
     def _heading(self) -> str:
         chains, draws = self.size
-        size = f"{_count(chains, 'chain')} of {_count(draws, 'draw')}"
-        return f"{size} on the {self.backend} back end"
+        if self.is_of_chains:
+            size = f"{_count(chains, 'chain')} of {_count(draws, 'draw')}"
+        else:
+            size = f"{_count(chains * draws, 'draw')} from {_APPROXIMATIONS[self.method]}"
+        judged = "" if self.pareto_k is None else f", with Pareto k {self.pareto_k:.2f}"
+        stopped = ", interrupted" if self.interrupted else ""
+        return f"{size} on the {self.backend} back end{judged}{stopped}"
+
+    @property
+    def _remarks(self) -> list[str]:
+        """What follows the table."""
+        remarks = []
+        if (rows := len(self._rows)) > _MOST_ROWS:
+            remarks.append(f"print(fit.summary()) shows all {rows:,} rows.")
+        if gaps := [f"{count:,} of {name}" for name, count in self.missing.items() if count]:
+            remarks.append(f"Missing observations were left out: {', '.join(gaps)}.")
+        if self.omitted:
+            remarks.append(f"Not stored, and so not checked: {', '.join(self.omitted)}.")
+        remarks += self._problems
+        if self.fallback_reason is not None:
+            remarks.append(f"This ran on XLA, not on the native back end: {self.fallback_reason}")
+        return remarks
 
 
 def _count(number: int, noun: str) -> str:
