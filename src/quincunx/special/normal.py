@@ -30,6 +30,16 @@ def ndtri_exp(log_p: Array) -> Array:
     return _ndtri_exp(log_p)
 
 
+@elementwise
+def erfcx(x: Array) -> Array:
+    """exp(x^2) erfc(x), which stays accurate where erfc underflows."""
+    z = -math.sqrt(2.0) * x
+    is_far = z < _FAR
+    near = jnp.where(is_far, 0, x)
+    far = math.sqrt(2.0 / math.pi) * _far_mills_ratio(jnp.where(is_far, z, _FAR))
+    return jnp.where(is_far, far, jnp.exp(near * near) * lax.erfc(near))
+
+
 @jax.custom_jvp
 def _log_ndtr(x: Array) -> Array:
     is_far = x < _FAR
