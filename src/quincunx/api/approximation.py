@@ -7,7 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from quincunx.api.arguments import as_density, as_generator, check_progress
-from quincunx.api.targets import Starter, coordinate_name, require_continuous, target_of
+from quincunx.api.targets import (
+    Starter,
+    coordinate_name,
+    minibatches_of,
+    require_continuous,
+    target_of,
+)
 from quincunx.compiler.jit import Backend
 from quincunx.density.data import quoted, suggestion
 from quincunx.density.log_density import LogDensity
@@ -19,6 +25,7 @@ from quincunx.memory import require_memory
 from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 from quincunx.results.problems import warn_of_problems
+from quincunx.variational.advi.method import advi
 from quincunx.variational.importance import resample, smooth
 from quincunx.variational.proposal import Proposal, Task
 
@@ -27,7 +34,7 @@ Method = Literal["pathfinder", "advi", "laplace"]
 _FEWEST_TO_JUDGE = 1000  # Draws, for Pareto k.
 
 # Each method takes a task, and then its own options by keyword.
-_METHODS: dict[str, Callable[..., Proposal]] = {}
+_METHODS: dict[str, Callable[..., Proposal]] = {"advi": advi}
 
 
 def approximate(
@@ -67,8 +74,9 @@ def approximate(
 
     with progress_bar(1, progress) as report:
         name_of = partial(coordinate_name, density.flat)
-        proposal = propose(Task(target, count, generator, starter, name_of, report))
-        log_densities = target.values(proposal.points)
+        minibatches = partial(minibatches_of, compiled)
+        proposal = propose(Task(target, count, generator, starter, name_of, report, minibatches))
+        log_densities = target.values(proposal.points[: proposal.most_judged])
     possible = np.flatnonzero(log_densities > -np.inf)
     if len(possible) < len(log_densities) / 100:
         raise ModelError(
@@ -76,23 +84,27 @@ def approximate(
             f"one, {density.flat.explain_failure(proposal.points[np.argmin(log_densities)])} "
             "Use mcmc."
         )
-    log_weights, pareto_k = smooth(log_densities - proposal.log_densities)
+    log_weights, pareto_k = smooth(log_densities - proposal.log_densities[: len(log_densities)])
     kept = np.arange(draws)
     if method == "pathfinder":
         kept = resample(log_weights, pareto_k, draws, generator)
 
+    stats = {"log_q": proposal.log_densities[None, kept]}
+    if len(log_densities) >= draws:
+        stats["lp"] = log_densities[None, kept]
     sites = compiled.empty_sites(1, draws)
     rows = {name: values[0] for name, values in sites.items()}
     compiled.constrain_into(rows, proposal.points[kept], int(generator.integers(2**63)))
     fit = Posterior(
         sites,
-        {"lp": log_densities[None, kept], "log_q": proposal.log_densities[None, kept]},
+        stats,
         backend=compiled.backend,
         labels=density.flat.labels,
         gradient_evaluations=starter.spent + proposal.gradient_evaluations + len(log_densities),
         fallback_reason=density.fallback_reason if backend == "auto" else None,
         method=method,
         pareto_k=pareto_k,
+        interrupted=proposal.interrupted,
         notes=proposal.notes,
         flat=density.flat,
     )

@@ -8,18 +8,27 @@ import numpy as np
 from quincunx.density.data import quoted
 from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import CompiledDensity, LogDensity, Vector
+from quincunx.density.minibatches import MinibatchDensity
 from quincunx.density.starts import InitialValues, find_starts, given_starts
 from quincunx.errors import ModelError
 from quincunx.optimize.target import Target
+from quincunx.variational.proposal import Minibatches
 
-_targets: WeakKeyDictionary[CompiledDensity, Target] = WeakKeyDictionary()
+_targets: WeakKeyDictionary[CompiledDensity | MinibatchDensity, Target] = WeakKeyDictionary()
 
 
-def target_of(compiled: CompiledDensity) -> Target:
+def target_of(compiled: CompiledDensity | MinibatchDensity) -> Target:
     """One for each density, so that XLA does not compile an algorithm for it twice."""
     if compiled not in _targets:
         _targets[compiled] = Target(compiled.dim, compiled.gradient)
     return _targets[compiled]
+
+
+def minibatches_of(compiled: CompiledDensity, position: Vector) -> Minibatches | None:
+    if compiled.minibatches is None:
+        return None
+    compiled.minibatches.check(position)
+    return Minibatches(target_of(compiled.minibatches), compiled.minibatches.sizes)
 
 
 def require_continuous(flat: FlatModel, call: str) -> None:

@@ -25,7 +25,9 @@ from quincunx.density.centring.frames import Centring
 from quincunx.density.centring.hierarchy import Hierarchy, find_hierarchy
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.sweep import Sweep
+from quincunx.density.minibatches import MinibatchDensity
 from quincunx.density.outlines import Outline, compile_from
+from quincunx.density.subsamples import find_probes
 from quincunx.errors import ModelError
 from quincunx.model.stack import Model
 
@@ -166,6 +168,12 @@ class CompiledDensity(ABC):
     def sweep(self) -> Sweep | None:
         """The steps for any discrete sites that are not summed out."""
         return Sweep(self._flat, self._compile) if self.dim > self._flat.continuous_dim else None
+
+    @cached_property
+    def minibatches(self) -> MinibatchDensity | None:
+        """The density from a few of the rows of any plates that have a `subsample_size`."""
+        probes = find_probes(self._flat)
+        return MinibatchDensity(self._flat, probes, self._compile) if probes else None
 
     def value_and_grad(self, x: Vector) -> tuple[float, Vector]:
         value, gradient = self.gradient(x)

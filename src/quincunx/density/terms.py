@@ -33,6 +33,7 @@ class Terms:
 
     places: dict[str, str]  # Of the sites that add to the log density, in the order they run.
     labels: dict[str, tuple[Plate | None, ...]]  # Of those with values: the plate of each axis.
+    plates: dict[str, tuple[Plate, ...]]  # Around each of the sites in `places`.
     movable: tuple[str, ...]  # Latent sites with a location and scale that no discrete one sets.
     hierarchical: tuple[str, ...]  # Those whose scale depends on other latent sites.
 
@@ -134,6 +135,7 @@ class Terms:
             if site.distribution is not None:
                 terms[name] = [jnp.asarray(term, np.float64) for term in self._terms_of(site)]
         self.places = {name: sites[name].place for name in terms}
+        self.plates = {name: sites[name].plates for name in terms}
         self.labels = {name: sites[name].axes for name in values}
         priors, self._inputs, self._candidates = self._candidates, {}, {}  # Tracers must not leak.
         return Results(terms, values, priors)

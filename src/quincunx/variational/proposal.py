@@ -9,6 +9,14 @@ from quincunx.optimize.target import Target, Vector
 
 
 @dataclass(frozen=True)
+class Minibatches:
+    """An unbiased estimate of a density. Its target takes a position and then each plate's rows."""
+
+    target: Target
+    plates: Sequence[tuple[int, int]]  # How many rows each has, and how many of them a batch has.
+
+
+@dataclass(frozen=True)
 class Task:
     target: Target
     count: int  # Of the draws that are wanted, at least.
@@ -16,6 +24,8 @@ class Task:
     starts: Callable[[int], list[Vector]]  # So many points with a finite density and gradient.
     name_of: Callable[[int], str]  # A coordinate's name, for messages.
     report: Callable[[int, int], None]  # Shows a count out of a total, from the calling thread.
+    # Given a point at which to check them. None unless the model subsamples a plate.
+    minibatches: Callable[[Vector], Minibatches | None] = lambda position: None
 
 
 @dataclass(frozen=True)
@@ -26,3 +36,5 @@ class Proposal:
     log_densities: Vector
     gradient_evaluations: int
     notes: Sequence[str] = ()  # Reasons to distrust it, in plain words.
+    interrupted: bool = False
+    most_judged: int | None = None  # How many of the draws to take Pareto k from, if not all.

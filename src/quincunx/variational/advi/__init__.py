@@ -1,0 +1,1 @@
+"""Variational inference with a Gaussian, by maximising the ELBO on ever larger fixed samples."""

@@ -1,0 +1,109 @@
+"""Climbing the ELBO by quasi-Newton steps that start from the natural gradient.
+
+This is L-BFGS, but not that of `optimize`: its metric follows the Gaussian, and its memory outlasts
+the sample, so that a larger sample needs only a few more steps.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from quincunx.optimize.target import Vector
+from quincunx.variational.advi.elbo import Elbo, Estimate
+from quincunx.variational.advi.gaussians import Gaussian
+
+_MOST_REMEMBERED, _FEWEST_REMEMBERED, _ELEMENTS_REMEMBERED = 40, 6, 2**20
+_MOST_TRIALS = 30
+_LONGEST_SCALE_STEP = 3.0
+_MISFIT = 2.0  # A gradient by a scale beyond which the ELBO is far from quadratic in it.
+_ROUNDING = 1e-12
+
+
+class Memory:
+    """Recent steps and the falls in the gradient over them, in rings."""
+
+    def __init__(self, size: int) -> None:
+        length = min(max(_ELEMENTS_REMEMBERED // size, _FEWEST_REMEMBERED), _MOST_REMEMBERED)
+        self._steps, self._falls = np.zeros((2, length, size))
+        self._products = np.zeros(length)
+        # Of the triangle of products of each step with the falls from then on.
+        self._inverse = np.zeros((length, length))
+        self.count, self._gain = 0, 1.0
+
+    def forget(self) -> None:
+        self._inverse[:], self.count, self._gain = 0.0, 0, 1.0
+
+    def add(self, step: Vector, fall: Vector, gaussian: Gaussian) -> None:
+        product, size = step @ fall, fall @ gaussian.natural(fall)
+        if not 0.0 < 1e-12 * size < product < math.inf:
+            return
+        slot, inverse = self.count % len(self._steps), self._inverse
+        self._steps[slot], self._falls[slot], self._products[slot] = step, fall, product
+        inverse[slot] = inverse[:, slot] = 0.0
+        inverse[:, slot] = inverse @ (self._steps @ fall) / -product
+        inverse[slot, slot] = 1.0 / product
+        self.count, self._gain = self.count + 1, product / size
+
+    def direction(self, at: Estimate) -> Vector:
+        """The two-loop recursion, as matrix products (Byrd, Nocedal and Schnabel, 1994)."""
+        weights = self._inverse @ (self._steps @ at.gradient)
+        inner = self._gain * at.gaussian.natural(at.gradient - weights @ self._falls)
+        corrections = (self._products * weights - self._falls @ inner) @ self._inverse
+        return inner + corrections @ self._steps
+
+
+def climb(elbo: Elbo, at: Estimate, memory: Memory, precision: float) -> Iterator[Estimate]:
+    """Higher and higher estimates, until the top is within `precision` or no step gains."""
+    next_rescaling = 0
+    for count in itertools.count():
+        if count >= next_rescaling and _is_misfit(at):
+            rescaled = elbo(at.gaussian.rescaled(at.curvature))
+            if rescaled.value > at.value:
+                memory.forget()
+                yield (at := rescaled)
+                continue
+            next_rescaling = 2 * count + 1
+        direction = memory.direction(at)
+        if direction @ at.gradient < precision**2 and at.steepness < precision:
+            return
+        if found := _search(elbo, at, direction):
+            step, higher = found
+            memory.add(step, at.gradient - higher.gradient, higher.gaussian)
+            yield (at := higher)
+        elif memory.count:
+            memory.forget()
+        else:
+            return
+
+
+def _is_misfit(at: Estimate) -> bool:
+    by_scale = at.gradient[len(at.gaussian.mean) :]
+    return bool(np.abs(by_scale).max() > _MISFIT)
+
+
+def _search(elbo: Elbo, at: Estimate, direction: Vector) -> tuple[Vector, Estimate] | None:
+    """A step that meets the weak Wolfe conditions, or at least gains, and where it leads."""
+    slope = direction @ at.gradient
+    if not 0.0 < slope < math.inf:
+        return None
+    longest = _LONGEST_SCALE_STEP / (np.abs(direction[len(at.gaussian.mean) :]).max() + 1e-300)
+    length, has_overshot, best = min(1.0, longest), False, None
+    for _ in range(_MOST_TRIALS):
+        trial = elbo(at.gaussian.moved(length * direction))
+        gain, slope_there = trial.value - at.value, direction @ trial.gradient
+        # A gain that rounding or lost draws could hide is judged by the slopes alone.
+        blur = _ROUNDING * abs(at.value) + max(at.lost, trial.lost)
+        if gain >= 1e-4 * length * slope or (gain >= -blur and slope_there > -0.8 * slope):
+            best = length * direction, trial
+            if slope_there < 0.9 * slope or length >= longest or has_overshot:
+                break
+            length = min(4.0 * length, longest)
+        elif best:
+            break
+        else:
+            has_overshot = True
+            parabolic = 0.5 * slope * length / (slope * length - gain)
+            length *= min(max(parabolic, 0.1), 0.5)
+    return best

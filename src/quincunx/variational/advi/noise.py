@@ -1,0 +1,43 @@
+"""Fixed samples of standard normal noise, which integrate far better than independent draws."""
+
+from functools import lru_cache
+from statistics import NormalDist
+
+import numpy as np
+
+from quincunx.optimize.target import Vector
+
+
+class Noise:
+    """So many `pairs` of vectors, each a row and its negative, which cancels every odd moment.
+
+    Each coordinate takes one value from each stratum of the normal distribution, and then blocks
+    of `width` coordinates get the identity as their exact covariance. So with a single block, the
+    mean of any cubic is exact. Blocks are shuffles of one table, which bounds the memory.
+    """
+
+    def __init__(self, pairs: int, dim: int, width: int, generator: np.random.Generator) -> None:
+        self.pairs, self._dim = pairs, dim
+        magnitudes = generator.permuted(np.tile(_strata(pairs), (width, 1)), axis=1)
+        table = np.copysign(magnitudes, generator.random(magnitudes.shape) - 0.5)
+        whitener = np.linalg.inv(np.linalg.cholesky(table @ table.T / pairs))
+        self._table: Vector = table.T @ whitener.T
+        self._shuffles = None
+        if width < dim:
+            self._table = np.concatenate([self._table, -self._table])
+            rows = generator.permuted(np.tile(np.arange(pairs), (-(-dim // width), 1)), axis=1).T
+            self._shuffles = rows + pairs * generator.integers(2, size=rows.shape)
+
+    def __getitem__(self, rows: slice) -> Vector:
+        if self._shuffles is None:
+            return self._table[rows]
+        blocks = self._table.take(self._shuffles[rows], axis=0)
+        return blocks.reshape(len(blocks), -1)[:, : self._dim]
+
+
+@lru_cache(maxsize=16)
+def _strata(count: int) -> Vector:
+    """The root mean square of each of so many equally likely ranges of a normal's magnitude."""
+    edges = np.array([NormalDist().inv_cdf(0.5 + 0.5 * at / count) for at in range(count)])
+    boundary_terms = edges * np.exp(-0.5 * edges**2) * np.sqrt(2.0 / np.pi)
+    return np.sqrt(1.0 - count * np.diff(boundary_terms, append=0.0))
