@@ -163,3 +163,20 @@ class MaskedDistribution(_Wrapper):
     def _log_density(self, value: Array) -> Numeric:
         value = self._keep(self.included, namespace(value).asarray(value))
         return jnp.where(self.included, self.base_dist._gated(self.included)._score(value), 0.0)
+
+
+def unwrapped(distribution: Distribution) -> Distribution:
+    """Without any `expand`, `to_event` or `mask`."""
+    while isinstance(distribution, _Wrapper):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def included_by(distribution: Distribution) -> Numeric:
+    """Which batch entries of the `unwrapped` distribution its masks keep. True if it has none."""
+    included: Numeric = True
+    while isinstance(distribution, _Wrapper):
+        if isinstance(distribution, MaskedDistribution) or included is not True:
+            included = distribution._for_parts(included)
+        distribution = distribution.base_dist
+    return included

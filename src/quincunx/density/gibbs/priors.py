@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from quincunx.density.flat import FlatModel
-from quincunx.density.gibbs.structure import unwrapped
 from quincunx.density.gibbs.summands import State, typed
 from quincunx.density.latents import PIECE, LatentTrace, chooser
 from quincunx.model.site import Site
 from quincunx.probability.arrays import split_shape
+from quincunx.probability.wrappers import unwrapped
 
 
 class Proposal(NamedTuple):

@@ -12,7 +12,7 @@ from quincunx.probability.constraints.counts import CountVector
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.families.discrete import Categorical
 from quincunx.probability.families.discrete.base import Discrete
-from quincunx.probability.wrappers import ExpandedDistribution, Independent, MaskedDistribution
+from quincunx.probability.wrappers import unwrapped
 
 
 class Kind(IntEnum):
@@ -43,13 +43,6 @@ def structure_of(site: Site, distribution: Distribution) -> Structure:
         is_in_branch=any(level.kind == "cond" for level in site.levels),
         has_traced_total=isinstance(support, CountVector) and is_traced(support),
     )
-
-
-def unwrapped(distribution: Distribution) -> Distribution:
-    """Without any `expand`, `to_event` or `mask`."""
-    while isinstance(distribution, ExpandedDistribution | Independent | MaskedDistribution):
-        distribution = distribution.base_dist
-    return distribution
 
 
 def _kind(core: Distribution) -> Kind:
