@@ -22,6 +22,7 @@ from tests.compiler.agreement import (
     numbered,
     whole,
 )
+from tests.compiler.uncompilable import on_the_host
 
 native = partial(jit, backend="native")
 Pair = namedtuple("Pair", "left right")
@@ -212,19 +213,15 @@ def test_threads_share_a_function_from_its_first_call():
     assert_same(results, [[jax.jit(function)(x)] * 10 for x in inputs], EQUAL)
 
 
-def fourier(x):
-    return abs(jnp.fft.fft(x))
+def on_the_host_in_a_loop(x):
+    return lax.map(jax.jit(on_the_host), x)
 
 
-def fourier_in_a_loop(x):
-    return lax.map(jax.jit(fourier), x)
-
-
-@pytest.mark.parametrize("function", [fourier, fourier_in_a_loop])
+@pytest.mark.parametrize("function", [on_the_host, on_the_host_in_a_loop])
 def test_native_back_end_refuses_an_unsupported_primitive(function):
-    with pytest.raises(UnsupportedError, match="fft") as caught:
+    with pytest.raises(UnsupportedError, match="pure_callback") as caught:
         native(function)(normal(2, 8))
-    assert caught.value.primitive == "fft"
+    assert caught.value.primitive == "pure_callback"
 
 
 UNSUPPORTED_USES = {
@@ -245,10 +242,10 @@ def test_native_back_end_refuses_an_unsupported_use_of_a_primitive(primitive):
 
 def test_auto_back_end_warns_and_runs_on_xla():
     x = normal(8)
-    with pytest.warns(Warning, match="fft"):
-        result = jit(fourier)(x)
+    with pytest.warns(Warning, match="pure_callback"):
+        result = jit(on_the_host)(x)
     assert isinstance(result, np.ndarray)
-    assert_same(result, jax.jit(fourier)(x))
+    assert_same(result, jax.jit(on_the_host)(x))
 
 
 @pytest.mark.filterwarnings("error")

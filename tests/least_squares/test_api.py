@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import quincunx as qx
 from quincunx import distributions as dist
+from tests.compiler.uncompilable import on_the_host
 from tests.least_squares.cases import START, Reading, X, Y, by_scipy, decay, readings
 from tests.monte_carlo import MOST_ERRORS, mean_and_error, sd_and_error
 
@@ -87,13 +88,13 @@ def test_a_prepared_problem_is_solved_again_without_tracing():
 
 def test_what_cannot_compile_runs_on_xla_and_says_so():
     def residuals(params):
-        return jnp.fft.ifft(jnp.fft.fft(decay(params, xp=jnp))).real
+        return on_the_host(decay(params, xp=jnp))
 
     with jax.enable_x64(False):
         solution = qx.least_squares(residuals, START)
     assert_allclose(solution.value, EXPECTED.x, rtol=1e-8)
-    assert solution.backend == "xla" and "'fft'" in str(solution)
-    with pytest.raises(qx.QuincunxError, match="fft"):
+    assert solution.backend == "xla" and "'pure_callback'" in str(solution)
+    with pytest.raises(qx.QuincunxError, match="pure_callback"):
         qx.least_squares(residuals, START, backend="native")
 
 

@@ -13,7 +13,7 @@ from jax import lax
 from jax.extend.core import Literal
 from jax.extend.source_info_util import summarize
 
-from quincunx.compiler.jaxpr.importer import scan_operands
+from quincunx.compiler.jaxpr.operands import scan_operands
 from quincunx.dataflow import IN_NUMPY, in_numpy
 from quincunx.density.moves import MOVES
 from quincunx.errors import ModelError

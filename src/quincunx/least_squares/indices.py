@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from quincunx.compiler.jaxpr.importer import scan_operands
+from quincunx.compiler.jaxpr.operands import scan_operands
 from quincunx.dataflow import Replay, Step, Value, inline, steps_behind
 
 

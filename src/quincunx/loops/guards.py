@@ -13,7 +13,7 @@ import jax
 from jax import Array, lax
 from jax.extend.core import Primitive, jaxprs_in_params
 
-from quincunx.compiler.jaxpr.importer import scan_operands
+from quincunx.compiler.jaxpr.operands import scan_operands
 
 
 def evaluate_if(active: Array, closed: Any, *args: Any) -> list[Any]:

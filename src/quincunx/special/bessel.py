@@ -1,4 +1,4 @@
-"""The modified Bessel function of order zero."""
+"""The modified Bessel functions of orders zero and one."""
 
 import math
 
@@ -17,6 +17,10 @@ _ASYMPTOTIC = tuple(
     for k in range(1, 27)
 )
 
+# I1 is the derivative of I0.
+_POWER_SERIES_1 = tuple(2 * k * c / _LARGE**2 for k, c in enumerate(_POWER_SERIES, 1))
+_ASYMPTOTIC_1 = tuple(-c * (2 * k + 1) / (2 * k - 1) for k, c in enumerate(_ASYMPTOTIC, 1))
+
 
 @elementwise
 def log_i0e(x: Array) -> Array:
@@ -30,3 +34,13 @@ def log_i0e(x: Array) -> Array:
         square * polynomial(square, _POWER_SERIES),
     )
     return jnp.log1p(rest) - jnp.where(is_large, 0.5 * jnp.log(large) + LOG_SQRT_TWO_PI, small)
+
+
+@elementwise
+def i1e(x: Array) -> Array:
+    """I1(x) exp(-|x|)."""
+    is_large = abs(x) > _LARGE
+    small, large = jnp.where(is_large, 0, x), jnp.where(is_large, abs(x), _LARGE)
+    near = small * polynomial((small / _LARGE) ** 2, _POWER_SERIES_1) * jnp.exp(-abs(small))
+    far = polynomial(_LARGE * reciprocal(large), (1.0, *_ASYMPTOTIC_1))
+    return jnp.where(is_large, jnp.sign(x) * far / jnp.sqrt(2 * math.pi * large), near)

@@ -12,7 +12,8 @@ from jax.extend.random import threefry_prng_impl
 
 from quincunx.compiler.jaxpr.rows import row, with_row
 from quincunx.compiler.jaxpr.sorting import sort, top_k
-from quincunx.compiler.jaxpr.special import polygamma, zeta
+from quincunx.compiler.jaxpr.sparse import sparse_product
+from quincunx.compiler.jaxpr.special import SPECIAL_FUNCTIONS
 from quincunx.compiler.jaxpr.types import UnsupportedError
 
 
@@ -97,8 +98,8 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "cumlogsumexp": partial(_cumulative, jnp.logaddexp),
     "sort": sort,
     "top_k": top_k,
-    "polygamma": polygamma,
-    "zeta": zeta,
+    "bcoo_dot_general": sparse_product,
+    **SPECIAL_FUNCTIONS,
     "threefry2x32": _threefry,
     "random_wrap": _wrap,
     "random_unwrap": _words,

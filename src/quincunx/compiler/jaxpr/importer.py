@@ -14,29 +14,24 @@ from quincunx.compiler.graph import control, scans, views
 from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Node
 from quincunx.compiler.graph.operations import accumulate, apply, is_short
 from quincunx.compiler.jaxpr.callbacks import Investigator, investigation
-from quincunx.compiler.jaxpr.convolution import convolve
+from quincunx.compiler.jaxpr.complex_numbers import (
+    COMPLEX_ONLY,
+    has_complex_values,
+    in_real_arithmetic,
+)
 from quincunx.compiler.jaxpr.decompositions import DECOMPOSITIONS
 from quincunx.compiler.jaxpr.libraries import eager_rule
 from quincunx.compiler.jaxpr.linear_algebra import LINEAR_ALGEBRA, is_big_product
 from quincunx.compiler.jaxpr.lookahead import split_off_noise
+from quincunx.compiler.jaxpr.operands import CALLS, called_jaxpr, scan_operands, while_operands
 from quincunx.compiler.jaxpr.primitives import RULES
 from quincunx.compiler.jaxpr.types import Type, UnsupportedError, as_stored, stored_dtype
+from quincunx.compiler.jaxpr.windows import WINDOWS
 
-# Primitives that only call a jaxpr, once their derivative rules have been used.
-_CALLS = {
-    "jit",
-    "call",
-    "closed_call",
-    "eval_jaxpr",
-    "remat2",
-    "custom_jvp_call",
-    "custom_vjp_call",
-    "reversible_while",
-}
 _CUMULATIVE = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "min"}
 _STRUCTURAL = {"scan", "while", "cond", "custom_linear_solve", "check"}
-_RULES = RULES | {"conv_general_dilated": convolve}
-KNOWN = {*_CALLS, *_STRUCTURAL, *_RULES, *DECOMPOSITIONS, *LINEAR_ALGEBRA}
+_RULES = RULES | WINDOWS
+KNOWN = {*CALLS, *_STRUCTURAL, *_RULES, *DECOMPOSITIONS, *LINEAR_ALGEBRA, *COMPLEX_ONLY}
 
 
 @dataclass(frozen=True)
@@ -67,14 +62,6 @@ def import_jaxpr(closed: Any, bound: int = 0) -> Program:
     return Program(arguments, results, importer.data, importer.investigators)
 
 
-def scan_operands(params: dict[str, Any], operands: list[Any]) -> list[list[Any]]:
-    """A scan's constants, carries and stacked inputs."""
-    if "ft_in" in params:  # From JAX 0.11.
-        return list(map(list, params["ft_in"].update(operands).unpack()))
-    first, last = params["num_consts"], params["num_consts"] + params["num_carry"]
-    return [operands[:first], operands[first:last], operands[last:]]
-
-
 class _Importer:
     def __init__(self) -> None:
         self.data: list[np.ndarray] = []
@@ -86,15 +73,17 @@ class _Importer:
         self._anchor = views.constant(True, bool)
 
     def evaluate(self, jaxpr: Any, consts: Sequence[Any], args: Sequence[Node]) -> list[Node]:
+        if any(map(has_complex_values, jaxpr.eqns)):
+            for result in jaxpr.outvars:
+                stored_dtype(result.aval.dtype)  # Complex values cannot leave the program.
+            real = partial(in_real_arithmetic, jaxpr, consts)
+            return self._traced(real, [x.aval for x in jaxpr.invars], args)
         values = {var: self.datum(x, var.aval) for var, x in zip(jaxpr.constvars, consts)}
         values.update(zip(jaxpr.invars, args, strict=True))
 
         def read(atom: Any) -> Node:
             return self.datum(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
 
-        # First, or an FFT would be blamed on the conversion to complex numbers that precedes it.
-        for name in (x.primitive.name for x in jaxpr.eqns if not _is_readable(x)):
-            raise UnsupportedError(primitive=name)
         for equation in jaxpr.eqns:
             try:
                 results = self._equation(equation, [read(atom) for atom in equation.invars])
@@ -121,9 +110,11 @@ class _Importer:
     def _equation(self, equation: Any, args: list[Node]) -> list[Node]:
         name, params = equation.primitive.name, equation.params
         if name not in KNOWN:
-            return self._call(eager_rule(equation), args)
-        if name in _CALLS:
-            return self._call(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], args)
+            if (rule := eager_rule(equation)) is None:
+                raise UnsupportedError
+            return self._call(rule, args)
+        if name in CALLS:
+            return self._call(called_jaxpr(params), args)
         match name:
             case "scan":
                 return self._scan(args, params)
@@ -151,9 +142,14 @@ class _Importer:
             results = _RULES[name](Type(stored_dtype(aval.dtype), aval.shape), *args, **params)
             return [results] if isinstance(results, Node) else list(results)
         decomposition = DECOMPOSITIONS.get(name) or LINEAR_ALGEBRA[name]
+        types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in args]
+        return self._traced(partial(decomposition, **params), types, args)
+
+    def _traced(
+        self, function: Callable[..., Any], types: list[Any], args: Sequence[Node]
+    ) -> list[Node]:
         with jax.enable_x64(True):
-            types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in args]
-            return self._call(trace(partial(decomposition, **params), *types).jaxpr, args)
+            return self._call(trace(function, *types).jaxpr, args)
 
     def _call(self, jaxpr: Any, args: Sequence[Node]) -> list[Node]:
         # Some of JAX's jaxprs come closed over their constants and some have none.
@@ -186,20 +182,16 @@ class _Importer:
         return loop(body, carries, inputs)
 
     def _while(self, args: list[Node], params: dict[str, Any]) -> list[Node]:
-        first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        for_test, for_body, carries = while_operands(params, args)
 
         def test(carried: list[Node]) -> Node:
-            (goes_on,) = self._nested(params["cond_jaxpr"], args[:first] + carried)
+            (goes_on,) = self._nested(params["cond_jaxpr"], for_test + carried)
             return apply("and", goes_on, self._anchor)
 
         def body(carried: list[Node]) -> list[Node]:
-            return self._optional(params["body_jaxpr"], args[first:last] + carried)
+            return self._optional(params["body_jaxpr"], for_body + carried)
 
-        return control.while_loop(self._level + 1, test, body, args[last:])
-
-
-def _is_readable(equation: Any) -> bool:
-    return equation.primitive.name in KNOWN or eager_rule(equation) is not None
+        return control.while_loop(self._level + 1, test, body, carries)
 
 
 def is_structural(scalar: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ def eager_rule(equation: Any) -> Any:
     """The jaxpr of a library's primitive, or None unless its eager rule is written in JAX."""
     primitive = equation.primitive
     home = getattr(primitive.impl, "func", primitive.impl).__module__
-    if home.startswith("jax.") or equation.effects:  # JAX's own rules call XLA or the host.
+    if home.startswith("jax._") or equation.effects:  # JAX's core rules call XLA or the host.
         return None
     types = tuple(x.aval for x in equation.invars)
     return _traced_rule(primitive, types, jax.enable_x64.value, **equation.params)

@@ -160,6 +160,44 @@ def _qr(a: Array, *, full_matrices: bool, pivoting: bool, **_: Any) -> tuple[Arr
     return call(_routine("orgqr", a), *product, *room)[0].T, jnp.triu(packed.T[:kept])
 
 
+def _svd(
+    a: Array, *, full_matrices: bool, compute_uv: bool, subset_by_index: Any, **_: Any
+) -> tuple[Array, ...]:
+    rows, columns = a.shape
+    least, most = sorted(a.shape)
+    if subset_by_index not in (None, (0, least)) or a.size == 0:
+        raise UnsupportedError("for part of a spectrum")
+    # The least workspace that LAPACK accepts, and then room for its blocks.
+    room = 4 * least**2 + 7 * least + most if compute_uv else 10 * least + most
+    work = jnp.zeros(room + _LAPACK_BLOCK * (rows + columns), a.dtype)
+    kept = (a.shape if full_matrices else (least, least)) if compute_uv else (1, 1)
+    left, right = jnp.zeros((kept[0], rows), a.dtype), jnp.zeros((columns, kept[1]), a.dtype)
+    is_finite = jnp.isfinite(a).all()  # LAPACK may print, or never end, if it is not.
+    _, values, left, right, *_unused, failure = call(
+        _routine("gesdd", a),
+        "SA"[full_matrices] if compute_uv else "N",
+        *(rows, columns, Overwritten(jnp.where(is_finite, a.T, 0)), rows),
+        Overwritten(jnp.zeros(least, a.dtype)),
+        *(Overwritten(left), rows, Overwritten(right), kept[1], Overwritten(work), len(work)),
+        *(Overwritten(jnp.zeros(8 * least, np.int32)), Overwritten(np.int32(0))),
+    )
+    results = (values, left.T, right.T) if compute_uv else (values,)
+    return tuple(jnp.where(is_finite & (failure == 0), x, np.nan) for x in results)
+
+
+def _tridiagonal_solve(
+    below: Array, diagonal: Array, above: Array, b: Array, *, perturb_singular: bool = False
+) -> Array:
+    if perturb_singular:
+        raise UnsupportedError("with perturbed pivots")
+    if b.size == 0:
+        return b
+    bands = map(Overwritten, (jnp.roll(below, -1, 0), diagonal, above))
+    operands = (*b.shape, *bands, Overwritten(b.T), len(b), Overwritten(np.int32(0)))
+    *_, x, failure = call(_routine("gtsv", b), *operands)
+    return jnp.where(failure == 0, x.T, np.nan)
+
+
 def _lu(a: Array) -> tuple[Array, Array, Array]:
     rows, columns = a.shape
     if a.size == 0:
@@ -185,6 +223,8 @@ LINEAR_ALGEBRA: dict[str, Callable[..., Any]] = {
     "triangular_solve": batched(_triangular_solve, 2),
     "eigh": batched(_eigh, 2),
     "qr": batched(_qr, 2),
+    "svd": batched(_svd, 2),
+    "tridiagonal_solve": batched(_tridiagonal_solve, 1),
     "lu": batched(_lu, 2),
     "lu_pivots_to_permutation": batched(_permutation, 1),
 }

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 
 def batched(function: Callable[..., Any], core_ndim: int) -> Callable[..., Any]:
-    """Loops `function` over all axes of its operands but the last `core_ndim`."""
+    """Loops `function` over the axes that its first operand has before the last `core_ndim`."""
 
     def looped(*operands: Array, **params: Any) -> Any:
         if operands[0].ndim == core_ndim:

@@ -1,8 +1,16 @@
-"""The Hurwitz zeta function, and with it the second and later derivatives of lgamma."""
+"""JAX's special functions that have no polynomial of their own."""
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from quincunx.special.bessel import i1e, log_i0e
+from quincunx.special.incomplete_beta import betainc
+from quincunx.special.incomplete_gamma import gammainc, gammaincc
 
 # The Bernoulli numbers B2 to B16.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
@@ -10,16 +18,38 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _LOWEST = -1e6
 
 
-def polygamma(n: Array, x: Array) -> Array:
+def _lower_gamma(a: Array, x: Array) -> Array:
+    """JAX takes a shape of zero for its limit. So do the next two."""
+    return jnp.where((a == 0) & (x > 0), 1, gammainc(a, x))
+
+
+def _upper_gamma(a: Array, x: Array) -> Array:
+    return jnp.where((a == 0) & (x > 0), 0, gammaincc(a, x))
+
+
+def _incomplete_beta(a: Array, b: Array, x: Array) -> Array:
+    is_inside = (x >= 0) & (x <= 1)
+    all_at_zero, all_at_one = is_inside & (a == 0) & (b > 0), is_inside & (b == 0) & (a > 0)
+    return jnp.where(all_at_zero, x > 0, jnp.where(all_at_one, x == 1, betainc(a, b, x)))
+
+
+def _lower_gamma_slope(a: Array, x: Array) -> Array:
+    slope: Array = jax.jvp(lambda a: gammainc(a, x), (a,), (jnp.ones_like(a),))[1]
+    return slope
+
+
+def _polygamma(n: Array, x: Array) -> Array:
     order = n.astype(np.float64)
     factorial = jnp.round(jnp.exp(lax.lgamma(order + 1)))
-    value = jnp.where(order % 2 == 1, factorial, -factorial) * zeta(order + 1, x.astype(np.float64))
+    value = jnp.where(order % 2 == 1, factorial, -factorial) * _zeta(
+        order + 1, x.astype(np.float64)
+    )
     value = jnp.where(n == 0, lax.digamma(x), value.astype(x.dtype))
     return jnp.where((n >= 0) & (n == jnp.floor(n)), value, jnp.nan)
 
 
-def zeta(s: Array, q: Array) -> Array:
-    """The sum of (q + k)^-s over k >= 0."""
+def _zeta(s: Array, q: Array) -> Array:
+    """Hurwitz's function: the sum of (q + k)^-s over k >= 0."""
     value: Array = jnp.vectorize(_zeta_of_scalars)(s.astype(np.float64), q.astype(np.float64))
     return value.astype(q.dtype)
 
@@ -53,3 +83,15 @@ def _remainder(s: Array, q: Array) -> Array:
         total += bernoulli * factor
         factor *= (s + (2 * k - 1)) * (s + 2 * k) * inverse**2 * (1 / ((2 * k + 1) * (2 * k + 2)))
     return q ** (1 - s) * (1 / (s - 1) + inverse * total)
+
+
+SPECIAL_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "bessel_i0e": lambda x: jnp.exp(log_i0e(abs(x))),
+    "bessel_i1e": i1e,
+    "igamma": _lower_gamma,
+    "igammac": _upper_gamma,
+    "igamma_grad_a": _lower_gamma_slope,
+    "regularized_incomplete_beta": _incomplete_beta,
+    "polygamma": _polygamma,
+    "zeta": _zeta,
+}

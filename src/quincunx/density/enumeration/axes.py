@@ -10,7 +10,7 @@ from typing import Any
 
 from jax.extend.core import Literal
 
-from quincunx.compiler.jaxpr.importer import scan_operands
+from quincunx.compiler.jaxpr.operands import scan_operands
 from quincunx.dataflow import ELEMENTWISE, Step
 from quincunx.density.enumeration.graph import body_of, opened
 from quincunx.probability.arrays import Shape

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from quincunx.compiler.jaxpr.importer import scan_operands
+from quincunx.compiler.jaxpr.operands import scan_operands
 from quincunx.dataflow import ELEMENTWISE, Step, Value, inline, steps_behind
 from quincunx.density.enumeration.evaluation import evaluate, stretched
 from quincunx.density.enumeration.graph import (

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Literal
 
-from quincunx.compiler.jaxpr.importer import scan_operands
+from quincunx.compiler.jaxpr.operands import scan_operands
 from quincunx.dataflow import ELEMENTWISE, bind
 from quincunx.model.custom.curves import UNARY
 from quincunx.model.custom.folding import DIRECTIONS, FOLDS, MOVES, OutOfRange

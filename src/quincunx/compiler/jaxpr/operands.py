@@ -1,0 +1,33 @@
+"""Where the primitives of control flow keep their bodies and operands, in each version of JAX."""
+
+from typing import Any
+
+# Primitives that only call a jaxpr, once their derivative rules have been used.
+CALLS = {
+    "jit",
+    "call",
+    "closed_call",
+    "eval_jaxpr",
+    "remat2",
+    "custom_jvp_call",
+    "custom_vjp_call",
+    "reversible_while",
+}
+
+
+def called_jaxpr(params: dict[str, Any]) -> Any:
+    return params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"]
+
+
+def scan_operands(params: dict[str, Any], operands: list[Any]) -> list[list[Any]]:
+    """A scan's constants, carries and stacked inputs."""
+    if "ft_in" in params:  # From JAX 0.11.
+        return list(map(list, params["ft_in"].update(operands).unpack()))
+    first, last = params["num_consts"], params["num_consts"] + params["num_carry"]
+    return [operands[:first], operands[first:last], operands[last:]]
+
+
+def while_operands(params: dict[str, Any], operands: list[Any]) -> list[list[Any]]:
+    """The constants of a loop's test, those of its body, and its carries."""
+    first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    return [operands[:first], operands[first:last], operands[last:]]
