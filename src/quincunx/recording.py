@@ -4,6 +4,7 @@ JAX wants the inputs' shapes before it traces, but a model reveals each site's s
 reaching it. So such an input starts as a placeholder equation and becomes an argument afterwards.
 """
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import jax
 from jax import Array
 from jax.extend.core import Primitive, Var
+from jax.interpreters.partial_eval import dce_jaxpr
 
 _placeholder: Any = Primitive("placeholder")
 _placeholder.def_abstract_eval(lambda *, number, shape, dtype: jax.core.ShapedArray(shape, dtype))
@@ -63,6 +65,17 @@ class Recording:
         jaxpr = self.jaxpr.replace(outvars=results, eqns=self.equations_behind(results))
         values = jax.core.eval_jaxpr(jaxpr, self.constants, *inputs, *jax.tree.leaves(args))
         return jax.tree.unflatten(structure, values)
+
+    def narrowed(self, results: Sequence[Any]) -> "Recording":
+        """A recording with the same inputs, that returns a list of just these `results`."""
+        narrow = copy.copy(self)
+        narrow.jaxpr = self.jaxpr.replace(outvars=results, eqns=self.equations_behind(results))
+        narrow.results, narrow.types = list(results), [x.aval for x in results]
+        return narrow
+
+    def inputs_behind(self, results: Sequence[Any]) -> list[bool]:
+        """Whether each input has a bearing on these results, even by way of a loop or branch."""
+        return list(dce_jaxpr(self.narrowed(results).jaxpr, [True] * len(results))[1])
 
     def equations_behind(self, results: Sequence[Any]) -> list[Any]:
         needed = {result for result in results if isinstance(result, Var)}

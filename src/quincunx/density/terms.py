@@ -26,6 +26,13 @@ class Results(NamedTuple):
     terms: dict[str, list[Any]]  # By site, the arrays whose every element adds to the log density.
     values: dict[str, Any]  # Of the latent and deterministic sites.
     priors: dict[str, Any]  # Of sites that may be movable: what is traced in loc and scale.
+    observed: dict[str, dict[str, Any]]  # The fields of each `Observed` that are traced.
+
+
+class Observed(NamedTuple):
+    values: Numeric  # NaN where missing.
+    axes: tuple[Plate | None, ...]  # The plate that each of their axes runs along.
+    counted: Numeric  # For each term: whether it is neither missing nor masked.
 
 
 class Terms:
@@ -34,6 +41,7 @@ class Terms:
     places: dict[str, str]  # Of the sites that add to the log density, in the order they run.
     labels: dict[str, tuple[Plate | None, ...]]  # Of those with values: the plate of each axis.
     plates: dict[str, tuple[Plate, ...]]  # Around each of the sites in `places`.
+    observed: dict[str, Observed]  # With None for what is in `results.observed`.
     movable: tuple[str, ...]  # Latent sites with a location and scale that no discrete one sets.
     hierarchical: tuple[str, ...]  # Those whose scale depends on other latent sites.
 
@@ -138,7 +146,17 @@ class Terms:
         self.plates = {name: sites[name].plates for name in terms}
         self.labels = {name: sites[name].axes for name in values}
         priors, self._inputs, self._candidates = self._candidates, {}, {}  # Tracers must not leak.
-        return Results(terms, values, priors)
+        return Results(terms, values, priors, self._keep_observed(sites))
+
+    def _keep_observed(self, sites: dict[str, Site]) -> dict[str, dict[str, Any]]:
+        self.observed, traced = {}, {}
+        for name, site in sites.items():
+            if site.kind == "sample" and site.is_observed:
+                found = Observed(site.value, site.axes, site.is_counted)
+                parts = {"values": found.values, "counted": found.counted}
+                traced[name] = {field: x for field, x in parts.items() if is_traced(x)}
+                self.observed[name] = found._replace(**dict.fromkeys(traced[name]))
+        return traced
 
     def _terms_of(self, site: Site) -> list[Numeric]:
         terms = [site.log_prob()]

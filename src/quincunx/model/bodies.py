@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from quincunx.errors import ModelError
-from quincunx.model.site import Level, Site
+from quincunx.model.site import IS_COUNTED, Level, Site
 from quincunx.model.stack import Handler, finish_site, jax_trace
 from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, Shape, as_numeric
@@ -82,6 +82,9 @@ class Body(Handler):
                 self._outputs[key][_LOG_PROB] = site.log_prob()
             except ModelError as error:  # A simulation may never ask for the density.
                 refusal = f"{site.place}: {vars(error).get('unplaced_message', error)}"
+            if site.is_observed and (site.is_counted is not True or self._level.kind == "cond"):
+                shape = np.shape(self._outputs[key].get(_LOG_PROB, site.is_counted))
+                self._outputs[key][IS_COUNTED] = jnp.broadcast_to(site.is_counted, shape)
         self._held[key] = _Held(_emptied(site), outer, refusal)
         return True
 

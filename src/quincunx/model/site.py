@@ -9,9 +9,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from quincunx.probability.arrays import Numeric, Shape
+from quincunx.probability.arrays import Numeric, Shape, namespace
 from quincunx.probability.distribution import Distribution
+from quincunx.probability.wrappers import included_by, unwrapped
 
+IS_COUNTED = "is_counted"  # The note in which `Site.is_counted` leaves a loop or branch.
 _NUMPYRO_KEYS = {"type": "kind", "fn": "distribution"}
 
 
@@ -96,6 +98,16 @@ class Site:
             by_axis[axis] if axis in by_axis and by_axis[axis].size == size else None
             for axis, size in enumerate(shape)
         )
+
+    @property
+    def is_counted(self) -> Numeric:
+        """Which batch entries have a part that no mask leaves out. True if there is no mask."""
+        if IS_COUNTED in self.notes or self.distribution is None:
+            return self.notes.get(IS_COUNTED, True)
+        if (included := included_by(self.distribution)) is True:
+            return True
+        moved = self.distribution.event_dim - unwrapped(self.distribution).event_dim
+        return namespace(included).any(included, tuple(range(-min(moved, np.ndim(included)), 0)))
 
     def log_prob(self) -> Numeric:
         """What each batch entry adds to the model's log density, masked and scaled."""
