@@ -26,6 +26,8 @@ with _collection_paused(all_is_kept=True):
     from quincunx.special.gradient_check import check_gradients
 
 if TYPE_CHECKING:
+    from quincunx.api.approximation import approximate
+    from quincunx.api.optimization import optimize
     from quincunx.least_squares.api import (
         LeastSquares,
         RankWarning,
@@ -36,16 +38,23 @@ if TYPE_CHECKING:
         residuals,
         rotations,
     )
+    from quincunx.results.mode import Mode
 else:
-    # Least squares is imported on first use. Its package is imported now, or that would later
-    # take the function's place as an attribute.
+    # These are imported on first use. Two packages are imported now, or they would later take the
+    # places of the functions of their names as attributes.
     _import_module("quincunx.least_squares")
-    del least_squares
+    _import_module("quincunx.optimize")
+    del least_squares, optimize
+    _HOMES = {
+        "Mode": "quincunx.results.mode",
+        "approximate": "quincunx.api.approximation",
+        "optimize": "quincunx.api.optimization",
+    }
 
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'quincunx' has no attribute {name!r}")
-        return getattr(_import_module("quincunx.least_squares.api"), name)
+        return getattr(_import_module(_HOMES.get(name, "quincunx.least_squares.api")), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})
@@ -55,12 +64,14 @@ __all__ = [
     "ConvergenceWarning",
     "LeastSquares",
     "LogDensity",
+    "Mode",
     "ModelError",
     "Posterior",
     "QuincunxError",
     "RankWarning",
     "Solution",
     "ValidationError",
+    "approximate",
     "check_gradients",
     "cond",
     "deterministic",
@@ -76,6 +87,7 @@ __all__ = [
     "manifolds",
     "map",
     "mcmc",
+    "optimize",
     "pack",
     "plate",
     "predict",

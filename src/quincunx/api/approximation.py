@@ -26,15 +26,19 @@ from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 from quincunx.results.problems import warn_of_problems
 from quincunx.variational.advi.method import advi
-from quincunx.variational.importance import resample, smooth
+from quincunx.variational.importance import FEWEST_TO_JUDGE, resample, smooth
+from quincunx.variational.laplace import laplace
+from quincunx.variational.pathfinder import pathfinder
 from quincunx.variational.proposal import Proposal, Task
 
 Method = Literal["pathfinder", "advi", "laplace"]
 
-_FEWEST_TO_JUDGE = 1000  # Draws, for Pareto k.
-
 # Each method takes a task, and then its own options by keyword.
-_METHODS: dict[str, Callable[..., Proposal]] = {"advi": advi}
+_METHODS: dict[str, Callable[..., Proposal]] = {
+    "pathfinder": pathfinder,
+    "advi": advi,
+    "laplace": laplace,
+}
 
 
 def approximate(
@@ -68,11 +72,11 @@ def approximate(
     check_progress(progress)
     density = as_density(model_or_density, data, backend)
     require_continuous(density.flat, "approximate")
-    compiled, count = density.compiled(backend), max(int(draws), _FEWEST_TO_JUDGE)
+    compiled, count = density.compiled(backend), max(int(draws), FEWEST_TO_JUDGE)
     require_memory(32 * count * density.dim, f"{count:,} draws", "Ask for fewer draws.")
     target, starter = target_of(compiled), Starter(density, compiled, generator, initial_values)
 
-    with progress_bar(1, progress) as report:
+    with progress_bar(1, progress, "Approximating", " steps") as report:
         name_of = partial(coordinate_name, density.flat)
         minibatches = partial(minibatches_of, compiled)
         proposal = propose(Task(target, count, generator, starter, name_of, report, minibatches))

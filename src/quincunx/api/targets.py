@@ -14,14 +14,22 @@ from quincunx.errors import ModelError
 from quincunx.optimize.target import Target
 from quincunx.variational.proposal import Minibatches
 
+# Kept for each density, so that XLA does not compile an algorithm for it twice.
 _targets: WeakKeyDictionary[CompiledDensity | MinibatchDensity, Target] = WeakKeyDictionary()
+_with_parts: WeakKeyDictionary[CompiledDensity, Target] = WeakKeyDictionary()
 
 
 def target_of(compiled: CompiledDensity | MinibatchDensity) -> Target:
-    """One for each density, so that XLA does not compile an algorithm for it twice."""
     if compiled not in _targets:
         _targets[compiled] = Target(compiled.dim, compiled.gradient)
     return _targets[compiled]
+
+
+def target_with_parts(compiled: CompiledDensity) -> Target:
+    """One that can do without its Jacobian."""
+    if compiled not in _with_parts:
+        _with_parts[compiled] = Target(compiled.dim, compiled.gradient, compiled.log_jacobian)
+    return _with_parts[compiled]
 
 
 def minibatches_of(compiled: CompiledDensity, position: Vector) -> Minibatches | None:
@@ -55,10 +63,15 @@ class Starter:
     spent: int = 0
 
     def __call__(self, count: int) -> list[Vector]:
+        flat = self.density.flat
+        if self.values is None and flat.start is not None and count == 1:
+            self.spent += 1  # Whoever gives a function's start means the mode that is near it.
+            if np.isfinite(np.append(*self.compiled.value_and_grad(flat.start))).all():
+                return [flat.start]
         if self.values is None:
-            starts, spent = find_starts(self.density.flat, self.compiled, count, self.generator)
+            starts, spent = find_starts(flat, self.compiled, count, self.generator)
         else:
-            starts, spent = given_starts(self.density.flat, self.compiled, count, self.values)
+            starts, spent = given_starts(flat, self.compiled, count, self.values)
         self.spent += spent
         return [start.position for start in starts]
 

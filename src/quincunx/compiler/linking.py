@@ -53,9 +53,9 @@ def call_pure(
 
 
 class Linker:
-    """Runs algorithms on one back end's code for some values and gradients, of `dim` numbers.
+    """Runs algorithms on a weighted sum of compiled values and gradients, of `dim` numbers.
 
-    An algorithm takes a `ValueAndGrad` for each, and then pytrees of arrays. It is known by its
+    An algorithm takes that as a `ValueAndGrad`, and then pytrees of arrays. It is known by its
     name, so it must be a module's own function. Any number of threads may run at once.
     """
 
@@ -63,8 +63,14 @@ class Linker:
         self._dim, self._densities = dim, densities
         self._on_xla = lru_cache(partial(_xla_program, densities, dim))
 
-    def run(self, algorithm: Callable[..., Any], *arguments: Any, helpers: int = 0) -> list[Any]:
-        """The leaves of the result, in NumPy. So many more threads may share a density's rows."""
+    def run(
+        self, algorithm: Callable[..., Any], weights: Sequence[float], *rest: Any, helpers: int = 0
+    ) -> list[Any]:
+        """The leaves of the result, in NumPy. The `weights` are for all densities but the first.
+
+        So many `helpers`, which are threads, may share a density's rows.
+        """
+        arguments = list(map(np.float64, weights)), *rest
         if not isinstance(self._densities[0], Executable):
             with jax.enable_x64(True):
                 results = self._on_xla(algorithm)([x.data for x in self._densities], *arguments)
@@ -79,10 +85,23 @@ class Linker:
         return results
 
 
+def _on_sum(
+    algorithm: Callable[..., Any], callees: list[ValueAndGrad], weights: list[Array], *rest: Any
+) -> Any:
+    def density(position: Array) -> tuple[Array, Array]:
+        value, gradient = callees[0](position)
+        for callee, weight in zip(callees[1:], weights):
+            more, steeper = callee(position)
+            value, gradient = value + weight * more, gradient + weight * steeper
+        return value, gradient
+
+    return algorithm(density, *rest)
+
+
 def _xla_program(densities: Sequence[Pure], dim: int, algorithm: Callable[..., Any]) -> Any:
     def program(data: list[Any], *arguments: Any) -> Any:
         callees = (partial(call_pure, *pair, dim) for pair in zip(densities, data))
-        return algorithm(*callees, *arguments)
+        return _on_sum(algorithm, list(callees), *arguments)
 
     return jax.jit(program)
 
@@ -95,7 +114,7 @@ def _native_program(
         return call_link(link, [position], like=(jnp.zeros(()), position))
 
     def program(links: list[Array], arguments: tuple[Any, ...]) -> Any:
-        return algorithm(*(partial(density, link) for link in links), *arguments)
+        return _on_sum(algorithm, [partial(density, link) for link in links], *arguments)
 
     def compiled() -> Executable:
         examples = structure.unflatten(jax.ShapeDtypeStruct(*pair) for pair in types)

@@ -25,6 +25,7 @@ from quincunx.density.centring.frames import Centring
 from quincunx.density.centring.hierarchy import Hierarchy, find_hierarchy
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.sweep import Sweep
+from quincunx.density.jacobians import compile_log_jacobian
 from quincunx.density.minibatches import MinibatchDensity
 from quincunx.density.outlines import Outline, compile_from
 from quincunx.density.subsamples import find_probes
@@ -168,6 +169,11 @@ class CompiledDensity(ABC):
     def sweep(self) -> Sweep | None:
         """The steps for any discrete sites that are not summed out."""
         return Sweep(self._flat, self._compile) if self.dim > self._flat.continuous_dim else None
+
+    @cached_property
+    def log_jacobian(self) -> Any:
+        """Like `gradient`, of the Jacobian terms alone. None if there are none."""
+        return compile_log_jacobian(self._flat, self._compile)
 
     @cached_property
     def minibatches(self) -> MinibatchDensity | None:

@@ -74,6 +74,11 @@ class Terms:
         first, *rest = (total(term) for terms in self.replay(inputs, wanted) for term in terms)
         return sum(rest, start=first)
 
+    @property
+    def log_jacobians(self) -> list[Any]:
+        """Those of the terms that are due to a site's transform."""
+        return [self.results.terms[name][1] for name in self._transformed]
+
     def _check_labels_as_indices(self) -> None:
         for side, extreme in enumerate(("least", "greatest")):
             labels = {
@@ -103,9 +108,9 @@ class Terms:
     def _setters(self, name: str) -> list[list[Piece]]:
         """The pieces behind a site's location, and behind its scale."""
         prior = self.results.priors[name]
-        return list(map(self._behind, prior)) if prior else [list(self.pieces.values())] * 2
+        return list(map(self.behind, prior)) if prior else [list(self.pieces.values())] * 2
 
-    def _behind(self, results: list[Any]) -> list[Piece]:
+    def behind(self, results: list[Any]) -> list[Piece]:
         """The pieces that these depend on."""
         equations = self.recording.equations_behind(results) if results else []
         used = set(map(id, [*results, *(x for equation in equations for x in equation.invars)]))
@@ -144,6 +149,7 @@ class Terms:
                 terms[name] = [jnp.asarray(term, np.float64) for term in self._terms_of(site)]
         self.places = {name: sites[name].place for name in terms}
         self.plates = {name: sites[name].plates for name in terms}
+        self._transformed = [name for name in terms if LOG_JACOBIAN in sites[name].notes]
         self.labels = {name: sites[name].axes for name in values}
         priors, self._inputs, self._candidates = self._candidates, {}, {}  # Tracers must not leak.
         return Results(terms, values, priors, self._keep_observed(sites))

@@ -1,5 +1,6 @@
 """A compiled log density, as the algorithms that climb or approximate it see it."""
 
+import copy
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -30,10 +31,17 @@ class Target:
     that, so nothing that they compute may depend on it.
     """
 
-    def __init__(self, dim: int, density: Any) -> None:
+    def __init__(self, dim: int, density: Any, log_jacobian: Any = None) -> None:
         self.dim, self.size = dim, padded_size(dim)
         self.budget = _FIRST_BUDGET
-        self._linker = Linker(dim, density)
+        parts = [density] if log_jacobian is None else [density, log_jacobian]
+        self._linker, self._weights = Linker(dim, *parts), [0.0] * (len(parts) - 1)
+
+    def with_jacobian(self, share: float) -> "Target":
+        """With only this share of the `log_jacobian`, if that was given, left in the density."""
+        changed = copy.copy(self)
+        changed._weights = [share - 1.0] * len(self._weights)
+        return changed
 
     def padded(self, vectors: Vector) -> Vector:
         wide = np.zeros((*vectors.shape[:-1], self.size))
@@ -44,7 +52,7 @@ class Target:
         self, algorithm: Callable[..., State], state: State, *arguments: Any, helpers: int = 0
     ) -> State:
         """Run `algorithm(value_and_grad, state, *arguments)`, which returns the next state."""
-        leaves = self._linker.run(algorithm, state, *arguments, helpers=helpers)
+        leaves = self._linker.run(algorithm, self._weights, state, *arguments, helpers=helpers)
         after: State = jax.tree.structure(state).unflatten(leaves)
         return after
 
@@ -73,7 +81,8 @@ class Target:
             while count := min(len(batch), self.budget, stop - first):
                 began, rows = time.perf_counter(), slice(first, first + count)
                 batch[:count, : self.dim] = points[rows]
-                values, gradients = self._linker.run(_evaluate, batch, np.int64(count))
+                arguments = self._weights, batch, np.int64(count)
+                values, gradients = self._linker.run(_evaluate, *arguments)
                 for result, computed in zip(results, [values, gradients[:, : self.dim]]):
                     result[rows] = computed[:count]
                 self.pace(count, began)

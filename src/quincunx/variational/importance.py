@@ -6,8 +6,9 @@ import numpy as np
 
 from quincunx.optimize.target import Vector
 
-HIGHEST_RELIABLE_K = 0.7
+FEWEST_TO_JUDGE = 1000  # Draws, for k.
 
+_HIGHEST_RELIABLE_K = 0.7
 _SHORTEST_TAIL = 5
 _NEGLIGIBLE_SPREAD = 1e-3  # Of the largest log weights: below it they are as good as constant.
 _FEWEST_EFFECTIVE = 0.1  # As a share of the draws, when the weights are not reliable.
@@ -46,7 +47,7 @@ def resample(log_weights: Vector, k: float, count: int, generator: np.random.Gen
     Unreliable weights would give many copies of a few draws, with far too little spread. So they
     are raised to a power below 1, which leaves enough of them to count.
     """
-    if k > HIGHEST_RELIABLE_K:
+    if k > _HIGHEST_RELIABLE_K:
         log_weights = _tempered(log_weights, _FEWEST_EFFECTIVE * min(count, len(log_weights)))
     totals = np.cumsum(np.exp(log_weights - log_weights.max()))
     marks = (np.arange(count) + generator.random()) * (totals[-1] / count)

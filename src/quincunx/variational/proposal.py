@@ -38,3 +38,9 @@ class Proposal:
     notes: Sequence[str] = ()  # Reasons to distrust it, in plain words.
     interrupted: bool = False
     most_judged: int | None = None  # How many of the draws to take Pareto k from, if not all.
+
+
+def normal_log_density(noise: Vector, log_determinant: float) -> Vector:
+    """Of rows of standard normal noise, once multiplied by a matrix with this log determinant."""
+    constant = log_determinant + 0.5 * noise.shape[1] * np.log(2 * np.pi)
+    return np.asarray(-0.5 * np.einsum("ij,ij->i", noise, noise) - constant)

@@ -1,0 +1,40 @@
+"""The part of a flat model's log density that is due to its changes of variables."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from quincunx import checks
+from quincunx.density.data import quoted
+from quincunx.density.flat import FlatModel
+from quincunx.density.outlines import Outline
+from quincunx.density.terms import total
+from quincunx.errors import ModelError
+from quincunx.recording import Recording
+
+
+def compile_log_jacobian(flat: FlatModel, compiler: Callable[..., Any]) -> Any:
+    """Its value and gradient, or None if no site is transformed."""
+    terms = flat.terms
+    if not (wanted := terms.log_jacobians):
+        return None
+    if labels := [piece.name for piece in terms.behind(wanted) if piece.is_discrete]:
+        raise ModelError(
+            f"The bounds or the branch of a constrained site depend on {quoted(labels)}, so its "
+            "Jacobian cannot be taken out of the sum over that. Pass jacobian=True."
+        )
+
+    def log_jacobian(*values: Array) -> Array:
+        unused = {name: np.zeros(x.shape, x.dtype) for name, x in terms.pieces.items()}
+        inputs = unused | {piece.name: value for piece, value in zip(flat.pieces, values)}
+        first, *rest = map(total, terms.replay(inputs, wanted))
+        return sum(rest, start=first)
+
+    with jax.enable_x64(True), checks.raising(False):
+        types = (jax.ShapeDtypeStruct(piece.shape, piece.dtype) for piece in flat.pieces)
+        outline = Outline(Recording(log_jacobian, *types), is_differentiated=True)
+        point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
+        return compiler(flat.differentiate, point, outline=outline)

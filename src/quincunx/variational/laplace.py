@@ -1,0 +1,49 @@
+"""The normal distribution that has the density's mode, and its curvature there."""
+
+import numpy as np
+
+from quincunx.errors import ModelError
+from quincunx.optimize.ascent import DEFAULT_ITERATIONS, Verdict, find_mode
+from quincunx.optimize.curvature import curvatures_along
+from quincunx.optimize.verdicts import explain, leading_names
+from quincunx.variational.proposal import Proposal, Task, normal_log_density
+
+MOST_DIMENSIONS = 5000
+
+_SHRINKAGE = 4.0  # Of the step, in a second measurement that must agree with the first.
+_NO_HESSIAN = "There is no Laplace approximation without a mode whose Hessian is positive definite."
+_ALTERNATIVE = "Or use method='advi' or mcmc, which need no mode."
+
+
+def laplace(task: Task, *, max_iterations: int = DEFAULT_ITERATIONS) -> Proposal:
+    target = task.target
+    if target.dim > MOST_DIMENSIONS:
+        raise ModelError(
+            f"The Laplace approximation needs a dense Hessian, so it takes up to "
+            f"{MOST_DIMENSIONS:,} parameters, but the model has {target.dim:,}. Use "
+            "method='pathfinder' or method='advi', whose costs are linear in that number."
+        )
+    summit = find_mode(
+        target, task.starts, task.generator, task.report, max_iterations, thorough=True
+    )
+    if summit.verdict is not Verdict.MODE or (axes := summit.axes) is None:
+        raise ModelError(f"{_NO_HESSIAN} {explain(summit, task.name_of)} {_ALTERNATIVE}")
+
+    closer = curvatures_along(target, summit.position, axes / _SHRINKAGE) * _SHRINKAGE**2
+    if not closer.min() > 0.5:
+        names = leading_names(axes[np.argmin(closer)], task.name_of)
+        raise ModelError(
+            f"{_NO_HESSIAN} At the mode the log density has no curvature along {names}, which the "
+            f"data may not determine. Give that a proper prior. {_ALTERNATIVE}"
+        )
+    notes = []
+    if closer.max() > 2.0:
+        names = leading_names(axes[np.argmax(closer)], task.name_of)
+        notes.append(
+            f"The log density has a kink at its mode along {names}, so its curvature there says "
+            "nothing of its spread. Use method='advi' or mcmc."
+        )
+    noise = task.generator.standard_normal((task.count, target.dim))
+    log_densities = normal_log_density(noise, np.linalg.slogdet(axes).logabsdet)
+    evaluations = summit.evaluations + 2 * target.dim
+    return Proposal(summit.position + noise @ axes, log_densities, evaluations, notes)
