@@ -60,7 +60,7 @@ class Summary:
         return as_text(self._cells(len(self) if most_rows is None else most_rows))
 
     def _cells(self, most_rows: int) -> Cells:
-        shown = _shown(list(Counter(self.sites).values()), most_rows)
+        shown = shown_rows(list(Counter(self.sites).values()), most_rows)
         table = np.array([column[shown] for column in self.columns.values()])
         names = {index: self.rows[index] for index in shown.tolist()}
         return _cells(names, table, len(self), self.prob, self.is_of_chains)
@@ -75,7 +75,7 @@ def summarise(rows: Rows, prob: float, is_of_chains: bool) -> Summary:
 
 def overview(rows: Rows, prob: float, is_of_chains: bool, most_rows: int) -> Cells:
     """The cells of a short table, for which only the rows that it shows are computed."""
-    shown = _shown(rows.sizes, most_rows)
+    shown = shown_rows(rows.sizes, most_rows)
     table = rows.map(partial(_statistics, prob, is_of_chains), shown)
     names = {index: rows.name(index) for index in shown.tolist()}
     return _cells(names, table, len(rows), prob, is_of_chains)
@@ -100,7 +100,7 @@ def _statistics(prob: float, is_of_chains: bool, draws: Floats) -> Floats:
     return table
 
 
-def _shown(sizes: Sequence[int], most_rows: int) -> Indices:
+def shown_rows(sizes: Sequence[int], most_rows: int) -> Indices:
     """The first rows of sites of these sizes, as many of each as there is room for."""
     if sum(sizes) <= most_rows:
         return np.arange(sum(sizes))
