@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from scipy import signal, stats
@@ -131,9 +133,9 @@ def test_printing_thousands_of_rows_diagnoses_few_but_finds_the_bad_one(spoil, m
     monkeypatch.setattr(
         diagnostics, "normal_scores", lambda x: diagnosed.append(len(x)) or scores(x)
     )
-    text = str(posterior({"x": draws, "last": draws[..., 0]}))
+    text = " ".join(str(posterior({"x": draws, "last": draws[..., 0]})).split())
     assert 0 < sum(diagnosed) / 2 < 350  # Each row is ranked twice.
-    assert "for at least" in text and "worst for x[2345]" in " ".join(text.split())
+    assert re.search(r"for at least \d+ of 3,001 quantities, and \w+ for x\[2345\]", text)
     assert "nan" not in text and " - " not in text
 
 

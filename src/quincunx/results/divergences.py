@@ -22,7 +22,7 @@ def whereabouts(rows: Rows, parameters: Collection[str], diverging: NDArray[np.b
     """A clause for each site, the clearest first, that is unusually low or high at divergences."""
     episodes = _episodes(diverging)
     others = np.arange(0, diverging.size, math.ceil(diverging.size / _MOST_COMPARED))
-    indices = rows.spaced([None if site in parameters else 0 for site in rows.sites])
+    indices = rows.of_sites(parameters)
     shifts = rows.map(partial(_shifts, episodes, others), indices)
     evidence = 0.5 * len(episodes) * shifts**2 - rows.log_tries(indices) + math.log(_FALSE_ALARMS)
     found = np.flatnonzero((evidence > 0) & (np.abs(shifts) > _LEAST_SHIFT))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from quincunx.results.screen import FEWEST_SCREENED, rough_diagnostics
 HIGHEST_R_HAT = 1.01
 LEAST_ESS_PER_CHAIN = 100
 
-_R_HAT_NEVER_BY_CHANCE = 1.05
+_R_HAT_NEVER_BY_CHANCE = 1.03
 _HEALTHY_AUTOCORRELATION_TIME = 4.0
 _MOST_DIAGNOSED = 256
 _MOST_SUSPECTS = 16
@@ -37,20 +38,29 @@ def worst_mixing(rows: Rows) -> Mixing:
     """Of every row if they are few, or else of those that the screen likes least."""
     indices = np.arange(len(rows))
     if len(rows) > _MOST_DIAGNOSED and rows.length >= FEWEST_SCREENED:
-        indices = _worst(indices, _suspicion(rows, indices), _MOST_DIAGNOSED)
+        suspicion = _suspicion(rows, indices, rough_diagnostics(rows.by_site))
+        indices = _worst(indices, suspicion, _MOST_DIAGNOSED)
     return _mixing(rows, indices)
 
 
 def seems_mixed(rows: Rows, parameters: Collection[str]) -> bool:
     """A verdict that is cheap enough for every fit: most need no row diagnosed in full."""
-    if rows.length < FEWEST_SCREENED:
+    if rows.length < FEWEST_SCREENED or not len(rows):
         return False
-    indices = rows.spaced([None if site in parameters else _MOST_DERIVED for site in rows.sites])
-    suspicion = _suspicion(rows, indices)
-    if np.isnan(suspicion).all():  # Nothing has moved.
+    steps = [
+        1 if site in parameters else 1 + size // _MOST_DERIVED
+        for site, size in zip(rows.sites, rows.sizes)
+    ]
+    rough = rough_diagnostics([x[:, :, ::step] for x, step in zip(rows.by_site, steps)])
+    excess, inverse_ess = np.maximum.reduce(rough).tolist()
+    if excess == -np.inf:  # Nothing has moved.
         return False
-    is_suspect = suspicion > _SUSPICIOUS
-    if not is_suspect.any():
+    least_ess = LEAST_ESS_PER_CHAIN * rows.chains
+    if max(_nearness(excess, inverse_ess, HIGHEST_R_HAT, least_ess)) < _SUSPICIOUS:
+        return True  # Even by the strictest limits.
+    indices = np.concatenate(list(map(np.arange, rows.starts, rows.starts[1:], steps)))
+    suspicion = _suspicion(rows, indices, rough)
+    if not (is_suspect := suspicion > _SUSPICIOUS).any():
         return True
     mixing = _mixing(rows, _worst(indices[is_suspect], suspicion[is_suspect], _MOST_SUSPECTS))
     return not (mixing.is_unmixed | mixing.is_imprecise).any()
@@ -62,10 +72,14 @@ def _mixing(rows: Rows, indices: Indices) -> Mixing:
     return Mixing(indices, r_hat, ess, r_hat > highest, ess < least)
 
 
-def _suspicion(rows: Rows, indices: Indices) -> Floats:
-    """One for a row that is roughly at a limit."""
-    (r_hat, ess), (highest, least) = rough_diagnostics(rows, indices), _limits(rows, indices)
-    return np.maximum((r_hat - 1) / (highest - 1), least / ess)
+def _suspicion(rows: Rows, indices: Indices, rough: Floats) -> Floats:
+    suspicion: Floats = np.maximum(*_nearness(*rough.T, *_limits(rows, indices)))
+    return suspicion
+
+
+def _nearness(excess: Any, inverse_ess: Any, highest: Any, least: Any) -> tuple[Any, Any]:
+    """Of the screen's two estimates to their limits, at which each is one."""
+    return excess / (highest**2 - 1), least * inverse_ess
 
 
 def _worst(indices: Indices, suspicion: Floats, most: int) -> Indices:

@@ -50,7 +50,7 @@ def _seems_good(fit: "Posterior") -> bool:
     if not fit.is_of_chains:
         return True
     rejected, diverging, deep = (
-        np.count_nonzero(fit.stats.get(name, False))
+        int(np.count_nonzero(fit.stats[name])) if name in fit.stats else 0
         for name in ("rejected", "diverging", "reached_max_treedepth")
     )
     rows = Rows(fit.draws, fit.labels)
@@ -62,8 +62,8 @@ def _seems_good(fit: "Posterior") -> bool:
 def _of_the_run(fit: "Posterior") -> Iterator[str]:
     if fit.interrupted:
         yield (
-            f"The run was interrupted, so it has only the draws that were finished: {fit.size[1]:,} "
-            "in each chain. Run it to the end before you rely on it."
+            f"The run was interrupted, so it has only the draws that were finished: "
+            f"{fit.size[1]:,} in each chain. Run it to the end before you rely on it."
         )
     if fit.pareto_k is not None and not fit.pareto_k <= _HIGHEST_PARETO_K:
         yield (
@@ -105,13 +105,17 @@ def _of_energies(fit: "Posterior") -> Iterator[str]:
     energy = fit.stats.get("energy")
     if energy is None or energy.shape[1] < _FEWEST_DRAWS_FOR_BFMI:
         return
-    with np.errstate(all="ignore"):
-        steps, deviations = np.diff(energy), energy - energy.mean(axis=1, keepdims=True)
-        bfmi = np.vecdot(steps, steps) / np.vecdot(deviations, deviations)
-    if (is_low := bfmi < _LEAST_BFMI).any():
+    steps, shifted = energy[:, 1:] - energy[:, :-1], energy - energy[:, :1]
+    sums = np.vecdot(steps, steps), np.vecdot(shifted, shifted), np.add.reduce(shifted, axis=1)
+    lows = [
+        jumps / spread
+        for jumps, squares, total in zip(*(x.tolist() for x in sums))
+        if jumps < _LEAST_BFMI * (spread := squares - total * total / energy.shape[1])
+    ]
+    if lows:
         yield (
-            f"E-BFMI is below {_LEAST_BFMI} in {_share(is_low, 'chains')}, and as low as "
-            f"{bfmi[is_low].min():.2g}. The sampler moves slowly between the bulk and the tails, "
+            f"E-BFMI is below {_LEAST_BFMI} in {len(lows)} of {len(energy)} chains, and as low as "
+            f"{min(lows):.2g}. The sampler moves slowly between the bulk and the tails, "
             "and may not have reached them. Give heavy-tailed parameters tighter priors, and write "
             "those that a scale governs as mean + scale * z."
         )

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -29,6 +29,8 @@ class Rows:
         self.sizes = [math.prod(values.shape[2:]) for values in draws.values()]
         self.starts = [0, *itertools.accumulate(self.sizes)]
         self.chains, self.length = next((x.shape[:2] for x in draws.values()), (0, 0))
+        sites = zip(draws.values(), self.sizes)
+        self.by_site = [values.reshape(self.chains, self.length, size) for values, size in sites]
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -36,14 +38,8 @@ class Rows:
     def site_numbers(self, indices: Indices) -> Indices:
         return np.searchsorted(self.starts, indices, side="right") - 1
 
-    def spaced(self, most: Sequence[int | None]) -> Indices:
-        """Of each site no more than so many rows, evenly spaced, or all of them for None."""
-        ranges = [
-            np.arange(start, start + size, 1 if count is None else math.ceil(size / count))
-            for start, size, count in zip(self.starts, self.sizes, most)
-            if size and count != 0
-        ]
-        return np.concatenate([np.zeros(0, np.intp), *ranges])
+    def of_sites(self, names: Collection[str]) -> Indices:
+        return np.flatnonzero(np.repeat([site in names for site in self.sites], self.sizes))
 
     def log_tries(self, indices: Indices) -> Floats:
         """The log of how many chances of a false alarm each row counts as one of.
@@ -63,24 +59,15 @@ class Rows:
         position = np.unravel_index(index - self.starts[number], self._draws[site].shape[2:])
         return _name(site, [axis[at] for axis, at in zip(self._axes(site), position)])
 
-    def pieces(self, indices: Indices) -> Iterator[tuple[slice, NDArray[Any]]]:
-        """For each site among the rows: where it is in `indices`, and a (chain, draw, row) array."""
-        bounds = np.searchsorted(indices, self.starts).tolist()
-        for site, size, start, first, last in zip(
-            self.sites, self.sizes, self.starts, bounds, bounds[1:]
-        ):
-            if first < last:
-                values = self._draws[site].reshape(self.chains, self.length, size)
-                low, high = indices[first] - start, indices[last - 1] + 1 - start
-                is_run = high - low == last - first
-                chosen = slice(low, high) if is_run else indices[first:last] - start
-                yield slice(first, last), values[:, :, chosen]
-
     def gather(self, indices: Indices) -> Floats:
         """Their draws, with shape (row, chain, draw)."""
         block = np.empty((len(indices), self.chains, self.length))
-        for where, values in self.pieces(indices):
-            block[where] = values.transpose(2, 0, 1)
+        done = 0
+        for number, rows in itertools.groupby(self.site_numbers(indices).tolist()):
+            at = indices[done : done + len(list(rows))] - self.starts[number]
+            chosen = slice(at[0], at[-1] + 1) if at[-1] - at[0] < len(at) else at
+            block[done : done + len(at)] = self.by_site[number][:, :, chosen].transpose(2, 0, 1)
+            done += len(at)
         return block
 
     def map(self, function: Callable[[Floats], Floats], indices: Indices) -> Floats:

@@ -2,66 +2,99 @@
 
 A draw's rank is known only to one of six bins, and a chain only by how many draws of each of its
 stretches are in each bin. A stretch is at most 64 draws, so that a count is that of a word's bits.
+After a small fit each call to NumPy costs more than its arithmetic, so the calls are few.
 """
 
 import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from quincunx.results.rows import Floats, Indices, Rows
+from quincunx.results.rows import Floats
 
 FEWEST_SCREENED = 16  # Draws in a chain.
 _STRETCHES = 8  # Of each chain.
 _WORD = 64
-_ROWS_AT_ONCE = 32
-_EDGES = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+_ROWS_AT_ONCE = 16
+_EDGES = (0.05, 0.25, 0.5, 0.75, 0.95)
 # What each bin scores for the centre, the spread, and the two tails.
 _SCORES = np.array(
     [
-        [-2.1, -1.1, -0.3, 0.3, 1.1, 2.1],
-        [1.8, 0.6, -0.8, -0.8, 0.6, 1.8],
+        [-4.2, -3.2, -2.4, -1.8, -1.0, 0.0],
+        [0.0, -1.2, -2.6, -2.6, -1.2, 0.0],
         [1.0, 0.0, 0.0, 0.0, 0.0, 0.0],
-        [0.0, 0.0, 0.0, 0.0, 0.0, 1.0],
+        [1.0, 1.0, 1.0, 1.0, 1.0, 0.0],
     ]
 )
-# A score less the top bin's is a sum of steps, one for each edge that the draw is not above.
-_STEPS = -np.diff(_SCORES)
-_STEPS_OF_SQUARES = -np.diff((_SCORES - _SCORES[:, -1:]) ** 2)
+# A score, or its square, is a sum of steps: one for each edge that the draw is not above.
+_STEPS = -np.diff([*_SCORES, *_SCORES**2])
+_KINDS = len(_SCORES)
 
 
-def rough_diagnostics(rows: Rows, indices: Indices) -> tuple[Floats, Floats]:
-    """Estimates of R-hat and of the lesser of bulk and tail ESS. They are NaN for a constant."""
-    step = math.ceil(rows.length / (_STRETCHES * _WORD))
-    length = rows.length // step // _STRETCHES
-    shares = _counts(rows, indices, step, length) / length  # By row, edge and stretch.
-    stretches, overall = shares.shape[2], shares.mean(axis=2, keepdims=True)
-    variances = (_STEPS_OF_SQUARES @ overall - (_STEPS @ overall) ** 2)[..., 0]
-    variances[variances < 1e-9] = np.nan
-    deviations = _STEPS @ (shares - overall)
-    of_stretches = np.vecdot(deviations, deviations) / (stretches - 1) / variances
+def rough_diagnostics(sites: list[NDArray[Any]]) -> Floats:
+    """R-hat squared less one, and one over ESS, for each row of arrays of (chain, draw, row).
 
-    parts = max(2 * rows.chains, 4)
+    Each is the worst over the kinds of score, and is -inf for a constant.
+    """
+    chains, draws = sites[0].shape[:2]
+    step = math.ceil(draws / (_STRETCHES * _WORD))
+    length = draws // step // _STRETCHES
+    to_means, to_variances, floor = _averages(chains, length)
+    counts = np.concatenate([_counts(block, length) for block in _blocks(sites, step, length)])
+    means = (_STEPS @ counts) @ to_means
+    scores, mean_squares = means[:, :_KINDS], means[:, _KINDS:, -1:]
+    squares = scores * scores
+    variances = mean_squares - squares[..., -1:]
+    ratios = (squares @ to_variances) / (variances + 1e-9) - floor
+    worst: Floats = np.maximum.reduce(ratios, axis=1, where=variances > 1e-9, initial=-np.inf)
+    return worst
+
+
+def _blocks(sites: list[NDArray[Any]], step: int, length: int) -> Iterator[Floats]:
+    """Arrays of (row, chain, stretch, draw), each padded with NaN, which no comparison counts."""
+    chains, filled = len(sites[0]), 0
+    block = np.empty(
+        (min(sum(x.shape[2] for x in sites), _ROWS_AT_ONCE), chains, _STRETCHES, _WORD)
+    )
+    block[..., length:] = np.nan
+    for site in sites:
+        shape = (chains, _STRETCHES, length, site.shape[2])
+        rest = site[:, -_STRETCHES * length * step :: step].reshape(shape).transpose(3, 0, 1, 2)
+        while len(rest):
+            count = min(len(rest), len(block) - filled)
+            block[filled : filled + count, ..., :length], rest = rest[:count], rest[count:]
+            filled = (filled + count) % len(block)
+            if not filled:
+                yield block
+    if filled:
+        yield block[:filled]
+
+
+def _counts(block: Floats, length: int) -> NDArray[np.uint8]:
+    """By row, edge and stretch, how many draws are not above the edge."""
+    rows = len(block)
+    sample = block[..., : length : math.ceil(length / 4)].copy().reshape(rows, 1, -1)
+    sample.sort()
+    edges = sample.take([int(share * sample.shape[2]) for share in _EDGES], axis=2)
+    bits = np.packbits(block.reshape(rows, 1, -1) <= edges.reshape(rows, -1, 1))
+    counts: NDArray[np.uint8] = np.bitwise_count(bits.view(np.uint64))
+    return counts.reshape(rows, len(_EDGES), -1)
+
+
+@lru_cache(maxsize=8)
+def _averages(chains: int, length: int) -> tuple[Floats, Floats, Floats]:
+    """Two linear maps, and what independent draws would leave in the results of the second.
+
+    The first takes the stretches' sums to the means of stretches, of half chains and of all. The
+    second takes those means' squares to the variance between half chains, and that of the mean.
+    """
+    stretches, parts = chains * _STRETCHES, max(2 * chains, 4)
     each = stretches // parts
-    deviations = deviations[:, :2].reshape(len(indices), 2, parts, each) @ np.full(each, 1 / each)
-    of_parts = np.vecdot(deviations, deviations) / (parts - 1) / variances[:, :2]
-    r_hat = np.sqrt(1 + np.fmax.reduce(of_parts, axis=1) - 1 / (each * length))
-    return r_hat, stretches / np.maximum(np.fmax.reduce(of_stretches, axis=1), 1e-9)
-
-
-def _counts(rows: Rows, indices: Indices, step: int, length: int) -> Floats:
-    """How many of each stretch's `length` draws, `step` apart, are not above each edge."""
-    chains, used = rows.chains, _STRETCHES * length * step
-    counts = np.empty((len(indices), len(_EDGES), chains * _STRETCHES))
-    words = np.empty((min(len(indices), _ROWS_AT_ONCE), chains, _STRETCHES, _WORD))
-    words[..., length:] = np.nan  # Which no comparison counts.
-    for at in range(0, len(indices), _ROWS_AT_ONCE):
-        chosen = indices[at : at + _ROWS_AT_ONCE]
-        block = words[: len(chosen)]
-        for where, values in rows.pieces(chosen):
-            stretches = values[:, -used::step].reshape(chains, _STRETCHES, length, -1)
-            block[where, ..., :length] = stretches.transpose(3, 0, 1, 2)
-        sample = np.sort(block[..., : length : math.ceil(length / 4)].reshape(len(block), -1))
-        edges = sample[:, (_EDGES * sample.shape[1]).astype(int), None]
-        bits = np.packbits(block.reshape(len(block), 1, -1) <= edges).view(np.uint64)
-        counts[at : at + len(block)] = np.bitwise_count(bits).reshape(len(block), len(_EDGES), -1)
-    return counts
+    groups = [np.eye(stretches), np.eye(parts).repeat(each, axis=0), np.ones((stretches, 1))]
+    to_means = np.hstack([group / (length * group.sum(axis=0)) for group in groups])
+    between_parts = np.repeat([0, 1, -parts], [stretches, parts, 1]) / (parts - 1)
+    of_the_mean = np.repeat([1 / stretches, 0, -1], [stretches, parts, 1]) / (stretches - 1)
+    return to_means, np.stack([between_parts, of_the_mean], 1), np.array([1 / (each * length), 0])
