@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from quincunx.density.data import quoted, suggestion
 from quincunx.results.posterior import UnknownSiteError
 from quincunx.results.rows import Labels, Rows
+from quincunx.results.summary import shown_rows
+from quincunx.results.tables import Cells, as_html, as_text
 
 _MOST_ROWS = 60
 
@@ -67,16 +69,22 @@ class Mode(Mapping[str, NDArray[Any]]):
         return len(self._values)
 
     def __repr__(self) -> str:
-        rows = Rows({name: np.asarray(x)[None, None] for name, x in self.items()}, self.labels)
-        each = max(_MOST_ROWS // len(self), 1) if len(rows) > _MOST_ROWS else _MOST_ROWS
-        shown = np.concatenate([rows.of_site(site)[:each] for site in self])
-        names, values = [rows.name(index) for index in shown], rows.gather(shown).ravel()
-        width = max(map(len, names))
-        lines = [f"{name:<{width}}  {value:>12.6g}" for name, value in zip(names, values)]
-        if len(shown) < len(rows):
-            lines.append(f"... and {len(rows) - len(shown):,} more values, by indexing.")
-        heading = (
+        message = textwrap.fill(self.message, 100, break_on_hyphens=False)
+        return "\n\n".join(filter(None, [self._heading(), as_text(self._cells()), message]))
+
+    def _repr_html_(self) -> str:
+        return as_html(self._cells(), [self._heading()], [self.message] if self.message else [])
+
+    def _heading(self) -> str:
+        return (
             f"{'Mode' if self.converged else 'NOT a mode'}: log density {self.log_density:.8g} "
             f"after {self.iterations:,} iterations on the {self.backend} back end"
         )
-        return "\n\n".join([heading, "\n".join(lines), *textwrap.wrap(self.message, 10**6)])
+
+    def _cells(self) -> Cells:
+        rows = Rows({name: np.asarray(x)[None, None] for name, x in self.items()}, self.labels)
+        shown = shown_rows(rows.sizes, _MOST_ROWS)
+        cells = [[rows.name(at), f"{x:.6g}"] for at, x in zip(shown, rows.gather(shown).flat)]
+        if len(shown) < len(rows):
+            cells.append([f"and {len(rows) - len(shown):,} more", ""])
+        return [["", "value"], *cells]

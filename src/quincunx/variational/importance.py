@@ -23,7 +23,9 @@ def smooth(log_weights: Vector) -> tuple[Vector, float]:
     length = math.ceil(min(count / 5, 3 * math.sqrt(count)))
     order = np.argpartition(log_weights, count - length - 1)
     largest = order[-length:][np.argsort(log_weights[order[-length:]])]
-    smoothed = log_weights - log_weights[largest[-1]]
+    if not np.spacing(abs(highest := log_weights[largest[-1]])) < 1.0:  # Rounding hides them.
+        return np.where(log_weights > -np.inf, 0.0, -np.inf), math.inf
+    smoothed = log_weights - highest
     cutoff = smoothed[order[-length - 1]]
     if cutoff > -_NEGLIGIBLE_SPREAD:
         return smoothed, -math.inf

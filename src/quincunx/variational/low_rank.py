@@ -27,7 +27,7 @@ class Factors(NamedTuple):
 
 
 def factors_of(search: Search, dim: Array) -> Factors:
-    """At the mode that the search now predicts."""
+    """At the mode that the search now predicts, unless it has failed to get any nearer to that."""
 
     def add(number: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         steps, duals, log_determinant = carry
@@ -46,10 +46,10 @@ def factors_of(search: Search, dim: Array) -> Factors:
 
     scales = jnp.where(jnp.arange(len(search.diagonal)) < dim, jnp.sqrt(search.diagonal), 1.0)
     count, blank = held_pairs(search), jnp.zeros_like(search.steps)
-    *rows, log_determinant = lax.fori_loop(0, count, add, (blank, blank, jnp.log(scales).sum()))
-    return Factors(
-        search.point.position + newton_step(search), scales, *rows, count, log_determinant
-    )
+    first = blank, blank, jnp.log(scales).sum()
+    steps, duals, log_determinant = lax.fori_loop(0, count, add, first)
+    mean = search.point.position + jnp.where(search.failures > 0, 0.0, newton_step(search))
+    return Factors(mean, scales, steps, duals, count, log_determinant)
 
 
 def place(factors: Factors, noise: Array) -> Array:
@@ -59,8 +59,8 @@ def place(factors: Factors, noise: Array) -> Array:
         weights = jnp.sum(offsets * row(factors.duals, number), axis=1, keepdims=True)
         return offsets - weights * row(factors.steps, number)
 
-    offsets: Array = lax.fori_loop(0, factors.count, multiply, noise * factors.scales)
-    return offsets + factors.mean  # type: ignore[no-any-return]
+    points: Array = factors.mean + lax.fori_loop(0, factors.count, multiply, noise * factors.scales)
+    return points
 
 
 class LowRankNormal:

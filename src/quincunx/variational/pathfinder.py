@@ -45,8 +45,9 @@ def pathfinder(
 ) -> Proposal:
     target = task.target
     history = min(max(1536 // target.size, 8), 32, 2 * target.size) if history is None else history
-    for name, value in dict(paths=paths, history=history, max_iterations=max_iterations).items():
-        require_integer(name, value, 1)
+    require_integer("paths", paths, 1)
+    require_integer("history", history, 1)
+    require_integer("max_iterations", max_iterations, 1)
     candidates = max(_FEWEST_CANDIDATES, 2 * task.count)
     require_memory(8 * candidates * target.dim, "Pathfinder's draws", "Use method='advi'.")
     ends = [_new_path(target, start, history) for start in task.starts(paths)]
