@@ -110,12 +110,14 @@ def test_kinds_of_data(convert):
     assert_is_conjugate(qx.mcmc(location, {"y": convert(y)}, seed=0), y)
 
 
-def test_a_table_must_be_converted_before_it_meets_a_parameter():
-    def model(table):
+def test_a_table_in_a_closure_must_be_converted_before_it_meets_a_parameter():
+    table = pd.DataFrame({"x": [1.0, 2.0]})
+
+    def model():
         qx.factor("f", table["x"] * qx.sample("slope", dist.Normal()))
 
     with pytest.raises(qx.ModelError, match=r"test_api.py:\d+ .* pandas.* to_numpy\(\)"):
-        qx.mcmc(model, {"table": pd.DataFrame({"x": [1.0, 2.0]})})
+        qx.mcmc(model)
 
 
 def test_an_unknown_primitive_falls_back_to_xla_and_is_named():

@@ -58,9 +58,9 @@ def test_a_large_copy_serves_again_only_if_the_model_left_it_alone():
         changed += 1.0
         runs.append((read, changed))
 
-    arguments = Arguments({"read": given, "changed": given})
-    arguments.pass_to(model)
-    arguments.pass_to(model)
+    arguments = Arguments(model, {"read": given, "changed": given})
+    arguments.run()
+    arguments.run()
     assert runs[1][0] is runs[0][0]
     assert (given[-1], runs[0][1][-1], runs[1][1][-1]) == (1.0, 2.0, 2.0)
 

@@ -1,8 +1,10 @@
 """Matching data to a model's parameters, and keeping private NumPy copies of them."""
 
+import copy
 import difflib
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from decimal import Decimal
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -14,36 +16,167 @@ from quincunx.errors import ModelError
 from quincunx.model.stack import Model
 from quincunx.recording import Recording
 from quincunx.records import layout_of
+from quincunx.tables.alignment import check_alignment
+from quincunx.tables.categorical import Categorical, Coding, Labels
+from quincunx.tables.columns import as_categorical, read_column, widest_type
+from quincunx.tables.frames import Change, Frame, column_names, row_labels, select, snapshot
+from quincunx.tables.origins import Origin
+
+Data = Any  # A mapping from the model's parameter names to values, a data frame, or a Dataset.
 
 _LARGE = 2**14  # Elements.
 
 
 class Arguments:
-    """The data as they were at a model's first run, whatever the user does to them later.
+    """A model's data as they were at its first run, whatever the user does to them later.
 
     Each run gets copies, since it may change them in place. But a large copy that the first run
-    left alone serves every run, and is the only one kept.
+    left alone serves every run, and is the only one kept. `categories` is as for `recode`.
     """
 
-    def __init__(self, data: Mapping[str, Any]) -> None:
-        self._data = dict(data)
-        self._shared: dict[str, np.ndarray] | None = None
+    forgotten: tuple[str, ...]  # The model's parameters that the data leave at a default of None.
 
-    def pass_to(self, model: Model) -> None:
-        shared = self._shared or {}
-        copies = to_numpy(self._data)
-        model(**copies, **shared)
+    def __init__(
+        self, model: Model, data: Data = None, categories: Mapping[str, Labels] | None = None
+    ) -> None:
+        self.model, data = model, by_parameter(model, data)
+        self.forgotten = check_names(model, data)
+        self._origins: dict[str, Origin] = {}
+        labelled: dict[str, Any] = {}
+
+        def read(path: str, value: Any) -> Any:
+            if not isinstance(value, np.ndarray | list | float | int):
+                labelled[path] = value
+            self._origins[path] = Origin(path, row_labels(value))
+            return _read(value, self._origins[path])
+
+        self._data: dict[str, Any] = _mapped(read, dict(data))
+        self._shared: Container[str] | None = None
+        check_alignment(labelled)
+        if categories:
+            self.recode(categories)
+
+    def run(self) -> None:
+        shared = self._shared or ()
+        copies = {name: x if name in shared else _copied(x) for name, x in self._data.items()}
+        self.model(**copies)
         if self._shared is None:
             self._shared = {
-                name: copy for name, copy in copies.items() if _is_shareable(copy, self._data[name])
+                name for name, x in copies.items() if _is_shareable(x, self._data[name])
             }
-            self._data = to_numpy({n: x for n, x in self._data.items() if n not in self._shared})
+            self._data = {
+                name: copies[name] if name in self._shared else _copied(x, for_model=False)
+                for name, x in self._data.items()
+            }
+
+    @property
+    def categories(self) -> dict[str, Labels]:
+        """The labels of each column of groups by its path, in the order of their codes."""
+        return {
+            x.origin.path: x.labels
+            for x in self.codings()
+            if x.is_used or not (x.names_rows or len(x.labels) == x.codes.size)
+        }
+
+    def codings(self) -> list[Coding]:
+        return [x.coding for _, x in self.columns() if isinstance(x, Categorical)]
+
+    def columns(self, also: Container[str] = ()) -> Iterator[tuple[Origin, np.ndarray]]:
+        """Every array. Of a frame, those that the model has read, and those with these paths."""
+        leaves: dict[str, Any] = {}
+        _mapped(leaves.__setitem__, self._data)
+        for path, leaf in leaves.items():
+            if isinstance(leaf, np.ndarray) or (path in also and np.isscalar(leaf)):
+                yield self._origins[path], np.asanyarray(leaf)
+            for name in leaf.names if isinstance(leaf, Frame) else ():
+                if name in leaf.read or leaf.origin(name).path in also:
+                    yield leaf.origin(name), leaf.column(name)
+
+    def refuse_text_in_matrices(self, location: str) -> None:
+        """Raise if a frame was last taken as a table with a column that is not numbers."""
+        _mapped(lambda _, x: isinstance(x, Frame) and x.refuse_text(x.taken, location), self._data)
+
+    def replaced(self, columns: Mapping[str, np.ndarray]) -> "Arguments":
+        """With these arrays in place of those at their paths."""
+        change: Change = lambda origin, column: columns.get(origin.path, column)  # noqa: E731
+        other = copy.copy(self)
+        other._shared = None
+        other._data = _mapped(
+            lambda path, x: x.changed(change) if isinstance(x, Frame) else columns.get(path, x),
+            self._data,
+        )
+        return other
+
+    def recode(self, categories: Mapping[str, Labels]) -> None:
+        """Give columns these labels, by path, followed by any others that their rows have.
+
+        Columns that are given the same labels also end with the same.
+        """
+        columns = {
+            origin.path: as_categorical(column, origin)
+            for origin, column in self.columns(categories)
+            if origin.path in categories
+        }
+        longer = {labels: dict.fromkeys(labels) for labels in map(tuple, categories.values())}
+        for path, column in columns.items():
+            longer[tuple(categories[path])] |= dict.fromkeys(column.unique().tolist())
+        recoded = {
+            path: column.recoded(tuple(longer[tuple(categories[path])]))
+            for path, column in columns.items()
+        }
+        self._data = self.replaced(recoded)._data
+
+
+def _mapped(change: Callable[[str, Any], Any], value: Any, path: str = "") -> Any:
+    """Dictionaries and tuples, with `change(path, item)` in place of all else."""
+    prefix = f"{path}." if path else ""
+    if type(value) is dict:
+        return {key: _mapped(change, item, f"{prefix}{key}") for key, item in value.items()}
+    if type(value) is tuple:
+        return tuple(_mapped(change, item, f"{prefix}{key}") for key, item in enumerate(value))
+    return change(path, value)
+
+
+def _read(value: Any, origin: Origin) -> Any:
+    """Anything array-like as a NumPy array, perhaps of the same memory. The rest is kept."""
+    if column_names(value) is not None:
+        return snapshot(value, origin.path)
+    if isinstance(value, list) and (items := _items(value)) is not None:
+        return items
+    if isinstance(value, Decimal):
+        return float(value)
+    if isinstance(value, np.generic):
+        return widest_type(value).type(value) if value.dtype.kind in "fiu" else value
+    if not (isinstance(value, list) or hasattr(value, "__array__")):
+        return value
+    try:
+        array = read_column(value, origin)
+    except (TypeError, ValueError):  # Ragged lists, and JAX's random keys.
+        array = None
+    if isinstance(value, list) and (array is None or array.dtype == object):
+        return [_mapped(lambda path, x: _read(x, Origin(path)), x, origin.path) for x in value]
+    return value if array is None else array
+
+
+def _copied(value: Any, for_model: bool = True) -> Any:
+    """A private copy of what has been read, with numbers in 64 bits."""
+    if type(value) is dict:
+        return {name: _copied(item, for_model) for name, item in value.items()}
+    if type(value) in (tuple, list):
+        items = _items(value) if type(value) is list else None
+        return type(value)(_copied(item, for_model) for item in value) if items is None else items
+    if isinstance(value, Frame):
+        return value.table() if for_model else value
+    if type(value) is not np.ndarray:
+        return value
+    dtype = widest_type(value)
+    return private_copy(value, dtype) if dtype.kind in "biuf" else value.copy()
 
 
 def _is_shareable(copy: Any, original: Any) -> bool:
     if not (type(copy) is np.ndarray and copy.size >= _LARGE and is_private(copy)):
         return False
-    if copy.shape != (original := np.asarray(original)).shape:
+    if copy.shape != original.shape:
         return False
     differs = copy != original  # `equal_nan` over the whole of both arrays would copy them.
     return not differs.any() or np.array_equal(copy[differs], original[differs], equal_nan=True)
@@ -64,17 +197,33 @@ def own_constants(recording: Recording) -> None:
     ]
 
 
-def check_names(model: Model, data: Mapping[str, Any]) -> tuple[str, ...]:
-    """Raise if a name is missing or misspelt. Return the parameters left at a default of None."""
+def by_parameter(model: Model, data: Data) -> Mapping[str, Any]:
+    """The data as a mapping. Of a frame or a Dataset, only the columns that the model names."""
     if not callable(model):
         raise ModelError(
             f"A model is a function, but this is {model!r}. Pass the function without calling it."
         )
-    if not isinstance(data, Mapping):
+    if (columns := column_names(data)) is None:
+        if isinstance(data, Mapping | None):
+            return data or {}
         raise ModelError(
-            "data must be a dictionary from the model's parameter names to their values, but it "
-            f"is of type {type(data).__name__}."
+            "data must be a dictionary from the model's parameter names to their values, or a "
+            f"data frame with such columns, but it is of type {type(data).__name__}."
         )
+    declared = inspect.signature(model).parameters
+    for name, p in declared.items():
+        if name not in columns and p.default is p.empty and p.kind is not p.VAR_KEYWORD:
+            raise ModelError(
+                f"The model needs {name!r}, but the data frame has no such column."
+                f"{suggestion(name, map(str, columns))} Its columns are: {quoted(columns)}. To "
+                f"pass the frame whole, write {{{name!r}: frame}}."
+            )
+    takes_any_name = any(p.kind is p.VAR_KEYWORD for p in declared.values())
+    return {str(x): select(data, x) for x in columns if takes_any_name or x in declared}
+
+
+def check_names(model: Model, data: Mapping[str, Any]) -> tuple[str, ...]:
+    """Raise if a name is missing or misspelt. Return the parameters left at a default of None."""
     declared = inspect.signature(model).parameters.values()
     named = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     takes_any_name = any(p.kind is p.VAR_KEYWORD for p in declared)
@@ -98,31 +247,6 @@ def check_names(model: Model, data: Mapping[str, Any]) -> tuple[str, ...]:
             f"{quoted(data) or 'nothing'}."
         )
     return tuple(p.name for p in absent if p.default is None)
-
-
-def to_numpy(value: Any) -> Any:
-    """A private NumPy copy of anything array-like, with floats in 64 bits. The rest is kept."""
-    if type(value) is dict:
-        return {name: to_numpy(item) for name, item in value.items()}
-    if type(value) is tuple:
-        return tuple(to_numpy(item) for item in value)
-    if isinstance(value, list) and (items := _items(value)) is not None:
-        return items
-    is_table = hasattr(value, "columns")
-    if is_table or not (isinstance(value, list) or hasattr(value, "__array__")):
-        return value
-    try:
-        array = np.ma.array(value, copy=True) if np.ma.isMaskedArray(value) else np.asarray(value)
-    except (TypeError, ValueError):  # Ragged lists, and JAX's random keys.
-        array = None
-    if isinstance(value, list) and (array is None or array.dtype == object):
-        return [to_numpy(item) for item in value]
-    if array is None:
-        return value
-    dtype = np.dtype(np.float64) if array.dtype.kind == "f" else array.dtype
-    if type(array) is not np.ndarray or dtype.kind not in "biuf":
-        return array.astype(dtype)[()] if isinstance(value, np.generic) else array.astype(dtype)
-    return dtype.type(value) if isinstance(value, np.generic) else private_copy(array, dtype)
 
 
 def _items(values: list[Any]) -> list[Any] | None:

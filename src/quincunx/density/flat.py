@@ -13,22 +13,24 @@ from numpy.typing import NDArray
 
 from quincunx import checks
 from quincunx.compiler.jit import jit
-from quincunx.density.data import Arguments, check_names, quoted
+from quincunx.density.data import Arguments, Data, quoted
 from quincunx.density.enumeration.marginal import Marginal
-from quincunx.density.failure import explain_density, explain_gradient, explaining_tracer_errors
+from quincunx.density.failure import explain_density, explain_gradient
 from quincunx.density.gibbs.tables import Tables, find_tables
 from quincunx.density.gradients import value_and_gradient
 from quincunx.density.latents import PIECE, Latent, LatentTrace, Piece, chooser
 from quincunx.density.outlines import Outline
 from quincunx.density.reduction.reduce import has_long_arrays, reduced
-from quincunx.density.terms import Inputs, Terms, total
+from quincunx.density.runs import Runs
+from quincunx.density.terms import Inputs, total
 from quincunx.errors import ModelError, ValidationError
 from quincunx.model.site import Plate, Site
-from quincunx.model.stack import Model, isolated
+from quincunx.model.stack import Model
 from quincunx.model.steps import at_step
 from quincunx.probability.arrays import Numeric, as_float
 from quincunx.probability.validation import require
 from quincunx.recording import Recording
+from quincunx.tables.categorical import Labels
 
 
 class FlatModel:
@@ -49,14 +51,15 @@ class FlatModel:
     latent_names: tuple[str, ...]
     site_names: tuple[str, ...]  # Latent and deterministic: what `constrain` returns.
     labels: dict[str, tuple[Plate | None, ...]]  # For each of those, the plate of each axis.
+    missing: dict[str, int]  # How many values are, at each observed site that has any.
+    categories: dict[str, Labels]  # Of each column of groups, by path, in the order of its codes.
     start: NDArray[np.float64] | None = None  # The point around which to begin, if there is one.
 
-    def __init__(self, model: Model, data: Mapping[str, Any] | None = None) -> None:
-        self._model = model
-        self._forgotten = check_names(model, {} if data is None else data)
-        self._arguments = Arguments(data or {})
+    def __init__(self, model: Model, data: Data = None) -> None:
+        self.model, self.arguments = model, Arguments(model, data)
         with jax.enable_x64(True), checks.raising(False):
-            self.terms = Terms(self._run)
+            self._runs = Runs.checked(self.arguments)
+            self.terms, self.gaps = self._runs.terms, self._runs.gaps
             self.marginal = Marginal(self.terms)
             kept = [x for x in self.terms.pieces.values() if x.name not in self.marginal.summed_out]
             self.pieces = tuple(sorted(kept, key=lambda piece: piece.is_discrete))
@@ -70,6 +73,8 @@ class FlatModel:
         self.latent_names = tuple(self.terms.pieces)
         self.labels = self.terms.labels
         self.site_names = tuple(self.labels)
+        self.missing = {name: int(gaps.sum()) for name, gaps in self.gaps.items()}
+        self.categories = self.arguments.categories
 
     def log_density(self, inputs: Inputs) -> Array:
         """Of the pieces by name."""
@@ -99,9 +104,8 @@ class FlatModel:
     def constrain(self, x: Numeric, seed: Numeric = 0) -> dict[str, Array]:
         """The latent and deterministic sites at `x`. `seed` draws those that are summed out."""
         with jax.enable_x64(True):
-            wanted = [self.terms.results.values[name] for name in self.site_names]
-            values = self.terms.replay(self._every_input(x, seed), wanted)
-            return {name: jnp.asarray(value) for name, value in zip(self.site_names, values)}
+            values = self.terms.values(self._every_input(x, seed))
+            return {name: jnp.asarray(value) for name, value in values.items()}
 
     def unconstrain(self, values: Mapping[str, Numeric]) -> Array:
         """The `x` at which the latent sites have these values. Other names are ignored."""
@@ -197,12 +201,10 @@ class FlatModel:
         return self.marginal.complete(self.split(x), jnp.asarray(seed, np.uint64))
 
     def _run(self, choose: Callable[[Latent], Numeric]) -> dict[str, Site]:
-        return self.run_under(LatentTrace(choose, self._forgotten))
+        return self._runs.choosing(choose)
 
     def run_under(self, run: LatentTrace) -> dict[str, Site]:
-        with isolated(), explaining_tracer_errors(), run as sites:
-            self._arguments.pass_to(self._model)
-        return sites
+        return self._runs.under(run)
 
     def _point(self, choose: Callable[[Latent], Numeric]) -> Array:
         with jax.enable_x64(True), checks.raising(False):
@@ -217,7 +219,7 @@ class FlatModel:
 
     def _site_or_error(self, name: str, inputs: Inputs) -> Site | ValidationError:
         """Run eagerly, which makes every parameter concrete and so subject to the checks."""
-        run = LatentTrace(chooser(inputs), self._forgotten)
+        run = LatentTrace(chooser(inputs), self.arguments.forgotten)
         try:
             with checks.original_errors():
                 self.run_under(run)

@@ -9,7 +9,10 @@ import numpy as np
 from jax import Array
 
 from quincunx.density.centring.families import loc_and_scale
+from quincunx.density.codes import check_codes
 from quincunx.density.data import own_constants, quoted
+from quincunx.density.gaps.predictors import fill_predictors
+from quincunx.density.gaps.probes import hidden_gaps
 from quincunx.density.indices import check_indices
 from quincunx.density.latents import IS_USED, LOG_JACOBIAN, PIECE, Latent, Piece
 from quincunx.errors import ModelError
@@ -36,7 +39,10 @@ class Observed(NamedTuple):
 
 
 class Terms:
-    """`run(choose)` runs the model and returns its sites. The recording's inputs are `pieces`."""
+    """`run(choose)` runs the model and returns its sites. The recording's inputs are `pieces`.
+
+    If there are `hidden_gaps` the object is of no other use: run again with those left out.
+    """
 
     places: dict[str, str]  # Of the sites that add to the log density, in the order they run.
     labels: dict[str, tuple[Plate | None, ...]]  # Of those with values: the plate of each axis.
@@ -45,14 +51,22 @@ class Terms:
     movable: tuple[str, ...]  # Latent sites with a location and scale that no discrete one sets.
     hierarchical: tuple[str, ...]  # Those whose scale depends on other latent sites.
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, expects_gaps: bool = True) -> None:
         self.pieces: dict[str, Piece] = {}
         self._inputs: dict[str, Array] = {}
         self._candidates: dict[str, Any] = {}
         self._bounds: dict[str, tuple[Numeric, Numeric]] = {}  # Of each element of finite sites.
         self.recording = Recording(lambda: self._results(run(self._placeholder)))
-        own_constants(self.recording)
         self.results: Results = self.recording.results
+        values, pieces = self.results.values, list(self.pieces.values())
+        check_codes(self.recording, {name: (x, self.labels[name]) for name, x in values.items()})
+        traced = {name: x["values"] for name, x in self.results.observed.items() if "values" in x}
+        self.hidden_gaps = hidden_gaps(self.recording, pieces, traced) if expects_gaps else {}
+        if self.hidden_gaps:
+            return
+        own_constants(self.recording)
+        by_place = {self.places[name]: own for name, own in self.results.terms.items()}
+        self.recording, self._with_gaps = fill_predictors(self.recording, pieces, by_place)
         check_indices(self.recording.jaxpr, self.recording.constants)
         if self._bounds:
             self._check_labels_as_indices()
@@ -67,6 +81,12 @@ class Terms:
     def replay(self, inputs: Inputs, only: Any) -> Any:
         """The values of `only`, a pytree of some of the `results`."""
         return self.recording.replay([inputs[name] for name in self.pieces], only=only)
+
+    def values(self, inputs: Inputs) -> dict[str, Any]:
+        """Of the latent and deterministic sites. What depends on a gap in the data is NaN."""
+        wanted = [self.results.values[name] for name in self.labels]
+        found = self._with_gaps.replay([inputs[name] for name in self.pieces], only=wanted)
+        return dict(zip(self.labels, found))
 
     def total(self, inputs: Inputs, names: Any = None) -> Array:
         """The sum of the terms of these sites, by default of them all."""

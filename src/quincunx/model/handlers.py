@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from quincunx.errors import ModelError
+from quincunx.model.observations import as_observed
 from quincunx.model.site import Site
 from quincunx.model.stack import Handler, Model
 from quincunx.model.steps import share_of, with_value
@@ -109,7 +110,11 @@ class condition(_Lookup):
 
     def process(self, site: Site) -> Site:
         value = self._value_for(site) if site.kind == "sample" else None
-        return site if value is None else replace(self._given(site, value), is_observed=True)
+        if value is None or site.distribution is None:
+            return site
+        with errors_at(site.place):
+            value = as_observed(value, site.distribution)
+        return replace(self._given(site, value), is_observed=True)
 
 
 class substitute(_Lookup):

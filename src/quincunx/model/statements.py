@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from quincunx.errors import ModelError, user_location
+from quincunx.model.observations import as_observed
 from quincunx.model.shapes import expand_to_plates
 from quincunx.model.site import Plate, Site
 from quincunx.model.stack import active_plates, run_site, subsampler
@@ -19,6 +20,7 @@ from quincunx.probability.arrays import Numeric, Shape, as_numeric, is_traced
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.validation import errors_at, require
 from quincunx.records import record
+from quincunx.tables.columns import plate_labels
 
 _Value = TypeVar("_Value")
 
@@ -50,7 +52,10 @@ def sample(name: str, d: Distribution, obs: Numeric = _OMITTED) -> Numeric:
             f"{site.place} needs a distribution from quincunx.distributions, such as "
             f"Normal(0.0, 1.0), but was given {d!r}."
         )
-    return run_site(replace(site, distribution=expand_to_plates(site, d)))
+    if value is not None:
+        with errors_at(site.place):
+            value = as_observed(value, d)
+    return run_site(replace(site, distribution=expand_to_plates(site, d), value=value))
 
 
 def deterministic(name: str, x: _Value) -> _Value:
@@ -71,9 +76,10 @@ def factor(name: str, logp: Numeric) -> None:
 class plate:
     """A context whose sites are independent along one batch axis. It yields the indices.
 
-    Give it a size, or labels for the summary to use. Without `dim` it takes the rightmost batch
-    axis that no enclosing plate has. With `subsample_size`, ADVI works on so many rows at a time,
-    and the model must index its data by what the plate yields. All else uses every row.
+    Give it a size, labels for the summary to use, or a categorical column for its categories.
+    Without `dim` it takes the rightmost batch axis that no enclosing plate has. With
+    `subsample_size`, ADVI works on so many rows at a time, and the model must index its data by
+    what the plate yields. All else uses every row.
     """
 
     def __init__(
@@ -153,6 +159,8 @@ def _size_and_labels(given: Any) -> tuple[int, tuple[Hashable, ...] | None]:
         raise ModelError(
             "Its size must be known before the model runs. Compute it with NumPy, not jax.numpy."
         )
+    if (categories := plate_labels(given)) is not None:
+        return len(categories), categories
     if (
         isinstance(given, Iterable)
         and not isinstance(given, str)

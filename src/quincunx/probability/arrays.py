@@ -5,14 +5,18 @@ model is being traced is computed with NumPy.
 """
 
 import reprlib
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from quincunx import checks
 from quincunx.compiler.storage import private_copy
 from quincunx.errors import ValidationError
+from quincunx.tables.categorical import Categorical
+from quincunx.tables.columns import read_column
 
 # A Python number, a NumPy array or a JAX array. Type checkers cannot follow arithmetic on a union.
 Numeric: TypeAlias = Any
@@ -39,9 +43,13 @@ def as_numeric(value: object, what: str) -> Numeric:
             "Pass its data, and give the mask to the distribution's mask method."
         )
     try:
-        array = namespace(value).asarray(value)
-        if array.dtype.kind in "biuf":
-            return array
+        is_column = isinstance(value, list | Decimal) or hasattr(value, "__array__")
+        is_column = is_column and not is_traced(value)
+        array = read_column(value) if is_column else namespace(value).asarray(value)
+        if isinstance(array, Categorical) and not isinstance(value, list):
+            array = array.as_numbers()
+        if array.dtype.kind in "biuf" and not isinstance(array, Categorical):
+            return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
     except (TypeError, ValueError):
         pass
     raise ValidationError(
@@ -55,7 +63,9 @@ def as_float(value: object, what: str) -> Numeric:
     if isinstance(number, bool | int | float):
         return float(number)
     if jnp.issubdtype(number.dtype, jnp.floating):
-        return number
+        # A fit is in 64 bits, whatever the type of an array that the model closes over.
+        is_widened = number.dtype != float and not (checks.raising.value or is_traced(number))
+        return private_copy(np.asarray(number), float) if is_widened else number
     if type(number) is np.ndarray:
         return private_copy(number, float)  # Compiled code then needs no other.
     return namespace(number).asarray(number).astype(float)

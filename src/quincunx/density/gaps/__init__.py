@@ -1,0 +1,1 @@
+"""Missing values: left out where they are observations, and refused where they would matter."""

@@ -1,0 +1,143 @@
+"""Gaps that meet a parameter: filled if the density does not depend on them, and else refused.
+
+Even a masked NaN spoils the gradient, as 0 * NaN. So each array of data is filled at the last
+moment, where it meets a parameter, and the model's own tests for NaN still see the gaps.
+"""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jax import lax
+from jax.extend.core import Literal, Var, jaxprs_in_params
+from numpy.typing import NDArray
+
+from quincunx.dataflow import Graph
+from quincunx.density.gaps.probes import (
+    compile_probe,
+    constants_with_gaps,
+    points,
+    with_constants,
+    without_gaps,
+)
+from quincunx.density.latents import Piece
+from quincunx.errors import ModelError
+from quincunx.probability.validation import first_index
+from quincunx.recording import Recording
+from quincunx.tables.columns import gaps_in
+
+_HUGE = 1e30  # Beyond any threshold that a gap is compared with.
+
+
+def fill_predictors(
+    recording: Recording, pieces: Sequence[Piece], terms: Mapping[str, list[Any]]
+) -> tuple[Recording, Recording]:
+    """The recording with its gaps filled, and with them kept. `terms` are by the site's place."""
+    places = [place for place, own in terms.items() for _ in own]
+    results = [term for own in terms.values() for term in own]
+    if not (sources := constants_with_gaps(recording, results)):
+        return recording, recording
+    recording, given = _with_meetings_as_constants(recording, results, set(sources))
+    if not given:
+        return recording, recording
+    probe, whole = compile_probe(recording, results, list(given)), without_gaps(given)
+    tested = _tested_for_nan(recording.equations_behind(results))
+    is_bounded = not any(x.primitive.name == "while" for x in _nested(recording.jaxpr.eqns))
+
+    def first_change(kept: Mapping[Any, Any], group: Sequence[Any]) -> tuple[str, bool] | None:
+        """Which term depends on what is in these gaps, and whether they make it NaN."""
+        trials = [{**kept, **x} for x in _fillings(given, whole, group, is_bounded)]
+        for point in points(pieces) if is_bounded else [next(points(pieces))]:
+            before = probe(point, given)
+            for trial in trials:
+                for place, old, new in zip(places, before, probe(point, trial)):
+                    if (differs := (old != new) & ~(np.isnan(old) & np.isnan(new))).any():
+                        index = first_index(differs)
+                        where = f" at {list(index)}" if index else ""
+                        return f"{place}: Its log density{where}", bool(np.isnan(old[index]))
+        return None
+
+    if first_change(given, list(given)) is None:
+        return with_constants(recording, whole), recording
+    kept = dict(given)
+    for variable in given:
+        if (change := first_change(kept, [variable])) is None:
+            kept[variable] = whole[variable]
+        elif change[1] or variable not in tested or given[variable].dtype.kind != "f":
+            raise ModelError(
+                f"{change[0]} depends on a NaN that is not an observation. It is a missing value "
+                "in a predictor, or comes from arithmetic such as the log of a negative number."
+            )
+    return with_constants(recording, kept), recording
+
+
+def _fillings(
+    given: Mapping[Any, NDArray[Any]], whole: Mapping[Any, Any], group: Sequence[Any], wild: bool
+) -> Iterator[dict[Any, Any]]:
+    """Ordinary values, then low and high ones. A loop might not end on those."""
+    yield {x: whole[x] for x in group}
+    for side in (-1.0, 1.0) if wild else ():
+        yield {
+            x: np.where(np.isnan(given[x]), side * _HUGE, given[x])
+            if given[x].dtype.kind == "f"
+            else np.where(given[x] == whole[x], given[x], 0 if side < 0 else given[x])
+            for x in group
+        }
+
+
+def _with_meetings_as_constants(
+    recording: Recording, results: Sequence[Any], sources: set[Any]
+) -> tuple[Recording, dict[Any, NDArray[Any]]]:
+    """A new constant for each array of data with gaps, where it meets a parameter."""
+    jaxpr, varying, descended = recording.jaxpr, set(recording.jaxpr.invars), set(sources)
+    meetings: dict[int, list[Any]] = {}
+    for equation in recording.equations_behind(results):
+        operands = [x for x in equation.invars if not isinstance(x, Literal)]
+        if not varying.isdisjoint(operands) or equation.effects:
+            varying.update(equation.outvars)
+            meetings[id(equation)] = [x for x in operands if x in descended]
+        elif not descended.isdisjoint(operands):
+            descended.update(equation.outvars)
+    met = list(dict.fromkeys(x for operands in meetings.values() for x in operands))
+    values = Graph(jaxpr.replace(outvars=met), recording.constants).results
+    arrays = {x: value.array for x, value in zip(met, values) if value.is_data}
+    fresh = {x: Var(x.aval) for x, array in arrays.items() if gaps_in(array) is not None}
+
+    def rewired(equation: Any) -> Any:
+        if fresh.keys().isdisjoint(meetings.get(id(equation), ())):
+            return equation
+        operands = [x if isinstance(x, Literal) else fresh.get(x, x) for x in equation.invars]
+        is_lookup = equation.primitive.name == "gather" and equation.invars[1] in fresh
+        if is_lookup and equation.outvars[0].aval.dtype.kind == "f":
+            mode = {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
+            equation = equation.replace(params=equation.params | mode)  # Not the last group's.
+        return equation.replace(invars=operands)
+
+    other = copy.copy(recording)
+    other.constants = [*recording.constants, *(arrays[x] for x in fresh)]
+    other.jaxpr = jaxpr.replace(
+        constvars=[*jaxpr.constvars, *fresh.values()], eqns=list(map(rewired, jaxpr.eqns))
+    )
+    return other, {variable: arrays[x] for x, variable in fresh.items()}
+
+
+def _tested_for_nan(equations: Sequence[Any]) -> set[Any]:
+    """The variables whose NaN the model may be handling itself, after they meet a parameter."""
+    tested: set[Any] = set()
+    for equation in reversed(equations):
+        if any(map(_is_a_test, _nested([equation]))) or not tested.isdisjoint(equation.outvars):
+            tested.update(x for x in equation.invars if not isinstance(x, Literal))
+    return tested
+
+
+def _is_a_test(equation: Any) -> bool:
+    name, operands = equation.primitive.name, equation.invars
+    return name == "is_finite" or (name in ("eq", "ne") and operands[0] is operands[1])
+
+
+def _nested(equations: Sequence[Any]) -> Iterator[Any]:
+    for equation in equations:
+        yield equation
+        for body in jaxprs_in_params(equation.params):
+            yield from _nested(body.eqns)

@@ -1,0 +1,1 @@
+"""Columns and frames of other libraries as NumPy arrays, without importing those libraries."""

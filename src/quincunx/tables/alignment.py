@@ -1,0 +1,55 @@
+"""Refusing columns whose labels pair their rows in another way than their positions do."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+from quincunx.errors import ModelError
+from quincunx.tables.frames import row_labels
+
+
+def check_alignment(values: Mapping[str, Any]) -> None:
+    """`values` are as the user gave them, by path."""
+    seen: dict[tuple[Hashable, int], list[tuple[str, Any]]] = {}
+    for path, value in values.items():
+        for dimension, index in _indexes(value):
+            earlier = seen.setdefault((dimension, len(index)), [])
+            for other, other_index in earlier:
+                if not index.equals(other_index) and index.isin(other_index).any():
+                    raise _disagreement(other, other_index, path, index, dimension)
+            earlier.append((path, index))
+    _check_dimension_order({p: x.dims for p, x in values.items() if _is_data_array(x)})
+
+
+def _is_data_array(value: Any) -> bool:
+    return hasattr(type(value), "dims") and not isinstance(value, Mapping)
+
+
+def _indexes(value: Any) -> Iterator[tuple[Hashable, Any]]:
+    if (index := row_labels(value)) is not None:
+        yield None, index
+    elif _is_data_array(value):
+        indexes = getattr(value, "indexes", {})
+        yield from ((name, indexes[name]) for name in value.dims if name in indexes)
+
+
+def _disagreement(first: str, one: Any, second: str, other: Any, dimension: Hashable) -> ModelError:
+    pairs = enumerate(zip(one.to_list(), other.to_list()))
+    row, (this, that) = next(
+        (pair for pair in pairs if pair[1][0] != pair[1][1]), (0, (one, other))
+    )
+    kind = "indexes" if dimension is None else f"coordinates along {dimension!r}"
+    return ModelError(
+        f"The {kind} of {first!r} and {second!r} disagree: row {row} is labelled {this!r} in one "
+        f"and {that!r} in the other. Whether rows pair by label or by position is ambiguous. Align "
+        "them with reindex_like, or pass to_numpy() of each to pair them by position."
+    )
+
+
+def _check_dimension_order(dimensions: Mapping[str, tuple[Hashable, ...]]) -> None:
+    for first, one in dimensions.items():
+        for second, other in dimensions.items():
+            if [x for x in one if x in other] != [x for x in other if x in one]:
+                raise ModelError(
+                    f"{first!r} has dimensions {one} and {second!r} has {other}. A model pairs "
+                    "axes by position, so that is ambiguous. Transpose one to match the other."
+                )

@@ -1,0 +1,246 @@
+"""Whole data frames and xarray Datasets, whose columns are read only if a model uses them."""
+
+import copy
+from collections.abc import Callable, Hashable
+from functools import partialmethod
+from typing import Any
+
+import numpy as np
+
+from quincunx.compiler.storage import private, private_copy
+from quincunx.errors import ModelError, user_location
+from quincunx.tables.categorical import Categorical
+from quincunx.tables.columns import read_column, widest_type
+from quincunx.tables.origins import Origin
+
+Change = Callable[[Origin, np.ndarray], np.ndarray]
+
+
+def column_names(value: Any) -> list[Hashable] | None:
+    """Of a frame of pandas, Polars or Arrow, or of a Dataset. None for anything else."""
+    if hasattr(type(value), "data_vars"):
+        return list(value.variables)
+    if not (hasattr(type(value), "columns") and hasattr(type(value), "__array__")):
+        return None
+    return list(value.column_names if hasattr(type(value), "column_names") else value.columns)
+
+
+def row_labels(value: Any) -> Any:
+    """The index of a pandas Series or frame, or else None."""
+    return value.index if hasattr(type(value), "iloc") else None
+
+
+def select(frame: Any, name: Hashable) -> Any:
+    column = frame[name]
+    if column_names(column) is not None:
+        raise ModelError(f"The data frame has several columns named {name!r}. Rename all but one.")
+    return column
+
+
+class Frame:
+    """A frame that is one value of the data. Each column goes through `change` as it is read."""
+
+    def __init__(self, source: Any, path: str, change: Change = lambda _, column: column) -> None:
+        self.source, self.path, self._change = source, path, change
+        self.names = column_names(source) or []
+        self.taken = self.names  # The columns of its latest table.
+        self.read: dict[Hashable, np.ndarray] = {}
+
+    def origin(self, name: Hashable) -> Origin:
+        return Origin(f"{self.path}.{name}", row_labels(self.source))
+
+    def column(self, name: Hashable) -> np.ndarray:
+        if name not in self.names:
+            raise ModelError(
+                f"{user_location()}: {self.path!r} has no column {name!r}. Its columns are: "
+                f"{', '.join(map(repr, self.names))}."
+            )
+        if name not in self.read:
+            origin = self.origin(name)
+            self.read[name] = self._change(origin, read_column(select(self.source, name), origin))
+        return self.read[name]
+
+    def changed(self, change: Change) -> "Frame":
+        return Frame(self.source, self.path, lambda at, x: change(at, self._change(at, x)))
+
+    def table(self, names: list[Hashable] | None = None) -> "Table":
+        """What a model is given."""
+        is_dataset = hasattr(type(self.source), "data_vars")
+        chosen = self.names if names is None else names
+        self.taken, shape = chosen, (len(self.source), len(chosen))
+        if is_dataset or (names is None and not self._may_be_numeric()):
+            matrix = np.broadcast_to(np.array(...), shape)
+        else:
+            matrix = _matrix(list(map(self.column, chosen)), shape)
+        table = matrix.view(Table)
+        table._frame, table._names = self, chosen
+        return table
+
+    def refuse_text(self, names: list[Hashable], location: str) -> None:
+        """Raise if one of these columns cannot be part of a matrix."""
+        for name, column in zip(names, map(self.column, names)):
+            if isinstance(column, Categorical) and not column.coding.is_numeric:
+                raise ModelError(f"{location}: {column.coding.refusal()}")
+            if column.dtype.kind not in "biuf":
+                subject = self.origin(name).subject
+                raise ModelError(f"{location}: {subject} holds {column.dtype}, not numbers.")
+
+    def _may_be_numeric(self) -> bool:
+        """Judged by the first row, so that long columns of text need not be read."""
+        if len(set(self.names)) < len(self.names):
+            return False
+        return all(_is_numeric(read_column(self.source[x][:1])) for x in self.names)
+
+
+def snapshot(source: Any, path: str) -> Frame:
+    """Safe from later changes to the `source`."""
+    return Frame(copy.deepcopy(source), path)
+
+
+class _FromFrame(np.ndarray[Any, Any]):
+    """An array that also answers to the commonest spellings of pandas and Polars."""
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else super().__array_wrap__(array, context, False)
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.to_numpy()
+
+    def to_numpy(self, dtype: Any = None, **_: Any) -> np.ndarray:
+        return np.asarray(self, dtype)
+
+    def _statistic(self, name: str, usual: dict[str, int], *args: Any, **options: Any) -> Any:
+        """Without arguments it means what it does for a frame: by column, and skipping gaps."""
+        if args or options:
+            return getattr(self.to_numpy(), name)(*args, **options)
+        return getattr(np, f"nan{name}")(self.to_numpy(), axis=self._statistic_axis, **usual)
+
+    _statistic_axis: int | None = None
+    mean: Any = partialmethod(_statistic, "mean", {})
+    sum: Any = partialmethod(_statistic, "sum", {})
+    min: Any = partialmethod(_statistic, "min", {})
+    max: Any = partialmethod(_statistic, "max", {})
+    std: Any = partialmethod(_statistic, "std", {"ddof": 1})
+    var: Any = partialmethod(_statistic, "var", {"ddof": 1})
+
+
+class Column(_FromFrame):
+    """A column of numbers from a `Table`. Methods that NumPy lacks are those of its library."""
+
+    _source: Any = None  # Unless it has been computed from one.
+    _library_type: Any = None
+
+    def __array_finalize__(self, parent: Any) -> None:
+        self._library_type = getattr(parent, "_library_type", None)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self._library_type, name):
+            raise AttributeError(f"A column has no attribute {name!r}.")
+        own = self._library_type(self.to_numpy()) if self._source is None else self._source
+        return getattr(own, name)
+
+
+class Table(_FromFrame):
+    """A frame as a model sees it: columns by name and, if all hold numbers, a matrix too.
+
+    Methods that NumPy lacks are those of the frame itself.
+    """
+
+    _frame: Frame | None = None  # Unless it has been computed from one.
+    _names: list[Hashable] = []  # noqa: RUF012
+    _statistic_axis = 0
+
+    def __array_finalize__(self, parent: Any) -> None:
+        self._assigned: dict[Hashable, Any] = {}
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        def plain(values: Any) -> tuple[Any, ...]:
+            return tuple(x.to_numpy() if isinstance(x, Table) else x for x in values)
+
+        if "out" in options:
+            options["out"] = plain(options["out"])
+        result = getattr(ufunc, method)(*plain(args), **options)
+        return result.view(Table) if np.shape(result) == self.shape else result
+
+    @property
+    def columns(self) -> list[Hashable]:
+        return list(dict.fromkeys([*self._names, *self._assigned]))
+
+    def to_numpy(self, dtype: Any = None, **_: Any) -> np.ndarray:
+        if self.dtype == object and self._frame is not None:
+            self._frame.refuse_text(self._names, user_location())
+            return np.asarray(self._frame.table(self._names), dtype)
+        return np.asarray(self, dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        frame = self._frame
+        if frame is None:
+            return self.to_numpy()[key]
+        key = key.tolist() if isinstance(key, Categorical) and key.ndim == 1 else key
+        if isinstance(key, str):
+            return self._assigned[key] if key in self._assigned else self._column(frame, key)
+        if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
+            if self._assigned.keys().isdisjoint(key):
+                return frame.table(key)
+            return _matrix([self[name] for name in key], (len(self), len(key))).view(Table)
+        if self.dtype == object and not isinstance(key, tuple):
+            return self._rows(frame, key)
+        rows = self.to_numpy()[key]
+        if not isinstance(key, tuple) and rows.ndim == 2:
+            return self._rows(frame, key)
+        return rows
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(key, str):
+            self._assigned[key] = value
+        else:
+            super().__setitem__(key, value)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or self._frame is None:
+            raise AttributeError(f"A table has no attribute {name!r}.")
+        if name in self.columns:
+            return self[name]
+        source = self._frame.source
+        return getattr(source if self._names is self._frame.names else source[self._names], name)
+
+    def _column(self, frame: Frame, name: str) -> np.ndarray:
+        array = frame.column(name)
+        if isinstance(array, Categorical):
+            return array
+        is_numeric = array.dtype.kind in "biuf"
+        column = (private_copy(array, widest_type(array)) if is_numeric else array).view(Column)
+        column._source = frame.source[name]
+        column._library_type = type(column._source)
+        return column
+
+    def _rows(self, frame: Frame, key: Any) -> "Table":
+        """The same columns for some of the rows, with their categories unchanged."""
+        rows = np.arange(len(self))[np.asarray(key) if hasattr(key, "__array__") else key]
+        source = getattr(frame.source, "iloc", frame.source)[rows]
+        part = Frame(source, frame.path)
+        part.read = {name: frame.column(name)[rows] for name in self._names}
+        table = part.table(self._names)
+        table._assigned = {name: column[rows] for name, column in self._assigned.items()}
+        return table
+
+
+def _is_numeric(column: np.ndarray) -> bool:
+    if isinstance(column, Categorical):
+        return column.coding.is_numeric
+    return column.dtype.kind in "biuf" and column.ndim == 1
+
+
+def _matrix(columns: list[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
+    """Of objects, which nothing can compute with, unless every column holds numbers."""
+    if not all(map(_is_numeric, columns)):
+        return np.broadcast_to(np.array(...), shape)
+    columns = [x.decoded() if isinstance(x, Categorical) else x for x in columns]
+    matrix = private(shape[::-1], np.result_type(bool, *map(widest_type, columns))).T
+    for position, column in enumerate(columns):
+        matrix[:, position] = column
+    return matrix
