@@ -21,7 +21,7 @@ with _collection_paused(all_is_kept=True):
     from quincunx.model.loops import cond, map, scan, while_loop
     from quincunx.model.statements import deterministic, factor, plate, sample
     from quincunx.records import record
-    from quincunx.results.posterior import Posterior
+    from quincunx.results.posterior import Posterior, load
     from quincunx.results.prediction import predict
     from quincunx.special.gradient_check import check_gradients
 
@@ -82,6 +82,7 @@ __all__ = [
     "handlers",
     "jit",
     "least_squares",
+    "load",
     "log_density",
     "losses",
     "manifolds",

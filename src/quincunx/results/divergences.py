@@ -19,7 +19,18 @@ _MOST_NAMED = 3
 
 
 def whereabouts(rows: Rows, parameters: Collection[str], diverging: NDArray[np.bool_]) -> list[str]:
-    """A clause for each site, the clearest first, that is unusually low or high at divergences."""
+    """A clause for each row that is associated with the divergences."""
+    found = associated(rows, parameters, diverging)
+    return [_clause(rows, index, diverging, is_low=shift < 0) for index, shift in found.items()]
+
+
+def associated(
+    rows: Rows, parameters: Collection[str], diverging: NDArray[np.bool_]
+) -> dict[int, float]:
+    """Rows that are unusually low or high at divergences, one for a site and the clearest first.
+
+    With each comes its shift there, in standard deviations.
+    """
     episodes = _episodes(diverging)
     others = np.arange(0, diverging.size, math.ceil(diverging.size / _MOST_COMPARED))
     indices = rows.of_sites(parameters)
@@ -29,11 +40,11 @@ def whereabouts(rows: Rows, parameters: Collection[str], diverging: NDArray[np.b
     found = found[np.argsort(-evidence[found])]
     _, firsts = np.unique(rows.site_numbers(indices[found]), return_index=True)
     # The effects of a hierarchy follow its scale faintly, which is no help.
-    return [
-        _clause(rows, indices[at], diverging, is_low=shifts[at] < 0)
+    return {
+        int(indices[at]): float(shifts[at])
         for at in found[np.sort(firsts)][:_MOST_NAMED]
         if abs(shifts[at]) > 0.6 * np.abs(shifts[found]).max()
-    ]
+    }
 
 
 def _episodes(diverging: NDArray[np.bool_]) -> Indices:

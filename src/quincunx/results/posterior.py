@@ -1,9 +1,10 @@
 """The result of a fit."""
 
+import os
 import textwrap
 from collections.abc import Hashable, Iterator, KeysView, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
@@ -15,6 +16,13 @@ from quincunx.results.rows import Labels, Rows
 from quincunx.results.summary import Summary, overview, summarise
 from quincunx.results.tables import Cells, as_html, as_text
 
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+    from quincunx.results.export.schema import Draws, Evidence
+
+PathLike = str | os.PathLike[str]
+Names = str | Sequence[str] | None
 Method = Literal["nuts", "pathfinder", "advi", "laplace"]
 
 _MOST_ROWS = 60
@@ -74,8 +82,10 @@ class Posterior:
         self.notes = tuple(notes)
         self.omitted = tuple(omitted)
         self.flat = flat
-        self.missing: Mapping[str, int] = getattr(flat, "missing", {})
-        self.categories: Mapping[str, Sequence[Hashable]] = getattr(flat, "categories", {})
+        self.missing: Mapping[str, int] = {} if flat is None else flat.missing
+        self.categories: Mapping[str, Sequence[Hashable]] = {} if flat is None else flat.categories
+        self.observed = () if flat is None else tuple(flat.terms.observed)
+        self.stored_evidence: Evidence | None = None  # Which a loaded fit has in place of `flat`.
         moved = draws if flat is None else [x.name for x in flat.pieces if x.name in draws]
         self.parameters = tuple(moved or draws)  # The sites that the rest follow from.
         self._summaries: dict[float, Summary] = {}
@@ -117,6 +127,56 @@ class Posterior:
     def problems(self) -> list[str]:
         """Every reason found to distrust the draws, in plain words. Empty if there is none."""
         return list(self._problems)
+
+    def to_arviz(
+        self,
+        *,
+        prior: "Draws | None" = None,
+        posterior_predictive: "Draws | None" = None,
+        log_likelihood: bool | None = None,
+    ) -> "DataTree":
+        """The fit in ArviZ's schema, with plates as dimensions and their labels as coordinates.
+
+        Args:
+            prior: A result of `predict` without a fit.
+            posterior_predictive: A result of `predict` with this fit.
+            log_likelihood: Whether to include each observation's, which `loo` needs. By default
+                it is included if it can be computed.
+        """
+        from quincunx.results.export.groups import as_tree
+        from quincunx.results.export.schema import arrange, evidence_of
+
+        evidence = evidence_of(self, log_likelihood)
+        return as_tree(arrange(self, evidence, prior, posterior_predictive))
+
+    def save(self, path: PathLike, *, log_likelihood: bool | None = None) -> None:
+        """Write a netCDF file for `load` or xarray. `log_likelihood` is as for `to_arviz`."""
+        from quincunx.results.export import storage
+
+        storage.save(self, path, log_likelihood=log_likelihood)
+
+    def plot_trace(self, sites: Names = None, *, most: int = 10, **options: Any) -> Any:
+        """Each chain's density and path, by ArviZ's `plot_trace_dist`, which takes the options.
+
+        `sites` names sites or rows of the summary. Of these `most` are drawn, problems first.
+        """
+        from quincunx.results.export import plots
+
+        return plots.plot_trace(self, sites, most, options)
+
+    def plot_pair(self, sites: Names = None, *, most: int = 5, **options: Any) -> Any:
+        """Draws and divergences by ArviZ's `plot_pair`. The arguments are as for `plot_trace`."""
+        from quincunx.results.export import plots
+
+        return plots.plot_pair(self, sites, most, options)
+
+    def plot_ppc(
+        self, predictions: "Draws | None" = None, *, sites: Names = None, **options: Any
+    ) -> Any:
+        """The observed data beside replicates: a result of `predict`, or by default new ones."""
+        from quincunx.results.export import plots
+
+        return plots.plot_ppc(self, predictions, sites, options)
 
     def __str__(self) -> str:
         paragraphs = [textwrap.fill(note, 100, break_on_hyphens=False) for note in self._remarks]
@@ -180,6 +240,13 @@ class Posterior:
         if self.fallback_reason is not None:
             remarks.append(f"This ran on XLA, not on the native back end: {self.fallback_reason}")
         return remarks
+
+
+def load(path: PathLike) -> Posterior:
+    """Read a fit that `Posterior.save` wrote, in this release or any earlier one."""
+    from quincunx.results.export import storage
+
+    return storage.load(path)
 
 
 def _count(number: int, noun: str) -> str:

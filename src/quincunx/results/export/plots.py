@@ -1,0 +1,181 @@
+"""ArviZ's plots of a fit, with a choice of quantities that stays legible among thousands."""
+
+import math
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from quincunx.density.data import quoted, suggestion
+from quincunx.density.log_density import LogDensity
+from quincunx.errors import QuincunxError
+from quincunx.results.divergences import associated
+from quincunx.results.export.groups import Group, Namer, Variable, as_tree
+from quincunx.results.export.schema import Draws, arrange, evidence_of, of_statistics
+from quincunx.results.mixing import worst_mixing
+from quincunx.results.posterior import Names, Posterior
+from quincunx.results.prediction import predict
+from quincunx.results.rows import Rows
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+_CANDIDATES_FOR_EACH = 8  # Since some rows may be constant.
+_PREDICTIONS = 100
+_MOST_BARS = 40
+_MOST_PANELS = 12
+
+
+def plot_trace(fit: Posterior, sites: Names, most: int, options: dict[str, Any]) -> Any:
+    arviz, (tree, title) = _arviz(), _scalars(fit, sites, most)
+    defaults = {"compact": False, "figure_kwargs": _size(10.0, 0.6 + 1.4 * len(tree["posterior"]))}
+    return _titled(arviz.plot_trace_dist(tree, **defaults | options), title)
+
+
+def plot_pair(fit: Posterior, sites: Names, most: int, options: dict[str, Any]) -> Any:
+    arviz, (tree, title) = _arviz(), _scalars(fit, sites, most)
+    if (count := len(tree["posterior"].data_vars)) < 2:
+        raise QuincunxError("A pair plot needs two quantities that vary, but there is only one.")
+    visuals = {"scatter": {"alpha": 0.25, "size": 6}, "divergence": "diverging" in fit.stats}
+    defaults = {"visuals": visuals, "figure_kwargs": _size(*[3.0 + 1.4 * count] * 2)}
+    return _titled(arviz.plot_pair(tree, **defaults | options), title)
+
+
+def plot_ppc(
+    fit: Posterior, predictions: Draws | None, sites: Names, options: dict[str, Any]
+) -> Any:
+    arviz, evidence = _arviz(), evidence_of(fit, log_likelihood=False)
+    if not evidence.observed:
+        raise QuincunxError("A predictive check needs observed data, and this fit has none.")
+    names = list(evidence.observed)[:_MOST_PANELS] if sites is None else _as_list(sites)
+    for name in (name for name in names if name not in evidence.observed):
+        raise QuincunxError(f"{name!r} is not observed. These are: {quoted(evidence.observed)}.")
+    if predictions is None:
+        predictions = _replicates(fit, names)
+    is_prior = getattr(predictions, "is_prior", False)
+    group = "prior_predictive" if is_prior else "posterior_predictive"
+    groups = arrange(fit, evidence, **{"prior" if is_prior else group: predictions})
+    drawn, data = groups.get(group, Group()).variables, groups["observed_data"].variables
+    for name in (x for x in names if x not in drawn or drawn[x].dims[2:] != data[x].dims):
+        raise QuincunxError(
+            f"The predictions have no draws of {name!r} for the rows that were fitted, so they "
+            "cannot be compared with its data. Call qx.predict with the data of the fit."
+        )
+    tree = as_tree(
+        {
+            group: Group({name: drawn[name] for name in names}),
+            "observed_data": Group({name: data[name] for name in names}),
+        }
+    )
+    plot, defaults = _check_for([drawn[x] for x in names], [data[x] for x in names])
+    columns = min(len(names), 4)
+    size = _size(3.0 + 4.0 * columns, 4.0 * math.ceil(len(names) / columns))
+    return getattr(arviz, plot)(
+        tree, **{"group": group, "figure_kwargs": size} | defaults | options
+    )
+
+
+def _check_for(drawn: list[Variable], data: list[Variable]) -> tuple[str, dict[str, Any]]:
+    """The name of the plot that suits the kind of data, and its options."""
+    is_discrete = [x.values.dtype.kind != "f" for x in drawn]
+    if all(is_discrete) and all(_is_few_counts(x.values) for x in (*drawn, *data)):
+        return "plot_ppc_rootogram", {}
+    options = {"num_samples": min(50, np.prod(drawn[0].values.shape[:2]))}
+    is_smooth = not any(is_discrete) and all(x.values.size >= 20 for x in data)
+    visuals = {"observed_dist": {}}  # Which ArviZ would leave out of a check of the prior.
+    return "plot_ppc_dist", options | {"kind": "kde" if is_smooth else "ecdf", "visuals": visuals}
+
+
+def _is_few_counts(values: Any) -> bool:
+    return bool(values.min() >= 0 and values.max() < _MOST_BARS)
+
+
+def _replicates(fit: Posterior, sites: list[str]) -> Draws:
+    if fit.flat is None:
+        raise QuincunxError(
+            "This fit no longer has its model, so pass the predictions: "
+            "fit.plot_ppc(qx.predict(model, data, fit))."
+        )
+    chains, length = fit.size
+    density, draws = LogDensity(fit.flat), min(length, math.ceil(_PREDICTIONS / chains))
+    return predict(density, None, fit, draws=draws, sites=sites, seed=0)
+
+
+def _scalars(fit: Posterior, sites: Names, most: int) -> tuple["DataTree", str | None]:
+    """A tree with a variable for each row to draw, and a title if some were left out."""
+    if not isinstance(most, int) or most < 1:
+        raise QuincunxError(f"most must be a positive whole number, but it is {most!r}.")
+    rows = Rows(fit.draws, fit.labels)
+    wanted = np.arange(len(rows)) if sites is None else _rows_named(rows, _as_list(sites))
+    chosen = {}
+    for index in _by_interest(fit, rows, wanted)[: _CANDIDATES_FOR_EACH * most]:
+        (values,) = rows.gather(np.array([index]))
+        if values.size and 0 < np.ptp(values) < np.inf and len(chosen) < most:
+            chosen[index] = values
+    if not chosen:
+        raise QuincunxError("There is nothing to plot: the draws are constant, or not finite.")
+    stats, namer = of_statistics(fit.stats), Namer([])
+    # Matplotlib would read text between dollar signs as a formula.
+    names = {index: namer.name(index, rows.name(index).replace("$", r"\$")) for index in chosen}
+    draws = {
+        index: Variable(names[index], values, namer.sample_dims(values))
+        for index, values in sorted(chosen.items())
+    }
+    title = f"{len(chosen)} of {len(wanted):,} quantities" if len(chosen) < len(wanted) else None
+    return as_tree({"posterior": Group(draws), "sample_stats": stats}), title
+
+
+def _by_interest(fit: Posterior, rows: Rows, wanted: Any) -> list[int]:
+    """Those with a problem, then parameters, then the rest, with the sites taking turns."""
+    trouble = np.zeros(len(rows))
+    if fit.is_of_chains:
+        mixing = worst_mixing(rows)
+        is_bad = mixing.is_unmixed | mixing.is_imprecise
+        trouble[mixing.indices[is_bad]] = 1 / mixing.ess[is_bad]
+    if np.any(fit.stats.get("diverging", False)):
+        trouble[list(associated(rows, fit.parameters, fit.stats["diverging"]))] = np.inf
+    sites = rows.site_numbers(wanted)
+    order = np.lexsort((-trouble[wanted], sites))
+    wanted, sites = wanted[order], sites[order]
+    turns = np.arange(len(wanted)) - np.searchsorted(sites, sites)
+    is_derived = ~np.isin(wanted, rows.of_sites(fit.parameters))
+    is_urgent = (trouble[wanted] > 0) & (turns == 0)
+    ranked: list[int] = wanted[
+        np.lexsort((-trouble[wanted], turns, is_derived, ~is_urgent))
+    ].tolist()
+    return ranked
+
+
+def _rows_named(rows: Rows, names: list[str]) -> Any:
+    """Each name is a site's, or a row's as the summary has it."""
+    others = [name for name in names if name not in rows.sites]
+    numbers = {name: index for index, name in enumerate(rows.names())} if others else {}
+    for name in (name for name in others if name not in numbers):
+        raise QuincunxError(
+            f"There is no site or row {name!r} to plot.{suggestion(name, rows.sites)} The sites "
+            f"are: {quoted(rows.sites)}."
+        )
+    return np.union1d(rows.of_sites(names), np.array([numbers[name] for name in others], int))
+
+
+def _as_list(sites: str | Sequence[str]) -> list[str]:
+    return [sites] if isinstance(sites, str) else list(sites)
+
+
+def _size(width: float, height: float) -> dict[str, Any]:
+    return {"figsize": (width, height)}
+
+
+def _titled(plots: Any, title: str | None) -> Any:
+    if title is not None and plots.backend == "matplotlib":
+        plots.viz["figure"].item().suptitle(title)
+    return plots
+
+
+def _arviz() -> Any:
+    if not find_spec("arviz_plots"):
+        raise QuincunxError("Plots are drawn by ArviZ. Run: pip install 'quincunx[plots]'")
+    import arviz_plots
+
+    return arviz_plots
