@@ -4,7 +4,6 @@ This is L-BFGS, but not that of `optimize`: its metric follows the Gaussian, and
 the sample, so that a larger sample needs only a few more steps.
 """
 
-import itertools
 import math
 from collections.abc import Iterator
 
@@ -15,14 +14,19 @@ from quincunx.variational.advi.elbo import Elbo, Estimate
 from quincunx.variational.advi.gaussians import Gaussian
 
 _MOST_REMEMBERED, _FEWEST_REMEMBERED, _ELEMENTS_REMEMBERED = 40, 6, 2**20
-_MOST_TRIALS = 30
+_PRECISION = 0.1  # The slope at which to stop, as a share of the tolerance.
+_NEGLIGIBLE_GAIN, _PATIENCE = 1e-3, 12  # A share of the error of a sample, in so many steps.
+_MOST_STEPS, _MOST_TRIALS = 2000, 20
 _LONGEST_SCALE_STEP = 3.0
 _MISFIT = 2.0  # A gradient by a scale beyond which the ELBO is far from quadratic in it.
 _ROUNDING = 1e-12
+_MOST_NEWLY_LOST = 0.1
 
 
 class Memory:
     """Recent steps and the falls in the gradient over them, in rings."""
+
+    guide: Vector | None = None  # An inverse Hessian for the mean, if better than the covariance.
 
     def __init__(self, size: int) -> None:
         length = min(max(_ELEMENTS_REMEMBERED // size, _FEWEST_REMEMBERED), _MOST_REMEMBERED)
@@ -33,10 +37,10 @@ class Memory:
         self.count, self._gain = 0, 1.0
 
     def forget(self) -> None:
-        self._inverse[:], self.count, self._gain = 0.0, 0, 1.0
+        self._inverse[:], self.count, self._gain, self.guide = 0.0, 0, 1.0, None
 
     def add(self, step: Vector, fall: Vector, gaussian: Gaussian) -> None:
-        product, size = step @ fall, fall @ gaussian.natural(fall)
+        product, size = step @ fall, fall @ self._guess(gaussian, fall)
         if not 0.0 < 1e-12 * size < product < math.inf:
             return
         slot, inverse = self.count % len(self._steps), self._inverse
@@ -49,15 +53,28 @@ class Memory:
     def direction(self, at: Estimate) -> Vector:
         """The two-loop recursion, as matrix products (Byrd, Nocedal and Schnabel, 1994)."""
         weights = self._inverse @ (self._steps @ at.gradient)
-        inner = self._gain * at.gaussian.natural(at.gradient - weights @ self._falls)
+        inner = self._gain * self._guess(at.gaussian, at.gradient - weights @ self._falls)
         corrections = (self._products * weights - self._falls @ inner) @ self._inverse
         return inner + corrections @ self._steps
 
+    def _guess(self, gaussian: Gaussian, gradient: Vector) -> Vector:
+        """The step for a gradient, without the memory."""
+        if self.guide is None:
+            return gaussian.natural(gradient)
+        dim = len(self.guide)
+        return np.concatenate([self.guide @ gradient[:dim], gradient[dim:]])
 
-def climb(elbo: Elbo, at: Estimate, memory: Memory, precision: float) -> Iterator[Estimate]:
-    """Higher and higher estimates, until the top is within `precision` or no step gains."""
-    next_rescaling = 0
-    for count in itertools.count():
+
+def climb(elbo: Elbo, at: Estimate, memory: Memory, tolerance: float) -> Iterator[Estimate]:
+    """Higher and higher estimates, until the top is well within `tolerance` or gains cease."""
+    # Kinks in the density can keep the slope from vanishing, but only by the sample's own error.
+    negligible = _NEGLIGIBLE_GAIN * len(at.gaussian.mean) / elbo.noise.pairs
+    next_rescaling, milestone, next_milestone = 0, -math.inf, 0
+    for count in range(_MOST_STEPS):
+        if at.value > milestone + negligible:
+            milestone, next_milestone = at.value, count + _PATIENCE
+        if count == next_milestone:
+            return
         if count >= next_rescaling and _is_misfit(at):
             rescaled = elbo(at.gaussian.rescaled(at.curvature))
             if rescaled.value > at.value:
@@ -66,16 +83,27 @@ def climb(elbo: Elbo, at: Estimate, memory: Memory, precision: float) -> Iterato
                 continue
             next_rescaling = 2 * count + 1
         direction = memory.direction(at)
-        if direction @ at.gradient < precision**2 and at.steepness < precision:
+        if _is_at_top(at, direction, tolerance):
             return
         if found := _search(elbo, at, direction):
             step, higher = found
             memory.add(step, at.gradient - higher.gradient, higher.gaussian)
             yield (at := higher)
-        elif memory.count:
+        elif memory.count or memory.guide is not None:
             memory.forget()
         else:
             return
+
+
+def _is_at_top(at: Estimate, direction: Vector, tolerance: float) -> bool:
+    """Along a narrow ridge the slope is slight far from the top, so the step must be short too."""
+    dim = len(at.gaussian.mean)
+    gentle = _PRECISION * tolerance * math.sqrt(dim)
+    return bool(
+        direction @ at.gradient < gentle**2
+        and at.steepness < gentle
+        and np.abs(direction[:dim] / at.gaussian.deviations).max() < 0.5 * tolerance
+    )
 
 
 def _is_misfit(at: Estimate) -> bool:
@@ -93,8 +121,10 @@ def _search(elbo: Elbo, at: Estimate, direction: Vector) -> tuple[Vector, Estima
     for _ in range(_MOST_TRIALS):
         trial = elbo(at.gaussian.moved(length * direction))
         gain, slope_there = trial.value - at.value, direction @ trial.gradient
-        # A gain that rounding or lost draws could hide is judged by the slopes alone.
-        blur = _ROUNDING * abs(at.value) + max(at.lost, trial.lost)
+        if trial.lost > at.lost + _MOST_NEWLY_LOST:  # Losing the worst draws is no way to gain.
+            gain = -math.inf
+        # A gain that rounding or patched draws could hide is judged by the slopes alone.
+        blur = _ROUNDING * abs(at.value) + max(at.patched, trial.patched)
         if gain >= 1e-4 * length * slope or (gain >= -blur and slope_there > -0.8 * slope):
             best = length * direction, trial
             if slope_there < 0.9 * slope or length >= longest or has_overshot:

@@ -1,7 +1,7 @@
 """The density that the ELBO averages: of all the data, or of one minibatch for each pair."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,19 @@ import numpy as np
 from quincunx.optimize.target import Target, Vector
 from quincunx.variational.proposal import Minibatches
 
+# From points of shape (2, pairs, dim), and which of the sample's pairs those are, to the log
+# densities and their gradients. Both are NaN where there is no density.
+Density = Callable[[Vector, slice], tuple[Vector, Vector]]
+
 _ELEMENTS_AT_ONCE = 2**18
+
+
+def around(mean: Vector, offsets: Vector) -> Vector:
+    """Pairs of points, on opposite sides of the mean."""
+    points = np.empty((2, *offsets.shape))
+    np.add(mean, offsets, out=points[0])
+    np.subtract(mean, offsets, out=points[1])
+    return points
 
 
 def evaluate_pairs(target: Target, points: Vector) -> tuple[Vector, Vector]:
@@ -44,9 +56,8 @@ class Subsampled:
         self._dim = self._target.dim - self._rows.shape[1]
         self._origin = self._tilt = np.zeros(self._dim)
         if anchor is not None:
-            _, gradients = self(
-                np.broadcast_to(anchor.position, (1, pairs, self._dim)), slice(None)
-            )
+            repeated = np.broadcast_to(anchor.position, (1, pairs, self._dim))
+            _, gradients = self(repeated, slice(None))
             tilt = anchor.gradient - gradients[0].mean(axis=0)
             self._origin, self._tilt = anchor.position, np.where(np.isfinite(tilt), tilt, 0.0)
 

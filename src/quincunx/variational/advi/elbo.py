@@ -1,30 +1,27 @@
 """The evidence lower bound on a fixed sample of noise, which makes it a smooth function."""
 
 import math
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from quincunx.optimize.target import Vector
+from quincunx.variational.advi.densities import Density, around
 from quincunx.variational.advi.gaussians import Gaussian
 from quincunx.variational.advi.noise import Noise
 
-# From points of shape (2, pairs, dim), and which of the sample's pairs those are, to the log
-# densities and their gradients.
-Density = Callable[[Vector, slice], tuple[Vector, Vector]]
-
-_ELEMENTS_AT_ONCE = 2**15
+_ELEMENTS_AT_ONCE, _MOST_ELEMENTS_AT_ONCE = 2**14, 2**18
 _FEWEST_AT_ONCE = 64  # Pairs, so that a full-rank scale is not read from memory for each few.
-_MOST_ELEMENTS_AT_ONCE = 2**19
 
 
 class Estimate(NamedTuple):
     gaussian: Gaussian
-    value: float  # But for a constant. It is -inf if the sample says too little.
+    value: float  # But for a constant. It is -inf if most of the pairs are patched.
     gradient: Vector
     curvature: Vector
-    lost: float  # The share of the pairs at which the density or its gradient is not finite.
+    lost: float  # The share of the pairs at which the log density is not finite,
+    patched: float  # and at which it or its gradient is not.
 
     @property
     def steepness(self) -> float:
@@ -32,42 +29,48 @@ class Estimate(NamedTuple):
         return math.sqrt(abs(self.gradient @ self.gaussian.natural(self.gradient)))
 
 
+@dataclass(frozen=True)
 class Elbo:
-    def __init__(self, density: Density, noise: Noise, spend: Callable[[int], None]) -> None:
-        self._density, self._noise, self._spend = density, noise, spend
+    density: Density
+    noise: Noise
 
     def __call__(self, gaussian: Gaussian) -> Estimate:
-        dim, pairs = len(gaussian.mean), self._noise.pairs
-        total, slope = 0.0, np.zeros(dim)
-        moments, lost_moments, lost = np.zeros_like(gaussian.scale), 0.0, 0
+        dim, pairs = len(gaussian.mean), self.noise.pairs
+        total, slope, moments = 0.0, np.zeros(dim), np.zeros_like(gaussian.scale)
+        lost = patched = 0
         length = _pairs_at_once(dim)
         for first in range(0, pairs, length):
             some = slice(first, first + length)
-            noise = self._noise[some]
-            offsets = gaussian.offsets(noise)
-            points = np.empty((2, *noise.shape))
-            np.add(gaussian.mean, offsets, out=points[0])
-            np.subtract(gaussian.mean, offsets, out=points[1])
-            self._spend(2 * len(noise))
-            values, gradients = self._density(points, some)
+            noise = self.noise[some]
+            values, gradients = self.density(around(gaussian.mean, gaussian.offsets(noise)), some)
             sums = np.einsum("ijk->k", gradients)
-            if not math.isfinite(values.sum() + sums.sum()):
-                # Such a pair counts as if the density were the Gaussian's own there.
-                strays = ~np.isfinite(values + gradients.sum(axis=2)).all(axis=0)
-                values[:, strays], gradients[:, strays] = 0.0, 0.0
+            if not math.isfinite(sums.sum()):
+                is_lost = np.isnan(values).any(axis=0)
+                values, lost = values[:, ~is_lost], lost + int(is_lost.sum())
+                patched += _patch(gradients, gaussian, noise)
                 sums = np.einsum("ijk->k", gradients)
-                lost += int(strays.sum())
-                lost_moments += gaussian.moments(noise[strays], noise[strays])
             total += values.sum()
             slope += sums
             moments += gaussian.moments(gradients[1] - gradients[0], noise)
 
-        curvature = (0.5 * gaussian.whitened(moments) + lost_moments) / pairs
+        curvature = gaussian.whitened(moments) / (2 * pairs)
         gradient = np.concatenate([slope / (2 * pairs), gaussian.scale_gradient(curvature)])
         value = total / (2 * max(pairs - lost, 1)) + gaussian.log_volume
-        is_usable = 2 * lost <= pairs and math.isfinite(value + gradient.sum())
-        value = value if is_usable else -math.inf
-        return Estimate(gaussian, value, gradient, curvature, lost / pairs)
+        if 2 * patched > pairs or not math.isfinite(value + gradient.sum()):
+            value = -math.inf
+        return Estimate(gaussian, value, gradient, curvature, lost / pairs, patched / pairs)
+
+
+def _patch(gradients: Vector, gaussian: Gaussian, noise: Vector) -> int:
+    """Put the Gaussian's own gradient where a pair has none, and count those pairs.
+
+    That pulls on neither the mean nor the scale, where a zero would widen the scale.
+    """
+    is_bad = ~np.isfinite(gradients).all(axis=0)
+    pairs = np.flatnonzero(is_bad.any(axis=1))
+    own = gaussian.log_density_gradient(noise[pairs])
+    gradients[:, pairs] = np.where(is_bad[pairs], [own, -own], gradients[:, pairs])
+    return len(pairs)
 
 
 def _pairs_at_once(dim: int) -> int:

@@ -47,6 +47,10 @@ class Gaussian(ABC):
         """From the mean, for each row of noise."""
 
     @abstractmethod
+    def log_density_gradient(self, noise: Vector) -> Vector:
+        """By the position, for each row of noise."""
+
+    @abstractmethod
     def moments(self, gradients: Vector, noise: Vector) -> Vector:
         """The sum over rows of the products that the family has a use for."""
 
@@ -100,6 +104,9 @@ class Diagonal(Gaussian):
     def offsets(self, noise: Vector) -> Vector:
         return noise * self.scale
 
+    def log_density_gradient(self, noise: Vector) -> Vector:
+        return -noise / self.scale
+
     def moments(self, gradients: Vector, noise: Vector) -> Vector:
         products: Vector = np.einsum("ij,ij->j", gradients, noise)
         return products
@@ -139,6 +146,9 @@ class FullRank(Gaussian):
 
     def offsets(self, noise: Vector) -> Vector:
         return noise @ self.scale.T
+
+    def log_density_gradient(self, noise: Vector) -> Vector:
+        return -np.linalg.solve(self.scale.T, noise.T).T
 
     def moments(self, gradients: Vector, noise: Vector) -> Vector:
         return gradients.T @ noise

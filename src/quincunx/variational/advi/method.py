@@ -30,9 +30,9 @@ def advi(
     except KeyboardInterrupt:
         interrupted, has_converged = True, False
     notes = [] if has_converged or interrupted else [" ".join(_why_unconverged(stages, task))]
-    if stages.lost > _NOTABLE_LOSS:
+    if stages.patched > _NOTABLE_LOSS:
         notes.append(
-            f"ADVI left out {stages.lost:.0%} of its pairs of draws, because the log density or "
+            f"ADVI left out {stages.patched:.0%} of its pairs of draws, because the log density or "
             "its gradient is not finite there. Give each parameter a distribution whose support "
             "is where the model is defined."
         )

@@ -7,16 +7,16 @@ their Monte Carlo errors, which says when to stop.
 
 import math
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
 from quincunx.optimize.target import Vector
 from quincunx.variational.advi.ascent import Memory, climb
-from quincunx.variational.advi.densities import Anchor, Subsampled, evaluate_pairs
-from quincunx.variational.advi.elbo import Density, Elbo, Estimate
+from quincunx.variational.advi.densities import Anchor, Density, Subsampled, evaluate_pairs
+from quincunx.variational.advi.elbo import Elbo, Estimate
 from quincunx.variational.advi.gaussians import Diagonal, FullRank, Gaussian
 from quincunx.variational.advi.noise import Noise
+from quincunx.variational.advi.ridges import pairs_to_survey, survey
 from quincunx.variational.proposal import Task
 
 WORST_TO_TYPICAL = 4.0  # How far one parameter's error may exceed the tolerance.
@@ -26,8 +26,8 @@ _FIRST_PAIRS, _FEWEST_PAIRS_TO_STOP = 4, 64
 _SLOWEST_GROWTH, _FASTEST_GROWTH = 2.0, 4.0
 _FIRST_ROWS_PER_DIMENSION = 20
 _WIDEST_BLOCK, _MOST_WHITENED_TOGETHER = 64, 1024
-_PRECISION = 0.1  # Of each climb, as a share of the tolerance.
-_MOST_STEPS, _USUAL_STEPS = 2000, 8  # Of a climb.
+_USUAL_STEPS = 8  # Of a climb, for the progress bar.
+_STEPS_BETWEEN_SURVEYS = 30
 _MOST_SHRINKINGS = 20
 
 
@@ -40,7 +40,7 @@ class Stages:
 
     gaussian: Gaussian
     errors: Vector | None = None  # Estimated Monte Carlo errors, laid out like `distances`.
-    lost = 0.0  # The share of the last sample at which the density is not finite.
+    patched = 0.0  # The share of the last sample at which the density or gradient is not finite.
     spent = 0
 
     def __init__(self, task: Task, tolerance: float, max_gradients: int) -> None:
@@ -96,14 +96,25 @@ class Stages:
         """Climb on a fresh sample, and say whether the top was reached."""
         self._expected = self.spent + 2 * pairs * _USUAL_STEPS
         noise = Noise(pairs, self._dim, self._block_width(pairs), self._task.generator)
-        elbo = Elbo(self._density(pairs, is_first), noise, self._spend)
+        # Far from the optimum, an anchor would only add noise.
+        elbo = Elbo(self._density(pairs, is_anchored=not is_first), noise)
         if (at := self._first_estimate(elbo)) is None:
             return False
-        unit = self._tolerance * math.sqrt(self._dim)
-        for higher in islice(climb(elbo, at, self._memory, _PRECISION * unit), _MOST_STEPS):
+        if not is_first and self._memory.guide is None:
+            self._survey()
+        period = max(_STEPS_BETWEEN_SURVEYS, 4 * self._dim // pairs)
+        for step, higher in enumerate(climb(elbo, at, self._memory, self._tolerance), start=1):
             at, self.gaussian = higher, higher.gaussian
-        self.lost = at.lost
-        return at.steepness < unit
+            if step % period == 0:
+                self._survey()
+        self.patched = at.patched
+        return at.steepness < self._tolerance * math.sqrt(self._dim)
+
+    def _survey(self) -> None:
+        if isinstance(self.gaussian, Diagonal) and self._dim <= _MOST_WHITENED_TOGETHER:
+            pairs = pairs_to_survey(self._dim)
+            noise = Noise(pairs, self._dim, self._dim, self._task.generator)
+            self._memory.guide = survey(self._density(pairs), self.gaussian, noise)
 
     def _first_estimate(self, elbo: Elbo) -> Estimate | None:
         """With a scale that is small enough for the density to be finite at most of the draws."""
@@ -119,15 +130,20 @@ class Stages:
         most = min(pairs // 2, _MOST_WHITENED_TOGETHER) if pairs > _FIRST_PAIRS else 1
         return self._dim if self._dim <= most else min(pairs // 4, _WIDEST_BLOCK)
 
-    def _density(self, pairs: int, is_first: bool) -> Density:
-        target = self._task.target
-        if self.minibatches is None:
-            return lambda points, _: evaluate_pairs(target, points)
-        anchor = None
-        if not is_first:  # So far from the optimum, an anchor would only add noise.
-            self._spend(1 + pairs)
-            anchor = Anchor(self.gaussian.mean, target.evaluate(self.gaussian.mean[None])[1][0])
-        return Subsampled(self.minibatches, pairs, anchor, self._task.generator)
+    def _density(self, pairs: int, *, is_anchored: bool = False) -> Density:
+        target, subsampled = self._task.target, None
+        if self.minibatches:
+            mean, anchor = self.gaussian.mean, None
+            if is_anchored:
+                self._spend(1 + pairs)
+                anchor = Anchor(mean, target.evaluate(mean[None])[1][0])
+            subsampled = Subsampled(self.minibatches, pairs, anchor, self._task.generator)
+
+        def density(points: Vector, some: slice) -> tuple[Vector, Vector]:
+            self._spend(points[..., 0].size)
+            return subsampled(points, some) if subsampled else evaluate_pairs(target, points)
+
+        return density
 
     def _spend(self, gradients: int) -> None:
         if self.spent + gradients > self._max_gradients:
