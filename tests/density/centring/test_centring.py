@@ -240,6 +240,7 @@ GROUP = np.array([0, 2, 2, 1])
         (lambda z, a, b, v: z[GROUP] * b + v[GROUP], (0.0, 3.0)),
         (lambda z, a, b, v: a + b * (np.tri(3) @ z), (0.0, 3.0)),
         (lambda z, a, b, v: a + 0.5 * (b * z), (0.0, 3.0)),
+        (lambda z, a, b, v: b * z.at[0].divide(a), (0.0, 3.0)),
         (lambda z, a, b, v: a + z, None),
         (lambda z, a, b, v: b / z, None),
         (lambda z, a, b, v: b * z * z, None),

@@ -105,7 +105,9 @@ def _operations(site: Value, users: Mapping[Value, list[Step]]) -> list[_Operati
         value = step.results[0]
         is_aligned &= is_arithmetic and value.shape == site.shape
         is_in_units &= bool(others) or step.name in _REARRANGING
-        operations += [_Operation(step.name, x) for x in others if is_aligned or x.size == 1]
+        # An update such as `z.at[0].divide(x)` leaves most elements with nothing to gain.
+        whole = (x for x in others if not (x.name or "").startswith("scatter"))
+        operations += [_Operation(step.name, x) for x in whole if is_aligned or x.size == 1]
         if step.name == "add":
             break
     return operations
