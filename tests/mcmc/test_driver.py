@@ -15,6 +15,7 @@ import quincunx as qx
 from quincunx import distributions as dist
 from quincunx.density.log_density import CompiledDensity
 from quincunx.mcmc import driver, progress
+from tests.api.breaks import assert_identical
 
 ENDLESS = {"chains": 3, "draws": 10**6, "warmup": 10**12}
 
@@ -27,12 +28,6 @@ def model():
 @pytest.fixture(scope="module", params=["native", "xla"])
 def density(request):
     return qx.log_density(model, backend=request.param)
-
-
-def assert_identical(first, second):
-    np.testing.assert_equal(dict(first), dict(second))
-    np.testing.assert_equal(dict(first.stats), dict(second.stats))
-    assert first.gradient_evaluations == second.gradient_evaluations
 
 
 @pytest.mark.parametrize("cores", [1, 3])

@@ -7,7 +7,7 @@ import pytest
 
 import quincunx as qx
 from quincunx import distributions as dist
-from quincunx.api import sampling
+from quincunx.api import launching
 from quincunx.density.starts import find_starts, given_starts
 from quincunx.mcmc.history import History, Moments
 from quincunx.mcmc.nuts import Point
@@ -50,7 +50,7 @@ def test_lost_chains_prompt_a_search_for_a_better_mode(monkeypatch):
             return find_starts(flat, compiled, chains, generator)
         return given_starts(flat, compiled, 2, [{"x": np.full(6, x)} for x in (-41.0, -21.0)])
 
-    monkeypatch.setattr(sampling, "find_starts", first_in_the_lesser_modes)
+    monkeypatch.setattr(launching, "find_starts", first_in_the_lesser_modes)
     assert_moments(qx.mcmc(three_modes, chains=2, seed=0)["x"], 20.0, 1.0)
 
 

@@ -16,7 +16,8 @@ from tests.monte_carlo import assert_moments, ess
 
 def scheduled(*, arrival=0, departure=2000, correlation=0.0, steps=7, **options):
     """Of four autoregressions, one is far below until `arrival` and one above from `departure`."""
-    schedule, random = Schedule(Options(4, 1000, **options)), np.random.default_rng(0)
+    options, random = Options(4, **options), np.random.default_rng(0)
+    schedule = Schedule.of(options, has_frame=False)
     positions = random.normal(size=(4, 2000, 2))
     for step in range(1, 2000):
         positions[:, step, 0] += correlation * positions[:, step - 1, 0]
@@ -36,7 +37,7 @@ def scheduled(*, arrival=0, departure=2000, correlation=0.0, steps=7, **options)
             review.keep(block, chain, slice(None))
         return review
 
-    schedule.follow(observe, lambda _: None, has_frame=False)
+    schedule.follow(options, observe, lambda _: None)
     return schedule
 
 

@@ -47,6 +47,6 @@ def test_narrow_numpy_integers_do_not_overflow():
 
 def test_few_sizes_cover_all_dimensions_with_little_padding():
     dims = np.arange(1, 5000)
-    sizes = np.array([layout_for(int(dim), Options(1, 1)).size for dim in dims])
+    sizes = np.array([layout_for(int(dim), Options(1)).size for dim in dims])
     assert np.all((dims <= sizes) & (sizes <= 1.5 * dims + 8))
     assert len(set(sizes)) < 30

@@ -25,9 +25,13 @@ def as_density(
     return model_or_density
 
 
-def as_generator(seed: int | None) -> np.random.Generator:
+def check_seed(seed: int | None) -> None:
     if seed is not None:
         require_integer("seed", seed, 0)
+
+
+def as_generator(seed: int | None) -> np.random.Generator:
+    check_seed(seed)
     return np.random.default_rng(seed)
 
 

@@ -135,14 +135,11 @@ class CompiledDensity(ABC):
 
     def __init__(self, flat: FlatModel, hierarchy: Hierarchy | None) -> None:
         self._flat, self._hierarchy, self.dim = flat, hierarchy, flat.dim
-
-        def constrain(x: Any, seed: Any) -> list[Any]:
-            return list(flat.constrain(x, seed).values())
-
+        self._constrainers: dict[tuple[str, ...], Batched] = {}
         with jax.enable_x64(True):
             point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
             self.gradient = self._compile(flat.differentiate, point, outline=flat.outline())
-            self._constrain = Batched(self._compile, constrain, flat.dim)
+        self._constrainer(flat.site_names)
 
     @abstractmethod
     def _compile(
@@ -185,13 +182,24 @@ class CompiledDensity(ABC):
         value, gradient = self.gradient(x)
         return value[()], gradient
 
-    def empty_sites(self, *shape: int) -> Sites:
-        types = zip(self._flat.site_names, self._constrain.types)
-        return {name: np.empty(shape + site.shape, site.dtype) for name, site in types}
+    def empty_sites(self, *shape: int, names: tuple[str, ...] = ()) -> Sites:
+        """Zeros for the sites of these `names`, by default for them all."""
+        names = names or self._flat.site_names
+        types = zip(names, self._constrainer(names).types)
+        return {name: np.zeros(shape + site.shape, site.dtype) for name, site in types}
 
     def constrain_into(self, sites: Sites, points: Vector, first_seed: int) -> None:
         """Write the sites' values at each point, with consecutive seeds, to their leading rows."""
-        self._constrain.into(list(sites.values()), points, first_seed)
+        self._constrainer(tuple(sites)).into(list(sites.values()), points, first_seed)
+
+    def _constrainer(self, names: tuple[str, ...]) -> Batched:
+        def constrain(x: Any, seed: Any) -> list[Any]:
+            return list(map(self._flat.constrain(x, seed).get, names))
+
+        if names not in self._constrainers:
+            with jax.enable_x64(True):
+                self._constrainers[names] = Batched(self._compile, constrain, self.dim)
+        return self._constrainers[names]
 
 
 class NativeDensity(CompiledDensity):

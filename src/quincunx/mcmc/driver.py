@@ -1,33 +1,46 @@
 """Runs chains on threads in short bursts, between which Python can report and be interrupted."""
 
+import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.mcmc.chain import Block, Start, new_chain
+from quincunx.mcmc.chain import Block, Chain, Start, new_chain
 from quincunx.mcmc.held import HeldStart, new_held
-from quincunx.mcmc.keeping import Collector, Kept
-from quincunx.mcmc.progress import progress_bar
+from quincunx.mcmc.keeping import Kept, Recorder
 from quincunx.mcmc.reviews import Frame, Review
-from quincunx.mcmc.samplers import Sampler
+from quincunx.mcmc.samplers import Sampler, State
 from quincunx.mcmc.schedule import Schedule
 from quincunx.mcmc.settings import SCOUTS_DEPTH, Layout, Options, Settings, layout_for, settings_for
 from quincunx.mcmc.threads import run_in_turns, usable_cores
 
 # Takes a block, its chain's number, and which of the stage's trajectories it holds.
 Keeper = Callable[[Block, int, slice], None]
-# From a number of chains to fresh starts, their random streams, and the gradients that those took.
-Launcher = Callable[[int], tuple[Sequence[Start], NDArray[np.uint64], int]]
+# From a number of chains, and how far warm-up has come, to fresh starts, their random streams, and
+# the gradients that those took.
+Launcher = Callable[[int, int], tuple[Sequence[Start], NDArray[np.uint64], int]]
+Report = Callable[[], object]
 
 _SCOUTS = 12
 
 _SECONDS_PER_BURST = 0.1
-_FIRST_BUDGET = 32
 _FASTEST_BUDGET_GROWTH = 1000
+
+
+class Standing(NamedTuple):
+    """How far a chain has come. It is replaced whole, and only once its draws are kept.
+
+    So a run can go on from its standings, whenever they were read and wherever it was interrupted.
+    """
+
+    state: State
+    iterations: int = 0
+    gradients: int = 0
 
 
 class Run:
@@ -43,102 +56,140 @@ class Run:
         starts: Sequence[Start],
         streams: NDArray[np.uint64],
         options: Options,
+        recorder: Recorder,
         held: Sequence[HeldStart] = (),
         frame: Frame | None = None,
         launch: Launcher | None = None,
     ) -> None:
-        self._options, self._held, self._frame, self._launch = options, held, frame, launch
-        self._dim = len(starts[0][0])
-        self._layout = layout_for(self._dim, options, len(held[0].vector) if held else 0)
-        self._sampler = sampler_for(self._layout)
-        self.schedule = Schedule(options)
-        padded = [new_held(start, self._dim, self._layout.held) for start in held]
-        self._states = [
-            self._sampler.load(new_chain(start, stream, self._layout, own))
+        self.options, self.recorder, self.frame = options, recorder, frame
+        self._held, self._launch = held, launch
+        self.dim = len(starts[0][0])
+        self._layout = layout_for(self.dim, options, len(held[0].vector) if held else 0)
+        self.sampler = sampler_for(self._layout)
+        # With held variables, the log density would say little of where a chain is.
+        self.schedule = Schedule.of(options, has_frame=frame is not None, has_reviews=not held)
+        padded = [new_held(start, self.dim, self._layout.held) for start in held]
+        self.standings = [
+            Standing(self.sampler.load(new_chain(start, stream, self._layout, own)))
             for start, stream, own in zip_longest(starts, streams, padded)
         ]
-        self._iterations = [0] * options.chains
-        self._gradients = [0] * options.chains
-        self._budget = _FIRST_BUDGET
-        self._report: Callable[[], None] = lambda: None
+        self.other_gradients = 0  # Than the chains' own.
+        self.review: Review | None = None  # That the chains are filling.
+        self.kept = Kept(recorder, options.chains, 0, self.schedule.thin)
+        self._budget = 1
         self._spare_cores = max(len(usable_cores()) // options.chains - 1, 0)  # For each chain.
 
     @property
     def gradient_evaluations(self) -> int:
-        return sum(self._gradients)
+        return self.other_gradients + sum(standing.gradients for standing in self.standings)
 
-    def finish(self, collect: Collector, progress: bool | None) -> Kept:
-        chains, schedule = self._options.chains, self.schedule
-        with progress_bar(chains * schedule.length, progress) as show:
-            self._report = lambda: show(sum(self._iterations[:chains]), chains * schedule.length)
-            if not self._held:  # Those would make the log density say little of where a chain is.
-                schedule.follow(self._observe, self._act_on, self._frame is not None)
-            kept = Kept(self._options, schedule.thin, self._points, collect)
-            self._run_stage(range(schedule.warmup, schedule.length), kept.keep, range(chains))
-        return kept
+    @property
+    def trajectories(self) -> int:
+        """Of all chains so far, with warm-up."""
+        return sum(standing.iterations for standing in self.standings[: self.options.chains])
 
-    def _run_stage(self, window: range, keep: Keeper, numbers: range, **changes: int) -> None:
-        """Run these chains to the end of a window of trajectories, and keep those."""
-        settings = settings_for(self._dim, self._options, self.schedule.warmup, window)
-        jobs = (self._bursts(number, settings._replace(**changes), keep) for number in numbers)
-        run_in_turns(jobs, self._report)
+    @property
+    def is_scouting(self) -> bool:
+        return len(self.standings) > self.options.chains
+
+    def draws_begun(self, standings: Sequence[Standing]) -> int:
+        """By the chain that is furthest on."""
+        made = max(standing.iterations for standing in standings) - self.schedule.warmup
+        return -(-max(made, 0) // self.schedule.thin)
+
+    def draws_finished(self, standings: Sequence[Standing]) -> int:
+        """By every chain."""
+        made = min(standing.iterations for standing in standings) - self.schedule.warmup
+        return max(made, 0) // self.schedule.thin
+
+    def advance_to(self, draws: int, report: Report) -> None:
+        """Go on until every chain has so many draws. The calling thread often calls `report`."""
+        schedule = self.schedule
+        act = partial(self._act_on, report=report)
+        schedule.follow(self.options, partial(self._observe, report=report), act)
+        begun = self.draws_begun(self.standings)
+        kept = Kept(self.recorder, self.options.chains, max(draws, begun), schedule.thin)
+        if begun:  # A copy, since an earlier result may hold the old arrays.
+            kept.copy_from(self.kept, begun)
+        self.kept = kept
+        window = range(schedule.warmup, schedule.length(draws))
+        self._run_stage(window, partial(self.kept.keep, self._points), report)
+
+    def fork(self) -> Self:
+        """A run that can go on after warm-up, and leave this one as it is."""
+        fork = copy.copy(self)
+        fork.standings = list(self.standings)
+        return fork
+
+    def _run_stage(
+        self, window: range, keep: Keeper, report: Report, first: int = 0, **changes: int
+    ) -> None:
+        """Run the chains from number `first` on to the end of a window, and keep what is in it."""
+        settings = settings_for(self.dim, self.options, self.schedule.warmup, window)
+        settings, numbers = settings._replace(**changes), range(first, len(self.standings))
+        run_in_turns((self._bursts(number, settings, keep) for number in numbers), report)
 
     def _bursts(self, number: int, settings: Settings, keep: Keeper) -> Iterator[None]:
-        kept = self._burst(number, settings, keep, 0)
-        while self._iterations[number] < settings.pause:
+        while self._burst(number, settings, keep) < settings.pause:
             yield
-            kept = self._burst(number, settings, keep, kept)
 
-    def _burst(self, number: int, settings: Settings, keep: Keeper, kept: int) -> int:
-        """Return how many of the stage's trajectories the chain has now kept."""
-        began, settings = time.perf_counter(), settings._replace(budget=self._budget)
-        density = self._frame and self._frame.value_and_grad
-        state, block = self._sampler.advance(
-            self._states[number], settings, density, self._spare_cores
+    def _burst(self, number: int, settings: Settings, keep: Keeper) -> int:
+        """Return how many trajectories the chain has now made."""
+        began, before = time.perf_counter(), self.standings[number]
+        density = self.frame and self.frame.value_and_grad
+        state, block = self.sampler.advance(
+            before.state, settings._replace(budget=self._budget), density, self._spare_cores
         )
-        self._pace(int(block.work), time.perf_counter() - began)
-        self._states[number], self._iterations[number] = state, int(block.iterations)
-        self._gradients[number] += int(block.gradients)
+        iterations = int(block.iterations)
         if count := int(block.count):
-            keep(block, number, slice(kept, kept + count))
-        return kept + count
+            stop = iterations - settings.first_kept
+            keep(block, number, slice(stop - count, stop))
+        gradients = before.gradients + int(block.gradients)
+        self.standings[number] = Standing(state, iterations, gradients)
+        self._pace(int(block.work), time.perf_counter() - began)
+        return iterations
 
     def _pace(self, work: int, seconds: float) -> None:
         growth = min(_SECONDS_PER_BURST / max(seconds, 1e-9), _FASTEST_BUDGET_GROWTH)
-        self._budget = max(int(work * growth), _FIRST_BUDGET // 4)
+        self._budget = max(int(work * growth), 1)
 
-    def _observe(self, window: range) -> Review:
-        review = Review(window, self._options.chains, self._dim)
-        self._run_stage(window, review.keep, range(self._options.chains))
+    def _observe(self, window: range, report: Report) -> Review:
+        review = self.review = self.review or Review(window, self.options.chains, self.dim)
+        self._run_stage(window, review.keep, report)
+        self.review = None
         return review
 
-    def _send_scouts(self, review: Review) -> None:
-        """Where some chains are lost, all may be. Were they just united, nothing would show it."""
-        if self._launch is None or not review.moves([*map(self._sampler.unload, self._states)]):
-            return
-        starts, streams, spent = self._launch(_SCOUTS)
-        scouts = (new_chain(*pair, self._layout) for pair in zip(starts, streams))
-        self._states += map(self._sampler.load, scouts)
-        self._iterations[self._options.chains :] = [0] * _SCOUTS
-        self._gradients += [0] * _SCOUTS
-        review.widen(_SCOUTS)
-        review.gradients += spent
-        numbers = range(self._options.chains, len(self._states))
-        self._run_stage(review.window, review.keep, numbers, max_depth=SCOUTS_DEPTH)
+    def _chains(self) -> list[Chain]:
+        return [self.sampler.unload(standing.state) for standing in self.standings]
 
-    def _act_on(self, review: Review) -> None:
-        if self._frame is None and not review.has_gaps:
+    def _send_scouts(self, review: Review, report: Report) -> None:
+        """Where some chains are lost, all may be. Were they just united, nothing would show it."""
+        if self._launch is None or not review.moves(self._chains()):
             return
-        self._send_scouts(review)
-        chains = review.rescue([*map(self._sampler.unload, self._states)], self._options.chains)
-        if self._frame is not None:
-            chains, self._frame = review.reframe(chains, self._frame)
-        self._states = [*map(self._sampler.load, chains)]
-        self._gradients[0] += review.gradients
+        starts, streams, spent = self._launch(_SCOUTS, review.window.stop)
+        scouts = (new_chain(*pair, self._layout) for pair in zip(starts, streams))
+        self.standings += [Standing(self.sampler.load(scout)) for scout in scouts]
+        review.widen(_SCOUTS)
+        first = self.options.chains
+        self._run_stage(review.window, review.keep, report, first, max_depth=SCOUTS_DEPTH)
+        review.gradients += spent + sum(scout.gradients for scout in self.standings[first:])
+
+    def _act_on(self, review: Review, report: Report) -> None:
+        if self.frame is None and not review.has_gaps:
+            return
+        self._send_scouts(review, report)
+        chains = review.rescue(self._chains(), self.options.chains)
+        if self.frame is not None:
+            chains, self.frame = review.reframe(chains, self.frame)
+        self.standings = [
+            standing._replace(state=self.sampler.load(chain))
+            for standing, chain in zip(self.standings, chains)
+        ]
+        self.other_gradients += review.gradients
 
     def _points(self, rows: Any) -> tuple[NDArray[np.float64], Any]:
         """Without padding and in the model's coordinates, and the log Jacobians of that change."""
-        positions, held = rows[:, : self._dim], rows[:, self._layout.size :]
+        positions, held = rows[:, : self.dim], rows[:, self._layout.size :]
         if self._held:
             return np.hstack([positions, held[:, : self._held[0].variables]]), 0.0
-        return (positions, 0.0) if self._frame is None else self._frame.to_model(positions)
+        return (positions, 0.0) if self.frame is None else self.frame.to_model(positions)

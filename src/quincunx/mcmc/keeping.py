@@ -1,18 +1,17 @@
 """What a run keeps of its trajectories after warm-up."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from quincunx.mcmc.chain import COLUMNS, REJECTIONS_KEPT, STATISTICS, Block
-from quincunx.mcmc.settings import Options
 
-Rows = NDArray[np.float64]
-# Takes a chain's number, the index of a draw, and the positions of that draw and the next ones.
-# Each position is followed by the held variables.
-Collector = Callable[[int, int, Rows], None]
+Rows = NDArray[np.float64]  # Positions, each followed by the held variables.
+Arrays = Mapping[str, NDArray[Any]]  # Each of shape (chain, draw, ...).
+# Takes a block's rows to the model's coordinates, and gives the log Jacobians of that change.
+ToPoints = Callable[[Any], tuple[Rows, Any]]
 
 # How a draw's statistics cover all its trajectories. The others are those of the last.
 _COMBINED: dict[str, Callable[..., Any]] = {
@@ -22,46 +21,59 @@ _COMBINED: dict[str, Callable[..., Any]] = {
 }
 
 
+class Recorder(Protocol):
+    """Knows what to store of a position."""
+
+    def blank(self, chains: int, draws: int) -> Arrays: ...
+
+    def record(self, sites: Arrays, chain: int, first: int, points: Rows) -> None:
+        """Write a chain's draws from number `first` on."""
+
+
 class Kept:
-    """The end of every `thin` trajectories is a draw.
+    """Room for so many `draws` of each chain. The end of every `thin` trajectories is one."""
 
-    `to_points` takes a block's rows to the model's points, and the log Jacobians of that change.
-    """
+    def __init__(self, recorder: Recorder, chains: int, draws: int, thin: int) -> None:
+        self._recorder, self._thin = recorder, thin
+        self.sites = recorder.blank(chains, draws)
+        self.trajectories = np.zeros((chains, thin * draws, len(STATISTICS)))
+        self.rejected: list[list[Rows]] = [[] for _ in range(chains)]  # The first few points.
 
-    def __init__(
-        self,
-        options: Options,
-        thin: int,
-        to_points: Callable[[Any], tuple[Rows, Any]],
-        collect: Collector,
-    ) -> None:
-        self.thin, self._to_points, self._collect = thin, to_points, collect
-        self._statistics = np.empty((options.chains, thin * options.draws, len(STATISTICS)))
-        self._rejected: list[list[Rows]] = [[] for _ in range(options.chains)]
+    @staticmethod
+    def bytes_per_draw(thin: int) -> int:
+        """Of one chain's statistics."""
+        return 8 * len(STATISTICS) * (thin + 1)
 
-    def keep(self, block: Block, chain: int, rows: slice) -> None:
-        count, statistics = int(block.count), self._statistics[chain, rows]
+    def keep(self, to_points: ToPoints, block: Block, chain: int, rows: slice) -> None:
+        count, statistics = int(block.count), self.trajectories[chain, rows]
         statistics[:] = block.statistics[:count]
-        draws = slice((-1 - rows.start) % self.thin, count, self.thin)
+        draws = slice((-1 - rows.start) % self._thin, count, self._thin)
         if draws.start < count:
-            points, log_jacobians = self._to_points(block.positions[draws])
+            points, log_jacobians = to_points(block.positions[draws])
             statistics[draws, COLUMNS["lp"]] -= log_jacobians
-            self._collect(chain, rows.start // self.thin, points)
-        if wanted := min(int(block.rejections), REJECTIONS_KEPT - len(self._rejected[chain])):
-            self._rejected[chain].extend(self._to_points(block.rejected_positions[:wanted])[0])
+            self._recorder.record(self.sites, chain, rows.start // self._thin, points)
+        if wanted := min(int(block.rejections), REJECTIONS_KEPT - len(self.rejected[chain])):
+            self.rejected[chain].extend(to_points(block.rejected_positions[:wanted])[0])
 
-    @property
-    def statistics(self) -> dict[str, NDArray[Any]]:
-        by_draw = self._statistics.reshape(len(self._statistics), -1, self.thin, len(STATISTICS))
+    def copy_from(self, other: "Kept", draws: int) -> None:
+        self.fill(other.first_sites(draws))
+        self.trajectories[:, : draws * self._thin] = other.trajectories[:, : draws * self._thin]
+        self.rejected = list(map(list, other.rejected))
+
+    def fill(self, sites: Arrays, first: int = 0) -> None:
+        for name, values in sites.items():
+            self.sites[name][:, first : first + values.shape[1]] = values
+
+    def first_sites(self, draws: int) -> dict[str, NDArray[Any]]:
+        return {name: values[:, :draws] for name, values in self.sites.items()}
+
+    def first_statistics(self, draws: int) -> dict[str, NDArray[Any]]:
+        shape = len(self.trajectories), draws, self._thin, len(STATISTICS)
+        by_draw = self.trajectories[:, : draws * self._thin].reshape(shape)
 
         def column(name: str) -> Any:
             values = by_draw[..., COLUMNS[name]]
-            is_combined = self.thin > 1 and name in _COMBINED
+            is_combined = self._thin > 1 and name in _COMBINED
             return _COMBINED[name](values, -1) if is_combined else values[..., -1]
 
         return {name: column(name).astype(kind) for name, kind in STATISTICS.items()}
-
-    @property
-    def rejected_points(self) -> list[Rows]:
-        """The first few of each chain that had no density."""
-        return [point for chain in self._rejected for point in chain]

@@ -32,6 +32,13 @@ class Frame(Protocol):
     def value_and_grad(self) -> Any:
         """Compiled, for the sampler."""
 
+    @property
+    def evidence(self) -> Rows:
+        """All that sets it apart in its family."""
+
+    def given(self, evidence: Rows) -> Self:
+        """The member of the family that has this evidence."""
+
     def to_model(self, rows: Rows) -> tuple[Rows, Rows]:
         """The model's own coordinates, and the logarithms of the Jacobian determinants."""
 
@@ -47,26 +54,26 @@ class Review:
 
     def __init__(self, window: range, chains: int, dim: int) -> None:
         self.window, self._dim = window, dim
-        self._positions = np.empty((chains, len(window), dim))
-        self._statistics = np.empty((chains, len(window), len(COLUMNS)))
+        self.positions = np.zeros((chains, len(window), dim))
+        self.statistics = np.zeros((chains, len(window), len(COLUMNS)))
         doubt = min(max(_UNSURE_DRAWS / window.stop, 0.5), 1.0)
         self._margin = doubt * (_NEGLIGIBLE + _UNCERTAINTY * np.sqrt(dim))
         self.gradients = 0  # That it has spent.
 
     def keep(self, block: Block, chain: int, rows: slice) -> None:
         count = int(block.count)
-        self._positions[chain, rows] = block.positions[:count, : self._dim]
-        self._statistics[chain, rows] = block.statistics[:count]
+        self.positions[chain, rows] = block.positions[:count, : self._dim]
+        self.statistics[chain, rows] = block.statistics[:count]
 
     def widen(self, scouts: int) -> None:
         """Make room for more chains."""
         more = [(0, scouts), (0, 0), (0, 0)]
-        self._positions = np.pad(self._positions, more)
-        self._statistics = np.pad(self._statistics, more)
+        self.positions = np.pad(self.positions, more)
+        self.statistics = np.pad(self.statistics, more)
 
     @property
     def mean_steps(self) -> float:
-        return float(self._statistics[..., COLUMNS["n_steps"]].mean())
+        return float(self.statistics[..., COLUMNS["n_steps"]].mean())
 
     @property
     def is_settled(self) -> bool:
@@ -77,10 +84,10 @@ class Review:
 
     def correlation_time(self) -> float:
         """Of the slowest coordinate, by batch means. It is low for times as long as a batch."""
-        chains, batches = len(self._positions), len(self.window) // _BATCH
+        chains, batches = len(self.positions), len(self.window) // _BATCH
         if batches < 2:
             return 1.0
-        draws = self._positions[:, : batches * _BATCH]
+        draws = self.positions[:, : batches * _BATCH]
         offsets = draws - draws.mean(axis=1, keepdims=True)
         sums = np.ones(_BATCH) @ offsets.reshape(chains, batches, _BATCH, self._dim)
         between, overall = (np.einsum("cni,cni->i", x, x) for x in (sums, offsets))
@@ -95,7 +102,7 @@ class Review:
 
     def _halves(self) -> Rows:
         """The log densities by half of the window, chain and draw."""
-        log_densities = self._statistics[:, len(self.window) % 2 :, COLUMNS["lp"]]
+        log_densities = self.statistics[:, len(self.window) % 2 :, COLUMNS["lp"]]
         return log_densities.reshape(len(log_densities), 2, -1).swapaxes(0, 1)
 
     def moves(self, chains: Sequence[Chain]) -> dict[int, int]:
@@ -120,14 +127,14 @@ class Review:
         for lost, host in self.moves(chains).items():
             trajectory = replace(chains[host].trajectory, stream=chains[lost].trajectory.stream)
             moved[lost] = replace(chains[lost], tuning=chains[host].tuning, trajectory=trajectory)
-            self._positions[lost] = self._positions[host]
-            self._statistics[lost] = self._statistics[host]
-        self._positions, self._statistics = self._positions[:count], self._statistics[:count]
+            self.positions[lost] = self.positions[host]
+            self.statistics[lost] = self.statistics[host]
+        self.positions, self.statistics = self.positions[:count], self.statistics[:count]
         return moved[:count]
 
     def reframe(self, chains: Sequence[Chain], frame: Frame) -> tuple[list[Chain], Frame]:
         """The chains in coordinates that suit their draws."""
-        fitted, positions = frame.refitted(self._positions, frame.evaluate(self._positions)[1])
+        fitted, positions = frame.refitted(self.positions, frame.evaluate(self.positions)[1])
         log_densities, gradients = fitted.evaluate(positions)
         self.gradients += 2 * log_densities.size
         if not (np.isfinite(log_densities).all() and np.isfinite(gradients).all()):

@@ -1,6 +1,9 @@
 """How long warm-up lasts, where it pauses, and how many trajectories each draw then takes."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 from quincunx.mcmc.reviews import Review
 from quincunx.mcmc.settings import Options
@@ -12,9 +15,11 @@ _USUAL_WARMUP = 250
 _LENGTHENING = 1.6  # Each time that the chains have not settled.
 _LONGEST_WARMUP = 1024
 
-# Shares of warm-up at which all chains pause, before its end.
+# Shares of warm-up at which all chains pause.
 _EARLY_PAUSE = 0.1  # Only to choose a frame.
 _MAIN_PAUSE = 0.4
+_LAST_PAUSE = 1.0
+_PAUSE_AFTER = {_EARLY_PAUSE: _MAIN_PAUSE, _MAIN_PAUSE: _LAST_PAUSE, _LAST_PAUSE: math.inf}
 _FEWEST_DRAWS = 6  # That a review looks back on.
 _MOST_DRAWS = 128
 
@@ -22,48 +27,64 @@ _BRISK = 2.0  # An autocorrelation time that leaves R-hat well under 1.01 with 4
 _MOST_THINNING = 4
 
 
+@dataclass
 class Schedule:
-    """`warmup` and `thin` are the options', or else what `follow` makes them."""
+    """`warmup` and `thin` are the options', or else what `follow` makes them.
 
-    def __init__(self, options: Options) -> None:
-        self._options, self._last_pause = options, 0
-        self.warmup = _USUAL_WARMUP if options.warmup is None else options.warmup
-        self.thin = options.thin or 1
+    The fields are all that `follow` remembers, so a copy made during a window can go on from it.
+    """
 
-    @property
-    def length(self) -> int:
+    warmup: int
+    thin: int
+    next_pause: float  # As a share of warm-up. Infinite once that is over.
+    last_pause: int = 0
+    main_time: float = math.nan  # The autocorrelation time at the main pause.
+
+    @classmethod
+    def of(cls, options: Options, *, has_frame: bool, has_reviews: bool = True) -> Self:
+        first = (_EARLY_PAUSE if has_frame else _MAIN_PAUSE) if has_reviews else math.inf
+        return cls(
+            _USUAL_WARMUP if options.warmup is None else options.warmup, options.thin or 1, first
+        )
+
+    def length(self, draws: int) -> int:
         """The trajectories of each chain."""
-        return self.warmup + self.thin * self._options.draws
+        return self.warmup + self.thin * draws
 
-    def follow(self, observe: Observe, act: Act, has_frame: bool) -> None:
-        def review_at(share: float) -> Review | None:
-            pause = int(share * self.warmup)
-            window = range(max(pause // 2, pause - _MOST_DRAWS, self._last_pause), pause)
-            self._last_pause = pause
-            return observe(window) if len(window) >= _FEWEST_DRAWS else None
+    def follow(self, options: Options, observe: Observe, act: Act) -> None:
+        while self.next_pause in _PAUSE_AFTER:
+            pause = int(self.next_pause * self.warmup)
+            window = range(max(pause // 2, pause - _MOST_DRAWS, self.last_pause), pause)
+            if len(window) < _FEWEST_DRAWS or self._decide(observe(window), options, act):
+                self.next_pause = _PAUSE_AFTER[self.next_pause]
+            self.last_pause = pause
 
-        if has_frame and (early := review_at(_EARLY_PAUSE)):
-            act(early)
-        while main := review_at(_MAIN_PAUSE):
-            act(main)
-            if not self._lengthen_for(main):
-                break
-        while (last := review_at(1.0)) and self._lengthen_for(last):
-            act(last)
-        if main and last and self._options.thin is None:
-            self.thin = self._thinning(main, last)
+    def _decide(self, review: Review, options: Options, act: Act) -> bool:
+        """Return whether the pause is passed. If not, it comes again in a longer warm-up."""
+        if self.next_pause == _LAST_PAUSE:
+            if self._lengthen_for(review, options):
+                act(review)
+                return False
+            if options.thin is None and not math.isnan(self.main_time):
+                self.thin = self._thinning(review, options)
+            return True
+        act(review)
+        if self.next_pause == _EARLY_PAUSE:
+            return True
+        self.main_time = review.correlation_time()
+        return not self._lengthen_for(review, options)
 
-    def _lengthen_for(self, review: Review) -> bool:
+    def _lengthen_for(self, review: Review, options: Options) -> bool:
         longer = int(_LENGTHENING * self.warmup)
-        if self._options.warmup is not None or longer > _LONGEST_WARMUP or review.is_settled:
+        if options.warmup is not None or longer > _LONGEST_WARMUP or review.is_settled:
             return False
         self.warmup = longer
         return True
 
-    def _thinning(self, main: Review, last: Review) -> int:
+    def _thinning(self, last: Review, options: Options) -> int:
         """The last review is of the final metric, but alone it often misses a slow excursion."""
         if (time := last.correlation_time()) <= _BRISK:
             return 1
-        wanted = int((2.0 * time + main.correlation_time()) / 3.0) - 1
-        affordable = int(2**self._options.max_tree_depth / (2 * last.mean_steps))
+        wanted = int((2.0 * time + self.main_time) / 3.0) - 1
+        affordable = int(2**options.max_tree_depth / (2 * last.mean_steps))
         return max(min(wanted, affordable, _MOST_THINNING), 1)

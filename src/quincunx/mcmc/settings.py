@@ -6,19 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quincunx.compiler.linking import LARGE, padded_size
 from quincunx.errors import QuincunxError
 
 DEFAULT_TREE_DEPTH = 10
 SCOUTS_DEPTH = 5
-_LARGE = 2048  # Beyond this, padding would cost a fit more than compiling does.
-_BOUNDS = {"chains": [1], "draws": [1], "warmup": [0], "thin": [1], "max_tree_depth": [1, 30]}
+_BOUNDS = {"chains": [1], "warmup": [0], "thin": [1], "max_tree_depth": [1, 30]}
+_USUAL_MOST_DRAWS = 100_000
 _AUTOMATIC_TARGETS = (0.75, 0.98)
 
 
 @dataclass(frozen=True)
 class Options:
+    """All that decides where the chains go."""
+
     chains: int
-    draws: int
     warmup: int | None = None
     thin: int | None = None
     target_accept: float | None = None
@@ -35,6 +37,32 @@ class Options:
                 f"target_accept must be a number above 0 and below 1, but it is {target!r}. "
                 "Values near 1, such as 0.95, give smaller steps."
             )
+
+
+@dataclass(frozen=True)
+class Goal:
+    """How far they go: so many `draws` each, and with a `target_ess` more, until that is met."""
+
+    draws: int
+    target_ess: float | None = None
+    max_draws: int | None = None
+
+    def __post_init__(self) -> None:
+        require_integer("draws", self.draws, 1)
+        object.__setattr__(self, "draws", int(self.draws))
+        target: Any = self.target_ess
+        if not (
+            target is None or (isinstance(target, numbers.Real) and 0 < float(target) < np.inf)
+        ):
+            raise QuincunxError(f"target_ess must be a positive number, but it is {target!r}.")
+        if self.max_draws is not None:
+            require_integer("max_draws", self.max_draws, self.draws)
+            if target is None:
+                raise QuincunxError("max_draws limits a run to a target_ess, but none was given.")
+
+    @property
+    def most_draws(self) -> int:
+        return int(self.max_draws or max(_USUAL_MOST_DRAWS, self.draws))
 
 
 class Settings(NamedTuple):
@@ -73,13 +101,10 @@ def settings_for(dim: int, options: Options, warmup: int, window: range) -> Sett
 
 
 def layout_for(dim: int, options: Options, held: int = 0) -> Layout:
-    """Sizes go 8, 16, 24, 32, 48, 64, 96, 128, 192, ..., so that models share machine code."""
-    is_large = dim > _LARGE
-    unit = max(8, 2 ** (dim - 1).bit_length() // (16 if is_large else 4))
-    depth = max(options.max_tree_depth, SCOUTS_DEPTH if is_large else DEFAULT_TREE_DEPTH)
+    depth = max(options.max_tree_depth, SCOUTS_DEPTH if dim > LARGE else DEFAULT_TREE_DEPTH)
     # The held vector is only copied, so its sizes can be coarser: 1,024, 4,096, 16,384, ...
     held_size = max(1024, 4 ** -(-(held - 1).bit_length() // 2)) if held else 0
-    return Layout(size=-(-max(dim, 1) // unit) * unit, levels=depth + 1, held=held_size)
+    return Layout(size=padded_size(dim), levels=depth + 1, held=held_size)
 
 
 def require_integer(name: str, value: Any, least: int, most: int | None = None) -> None:

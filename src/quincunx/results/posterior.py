@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from collections.abc import Hashable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, KeysView, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from quincunx.density.data import quoted, suggestion
 from quincunx.density.flat import FlatModel
 from quincunx.errors import QuincunxError
+from quincunx.mcmc.settings import Goal, require_integer
 from quincunx.results.problems import find_problems
 from quincunx.results.rows import Labels, Rows
 from quincunx.results.summary import Summary, overview, summarise
@@ -66,6 +67,7 @@ class Posterior:
         notes: Sequence[str] = (),
         omitted: Sequence[str] = (),
         flat: FlatModel | None = None,
+        extender: "Callable[[Goal, bool | None], Posterior] | None" = None,
     ) -> None:
         self.draws = draws
         self.stats = stats
@@ -82,6 +84,7 @@ class Posterior:
         self.notes = tuple(notes)
         self.omitted = tuple(omitted)
         self.flat = flat
+        self._extender = extender
         self.missing: Mapping[str, int] = {} if flat is None else flat.missing
         self.categories: Mapping[str, Sequence[Hashable]] = {} if flat is None else flat.categories
         self.observed = () if flat is None else tuple(flat.terms.observed)
@@ -91,7 +94,7 @@ class Posterior:
         self._summaries: dict[float, Summary] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "flat": None}
+        return {**vars(self), "flat": None, "_extender": None}
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name in self.draws:
@@ -177,6 +180,26 @@ class Posterior:
         from quincunx.results.export import plots
 
         return plots.plot_ppc(self, predictions, sites, options)
+
+    def extend(
+        self,
+        draws: int | None = None,
+        *,
+        target_ess: float | None = None,
+        max_draws: int | None = None,
+        progress: bool | None = None,
+    ) -> "Posterior":
+        """A new fit, whose chains go on for `draws` more, and then to any target as in `mcmc`."""
+        if self._extender is None:
+            raise QuincunxError(
+                "Only the fit that mcmc returned has the chains' state to go on from. To lengthen "
+                "a run in another process, give it a checkpoint and call it again with more draws."
+            )
+        if draws is not None:
+            require_integer("draws", draws, 1)
+        elif target_ess is None:
+            raise QuincunxError("Say how far to extend the fit, with draws or target_ess.")
+        return self._extender(Goal(self.size[1] + int(draws or 0), target_ess, max_draws), progress)
 
     def __str__(self) -> str:
         paragraphs = [textwrap.fill(note, 100, break_on_hyphens=False) for note in self._remarks]

@@ -68,6 +68,9 @@ class Frame:
     evidence: Rows  # The fields of `Evidence`.
     value_and_grad: Any
 
+    def given(self, evidence: Rows) -> "Frame":
+        return self.centring.frame(evidence)
+
     def to_model(self, rows: Rows) -> tuple[Rows, Rows]:
         """The model's own coordinates, and the log Jacobians."""
         log_jacobians, values = self._survey(rows, fields=1)
@@ -98,7 +101,7 @@ class Frame:
                 _, deviation = before.conditional(placed.loc, placed.scale)
                 evidence = fit_evidence(placed, lens, gradients[some] / deviation, roles)
                 fitted[some], moved[some] = evidence, evidence.through(lens).standardise(placed)
-        return self.centring.frame(fitted), moved
+        return self.given(fitted), moved
 
     def _survey(self, rows: Rows, fields: int) -> list[Rows]:
         flat = rows.reshape(-1, rows.shape[-1])

@@ -1,0 +1,120 @@
+"""Setting up chains for a model: where they start, what moves them, and what is stored of them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quincunx.density.data import quoted, suggestion
+from quincunx.density.flat import FlatModel
+from quincunx.density.gibbs.sweep import Sweep
+from quincunx.density.log_density import CompiledDensity, Sites, Vector, XlaFunction
+from quincunx.density.starts import InitialValues, Start, find_starts, given_starts
+from quincunx.errors import QuincunxError
+from quincunx.mcmc.chain import Start as ChainStart
+from quincunx.mcmc.driver import Run
+from quincunx.mcmc.held import HeldStart
+from quincunx.mcmc.keeping import Arrays
+from quincunx.mcmc.samplers import NativeSampler, Sampler, XlaSampler
+from quincunx.mcmc.settings import Layout, Options
+
+_samplers: WeakKeyDictionary[CompiledDensity, dict[Layout, Sampler]] = WeakKeyDictionary()
+
+
+def stored_names(flat: FlatModel, sites: Collection[str] | None) -> tuple[str, ...]:
+    """In the model's order."""
+    if sites is None:
+        return flat.site_names
+    if isinstance(sites, str) or not isinstance(sites, Collection) or not len(sites):
+        raise QuincunxError(
+            f"sites must be a list of the names to store, such as [{flat.site_names[0]!r}], but "
+            f"it is {sites!r}."
+        )
+    for name in (name for name in sites if name not in flat.site_names):
+        raise QuincunxError(
+            f"sites has {name!r}, which cannot be stored.{suggestion(name, flat.site_names)} The "
+            f"latent and deterministic sites are: {quoted(flat.site_names)}."
+        )
+    return tuple(name for name in flat.site_names if name in set(sites))
+
+
+def new_run(
+    flat: FlatModel,
+    compiled: CompiledDensity,
+    options: Options,
+    seed: int | None,
+    initial_values: InitialValues | None,
+    names: tuple[str, ...],
+) -> Run:
+    def launch(count: int, *occasion: int) -> tuple[list[Start], NDArray[np.uint64], int]:
+        # No generator outlives a launch, so a checkpoint needs only the seed.
+        generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=occasion))
+        streams = generator.integers(2**64, size=count, dtype=np.uint64)
+        if initial_values is None:
+            starts, evaluations = find_starts(flat, compiled, count, generator)
+        else:
+            starts, evaluations = given_starts(flat, compiled, count, initial_values)
+        return starts, streams, evaluations
+
+    def launch_scouts(count: int, pause: int) -> tuple[list[ChainStart], NDArray[np.uint64], int]:
+        starts, streams, evaluations = launch(count, pause)
+        return _split(starts, None)[0], streams, evaluations
+
+    starts, streams, evaluations = launch(options.chains)
+    moving, held = _split(starts, compiled.sweep)
+    frame = compiled.centring.as_written if compiled.centring else None
+    scouts = launch_scouts if initial_values is None and frame is None else None
+    recorder = _Recorder(compiled, names, streams)
+    run = Run(partial(_sampler, compiled), moving, streams, options, recorder, held, frame, scouts)
+    run.other_gradients += evaluations
+    return run
+
+
+def as_points(compiled: CompiledDensity, rows: Vector) -> Vector:
+    """The density's vectors, from a run's positions with their held variables."""
+    return rows if compiled.sweep is None else compiled.sweep.join(rows)
+
+
+@dataclass(frozen=True)
+class _Recorder:
+    compiled: CompiledDensity
+    names: tuple[str, ...]
+    seeds: NDArray[np.uint64]  # Of each chain, for the sites that are summed out.
+
+    def blank(self, chains: int, draws: int) -> Sites:
+        return self.compiled.empty_sites(chains, draws, names=self.names)
+
+    def record(self, sites: Arrays, chain: int, first: int, points: Vector) -> None:
+        rest = {name: values[chain, first:] for name, values in sites.items()}
+        seed = int(self.seeds[chain]) + first
+        self.compiled.constrain_into(rest, as_points(self.compiled, points), seed)
+
+
+def _split(starts: list[Start], sweep: Sweep | None) -> tuple[list[ChainStart], list[HeldStart]]:
+    """The part of each start that NUTS moves, and any that it holds still."""
+    if sweep is None:
+        return [start[:3] for start in starts], []
+    moving, held = [], []
+    for start in starts:
+        position, vector = sweep.split(start.position, start.tuning)
+        moving.append((position, start.log_density, sweep.split(start.gradient)[0]))
+        held.append(HeldStart(vector, sweep.variables, sweep.cost))
+    return moving, held
+
+
+def _sampler(compiled: CompiledDensity, layout: Layout) -> Sampler:
+    known = _samplers.setdefault(compiled, {})
+    if layout not in known:
+        sweep = compiled.sweep
+        gradient, jump = (sweep.value_and_grad, sweep.jump) if sweep else (compiled.gradient, None)
+        if compiled.centring:
+            gradient = compiled.centring.as_written.value_and_grad
+        if isinstance(gradient, XlaFunction):
+            dim, held = (sweep.dim, sweep.held_size) if sweep else (compiled.dim, 0)
+            known[layout] = XlaSampler(layout, gradient, dim, jump, held)
+        else:
+            known[layout] = NativeSampler(layout, gradient, jump)
+    return known[layout]

@@ -1,0 +1,126 @@
+"""Taking a run as far as the user wants, or until Ctrl-C, and making a `Posterior` of it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from quincunx.api.arguments import check_progress
+from quincunx.api.launching import as_points
+from quincunx.density.flat import FlatModel
+from quincunx.density.log_density import CompiledDensity
+from quincunx.density.rejections import explain_rejections
+from quincunx.errors import QuincunxError
+from quincunx.mcmc.driver import Report, Run
+from quincunx.mcmc.keeping import Kept
+from quincunx.mcmc.progress import progress_bar
+from quincunx.mcmc.settings import Goal
+from quincunx.memory import in_units, require_memory
+from quincunx.results.diagnostics import least_ess
+from quincunx.results.posterior import Posterior
+from quincunx.results.problems import warn_of_problems
+
+_SPARE = 1.1  # An estimate of ESS is noisy, and falling just short would take another round.
+_LEAST_GROWTH, _MOST_GROWTH = 1.2, 4.0
+
+
+@dataclass(frozen=True)
+class Sampling:
+    flat: FlatModel
+    compiled: CompiledDensity
+    run: Run
+    fallback_reason: str | None
+
+    def reach(
+        self, goal: Goal, progress: bool | None, after_turn: Report = lambda: None
+    ) -> Posterior:
+        """Ctrl-C gives the draws that every chain has finished. It is raised if there are none."""
+        run = self.run
+        try:
+            with progress_bar(
+                run.options.chains * run.schedule.length(goal.draws), progress
+            ) as show:
+                draws, notes = self._sample(goal, show, after_turn)
+            points = [as_points(self.compiled, x) for chain in run.kept.rejected for x in chain]
+            fit = self.posterior(draws, notes=notes)
+            fit.rejections = explain_rejections(self.flat, points, self.compiled.backend)
+            warn_of_problems(fit)
+        except KeyboardInterrupt:
+            if not (draws := run.draws_finished(run.standings)):
+                raise
+            warn_of_problems(fit := self.posterior(draws, interrupted=True))
+        return fit
+
+    def extend(self, goal: Goal, progress: bool | None) -> Posterior:
+        check_progress(progress)
+        self._require_room(goal.draws)
+        return replace(self, run=self.run.fork()).reach(goal, progress)
+
+    def posterior(
+        self, draws: int, *, interrupted: bool = False, notes: Sequence[str] = ()
+    ) -> Posterior:
+        """Of the first draws of each chain."""
+        run, sites = self.run, self.run.kept.first_sites(draws)
+        return Posterior(
+            sites,
+            run.kept.first_statistics(draws),
+            warmup=run.schedule.warmup,
+            thin=run.schedule.thin,
+            backend=self.compiled.backend,
+            labels={name: self.flat.labels[name] for name in sites},
+            gradient_evaluations=run.gradient_evaluations,
+            fallback_reason=self.fallback_reason,
+            interrupted=interrupted,
+            notes=notes,
+            omitted=[name for name in self.flat.latent_names if name not in sites],
+            flat=self.flat,
+            extender=self.extend,
+        )
+
+    def _sample(
+        self, goal: Goal, show: Callable[[int, int], None], after_turn: Report
+    ) -> tuple[int, list[str]]:
+        """Return how many draws that took, and why they fall short of any target."""
+        run, draws, chains = self.run, goal.draws, self.run.options.chains
+
+        def report() -> None:
+            show(run.trajectories, max(chains * run.schedule.length(draws), run.trajectories))
+            after_turn()
+
+        while True:
+            run.advance_to(draws, report)
+            if goal.target_ess is None:
+                return draws, []
+            ess = least_ess(run.kept.first_sites(draws))
+            if ess >= goal.target_ess:
+                return draws, []
+            shortfall = (
+                f"The least effective sample size is {ess:,.0f}, short of the target of "
+                f"{goal.target_ess:,.0f}."
+            )
+            if draws >= goal.most_draws:
+                return draws, [f"{shortfall} The run stopped at max_draws={draws:,}."]
+            growth = _SPARE * goal.target_ess / ess if ess > 0.0 else _MOST_GROWTH
+            growth = min(max(growth, _LEAST_GROWTH), _MOST_GROWTH)
+            more = min(math.ceil(growth * draws), goal.most_draws)
+            try:
+                self._require_room(more)
+            except QuincunxError as refusal:
+                return draws, [f"{shortfall} {refusal}"]
+            draws = more
+
+    def _require_room(self, draws: int) -> None:
+        names, thin = tuple(self.run.kept.sites), self.run.schedule.thin
+        require_room(self.compiled, names, self.run.options.chains, draws, thin)
+
+
+def require_room(
+    compiled: CompiledDensity, names: tuple[str, ...], chains: int, draws: int, thin: int
+) -> None:
+    sizes = {name: x.nbytes for name, x in compiled.empty_sites(names=names).items()}
+    largest, count = max(sizes, key=sizes.__getitem__), chains * draws
+    require_memory(
+        count * (sum(sizes.values()) + Kept.bytes_per_draw(thin)),
+        f"{draws:,} draws from each of {chains:,} chains",
+        f"The largest site, {largest!r}, takes {in_units(count * sizes[largest])} of that. Name "
+        "the sites to store with sites=[...], or take fewer draws and raise thin.",
+    )

@@ -1,0 +1,50 @@
+"""A digest that tells a model with its data from any other, and is the same in every process."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+from quincunx.density.flat import FlatModel
+
+
+def fingerprint(flat: FlatModel) -> str:
+    """Of the sites, the operations, and every number in them. Files and lines do not count."""
+    recording = flat.terms.recording
+    sites = list(flat.terms.places), flat.labels
+    return digest([repr(sites), *recording.constants, *_parts(recording.jaxpr)])
+
+
+def digest(parts: list[Any]) -> str:
+    """Of strings and arrays."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        is_key = jax.dtypes.issubdtype(getattr(part, "dtype", float), jax.dtypes.prng_key)
+        array = np.asarray(jax.random.key_data(part) if is_key else part, order="C")
+        hashed.update(f"{array.dtype} {array.shape}".encode())
+        hashed.update(array.reshape(-1).view(np.uint8).data)
+    return hashed.hexdigest()
+
+
+def _parts(closed: Any) -> Iterator[Any]:
+    jaxpr = getattr(closed, "jaxpr", closed)
+    yield from getattr(closed, "consts", ())
+    numbers = {x: str(n) for n, x in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+
+    def atoms(given: list[Any]) -> Iterator[Any]:
+        return (x.val if isinstance(x, Literal) else numbers[x] for x in given)
+
+    for equation in jaxpr.eqns:
+        yield f"{equation.primitive.name} {[str(x.aval) for x in equation.outvars]}"
+        yield from atoms(equation.invars)
+        for setting in jax.tree.leaves(equation.params):
+            if isinstance(setting, Jaxpr | ClosedJaxpr):
+                yield from _parts(setting)
+            elif isinstance(setting, int | float | np.number):  # Other reprs may hold addresses.
+                yield repr(setting)
+        for variable in equation.outvars:
+            numbers[variable] = str(len(numbers))
+    yield from atoms(jaxpr.outvars)
