@@ -14,6 +14,7 @@ with _collection_paused(all_is_kept=True):
     from quincunx.compiler.jit import jit
     from quincunx.density.importers.function import from_function
     from quincunx.density.importers.numpyro import from_numpyro
+    from quincunx.density.importers.pymc import from_pymc
     from quincunx.density.log_density import LogDensity, log_density
     from quincunx.errors import ConvergenceWarning, ModelError, QuincunxError, ValidationError
     from quincunx.loops.prefix import prefix
@@ -79,6 +80,7 @@ __all__ = [
     "factor",
     "from_function",
     "from_numpyro",
+    "from_pymc",
     "handlers",
     "jit",
     "least_squares",

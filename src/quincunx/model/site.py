@@ -19,7 +19,10 @@ _NUMPYRO_KEYS = {"type": "kind", "fn": "distribution"}
 
 @dataclass(frozen=True)
 class Plate:
-    """A named batch axis. `dim` counts from the right of the batch shape, so it is negative."""
+    """A named axis. `dim` counts from the right of the batch shape, so it is negative.
+
+    An importer may also name the event's axes, which count from 0.
+    """
 
     name: str
     size: int

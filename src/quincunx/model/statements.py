@@ -70,7 +70,7 @@ def factor(name: str, logp: Numeric) -> None:
     site = Site(_checked_name(name), "factor", user_location(), active_plates.get())
     with errors_at(site.place):
         site = replace(site, value=as_numeric(logp, "A factor"), is_observed=True)
-    run_site(replace(site, distribution=expand_to_plates(site, _Factor())))
+    run_site(replace(site, distribution=expand_to_plates(site, Factor())))
 
 
 class plate:
@@ -122,7 +122,7 @@ class plate:
 
 
 @record
-class _Factor(Distribution):
+class Factor(Distribution):
     """Scores a value as itself, so that plates, masks and scales treat a factor like any site."""
 
     support = constraints.extended_real

@@ -3,11 +3,13 @@
 import math
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.scipy.special import xlogy
 
 from quincunx.special.elementary import LOG_SQRT_TWO_PI, reciprocal
 from quincunx.special.elementwise import elementwise, polynomial
 
+_TERMS = 96  # That `ive` sums: twelve standard deviations on each side, or more.
 # Both series, and their derivatives, are exact to rounding on their side of this.
 _LARGE = 20.0
 # In (x / _LARGE)^2, so that no coefficient underflows in float32. The first term, 1, is left out.
@@ -44,3 +46,19 @@ def i1e(x: Array) -> Array:
     near = small * polynomial((small / _LARGE) ** 2, _POWER_SERIES_1) * jnp.exp(-abs(small))
     far = polynomial(_LARGE * reciprocal(large), (1.0, *_ASYMPTOTIC_1))
     return jnp.where(is_large, jnp.sign(x) * far / jnp.sqrt(2 * math.pi * large), near)
+
+
+@elementwise
+def ive(order: Array, x: Array) -> Array:
+    """I_order(x) exp(-x), for x >= 0 and an order that is whole or above -1.
+
+    The power series' terms form a bell, so where that is wide every few stand for them all.
+    """
+    order = jnp.where(order <= -1, jnp.where(order % 1 == 0, -order, jnp.nan), order)[..., None]
+    x = x[..., None]
+    root = lax.stop_gradient(jnp.hypot(order, x))
+    peak, width = lax.stop_gradient((0.5 * (root - order), 0.5 * x / jnp.sqrt(root + 1)))
+    stride = jnp.maximum(jnp.floor(0.5 * width), 1)
+    k = jnp.maximum(jnp.floor(peak) - _TERMS // 2 * stride, 0) + stride * jnp.arange(_TERMS)
+    log_terms = xlogy(2 * k + order, 0.5 * x) - lax.lgamma(k + 1) - lax.lgamma(k + order + 1)
+    return jnp.sum(stride * jnp.exp(log_terms - x), axis=-1)

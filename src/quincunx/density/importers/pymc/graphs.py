@@ -1,0 +1,128 @@
+"""Preparing PyTensor's graphs for evaluation. The user's own graph is never changed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import pytensor
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, toposort
+
+Expression: TypeAlias = Any  # A PyTensor variable.
+_Tree = TypeVar("_Tree")
+_Entry = TypeVar("_Entry")
+
+# PyMC's densities rely on these: `logsumexp(x)`, say, may be built as `log(sum(exp(x)))`.
+_REWRITES = (
+    "lower_xtensor",
+    "ShapeOpt",
+    "canonicalize",
+    "stabilize",
+    "slogdet_specialization",
+    "jax_boolean_indexing_set_or_inc",
+    "jax_boolean_indexing_sum",
+)
+
+
+@contextmanager
+def without_compilers() -> Iterator[None]:
+    """PyTensor would otherwise call a C compiler or Numba, even to fold constants."""
+    with pytensor.config.change_flags(cxx="", linker="py"):
+        yield
+
+
+def entry_for(op: Any, table: Mapping[str, _Entry]) -> _Entry | None:
+    """Look an Op up by the name of its class or a base. Names outlast PyTensor's modules."""
+    for base in type(op).__mro__:
+        if base.__module__.startswith(("pytensor.", "pymc.")) and base.__name__ in table:
+            return table[base.__name__]
+    return None
+
+
+def is_from(x: Expression, *names: str) -> bool:
+    """Whether an Op of one of these classes, or such a scalar one, computes `x`."""
+    op = x.owner and getattr(x.owner.op, "scalar_op", x.owner.op)
+    return entry_for(op, dict.fromkeys(names, True)) is not None
+
+
+def expressions_in(tree: Any) -> list[Expression]:
+    return [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, Variable)]
+
+
+def inputs_of(tree: Any) -> list[Expression]:
+    """The placeholders and shared variables behind a pytree's expressions."""
+    behind = ancestors(expressions_in(tree))
+    return [x for x in behind if x.owner is None and not isinstance(x, Constant)]
+
+
+def stabilised(tree: _Tree) -> _Tree:
+    """A pytree with each expression rewritten, all together, as functions of the same inputs."""
+    graph = FunctionGraph(outputs=expressions_in(tree), clone=True, copy_inputs=False)
+    with without_compilers():
+        rewrite_graph(graph, include=_REWRITES)
+        _shield_branches(graph)
+    results = iter(graph.outputs)
+    changed: _Tree = jax.tree.map(lambda x: next(results) if isinstance(x, Variable) else x, tree)
+    return changed
+
+
+def body_of(op: Any) -> tuple[list[Expression], list[Expression]]:
+    """The inputs and stabilised outputs of a copy of an Op's inner graph, which may be frozen."""
+    copies = {x: x.type() for x in op.inner_inputs}
+    inputs = list(copies.values())
+    for node in toposort(op.inner_outputs, blockers=op.inner_inputs):
+        operands = [copies.get(x, x) for x in node.inputs]
+        copy = Apply(node.op, operands, [x.type() for x in node.outputs])
+        copies.update(zip(node.outputs, copy.outputs))
+    return inputs, stabilised([copies.get(x, x) for x in op.inner_outputs])
+
+
+def lowered(x: Expression) -> Expression:
+    """The plain tensor behind one of `pymc.dims`, which has names for its axes."""
+    if isinstance(x, pt.TensorVariable):
+        return x
+    return rewrite_graph(x.values, include=("lower_xtensor",), clone=True)
+
+
+def _shield_branches(graph: Any) -> None:
+    """Let no gradient out of a branch where its switch does not select it.
+
+    PyTensor's gradient there is zero. JAX's is zero times the branch's slope, which may be NaN.
+    """
+    for node in graph.toposort():
+        if is_from(node.outputs[0], "Switch"):
+            for branch in (1, 2):
+                for user, position in _entrances(graph, node, branch):
+                    x = user.inputs[position]
+                    options = (x, disconnected_grad(x))
+                    gated = pt.switch(node.inputs[0], *options[:: 1 if branch == 1 else -1])
+                    _set_input(graph, user, position, gated)
+
+
+def _entrances(graph: Any, switch: Any, branch: int) -> Sequence[tuple[Any, int]]:
+    """Where numbers enter the elementwise work that only this branch uses."""
+    uses, pending, entrances = {(switch, branch)}, [(switch, branch)], []
+    pattern = switch.outputs[0].broadcastable
+    while pending:
+        user, position = pending.pop()
+        x = user.inputs[position]
+        if isinstance(x, Constant) or not x.dtype.startswith("float"):
+            continue
+        is_elementwise = x.owner is not None and isinstance(x.owner.op, pt.elemwise.Elemwise)
+        if is_elementwise and x.broadcastable == pattern and uses.issuperset(graph.clients[x]):
+            inputs = [(x.owner, at) for at in range(len(x.owner.inputs))]
+            pending += [use for use in inputs if use not in uses]
+            uses.update(inputs)
+        elif user is not switch:
+            entrances.append((user, position))
+    return [(user, at) for user, at in entrances if (user.inputs[at].owner, 0) not in uses]
+
+
+def _set_input(graph: Any, node: Any, position: int, x: Expression) -> None:
+    """Unchecked, since `x` may have the switch's shape where the old input was broadcast to it."""
+    graph.change_node_input(node, position, x, check=False)
