@@ -59,11 +59,11 @@ def assert_identical(first, second):
 
 
 @contextmanager
-def stopping_after(monkeypatch, error, *, trajectories, budget=37):
+def stopping_after(monkeypatch, error, *, trajectories):
     """Raise once the chains have made so many, in bursts that end inside trajectories."""
 
     def pace(run, *_):
-        run._budget = budget
+        run._budget = 37
         if run.trajectories >= trajectories:
             raise error
 

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partialmethod
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 
 import quincunx as qx
 from quincunx import distributions as dist
-from quincunx.api import checkpoints
+from quincunx.api.checkpoints import Checkpoint
 from quincunx.mcmc import driver
 from tests.api.breaks import (
     EFFECTS,
@@ -32,23 +33,22 @@ def path(tmp_path):
     return tmp_path / "run.nc"
 
 
-@pytest.fixture
-def always_due(monkeypatch):
-    monkeypatch.setattr(checkpoints, "_LEAST_SECONDS_APART", 0.0)
-    monkeypatch.setattr(checkpoints, "_SAMPLING_PER_WRITING", 0.0)
-
-
 @pytest.mark.parametrize("name", MODELS)
-def test_a_run_that_is_killed_again_and_again_gives_the_same_draws(
-    name, path, always_due, monkeypatch
-):
+def test_a_run_that_is_killed_again_and_again_gives_the_same_draws(name, path, monkeypatch):
     density, options = density_of(name), {"seed": 3, "draws": 80, "thin": 2}
     expected = qx.mcmc(density, **options)
-    for made in (20, 70, 101, 200, 300, 390):  # In each window of warm-up, and after it.
-        with (
-            stopping_after(monkeypatch, Killed, trajectories=4 * made, budget=151),
-            pytest.raises(Killed),
-        ):
+    update_if_due = Checkpoint._update_if_due
+
+    def write_and_die(checkpoint, made):
+        if checkpoint._sampling.run.trajectories >= 4 * made:
+            checkpoint._due = 0.0
+            update_if_due(checkpoint)
+            raise Killed
+
+    for made in (20, 70, 100, 200, 300, 370):  # In each window of warm-up, and after it.
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            patch.setattr(driver.Run, "_pace", lambda run, *_: setattr(run, "_budget", 37))
+            patch.setattr(Checkpoint, "_update_if_due", partialmethod(write_and_die, made))
             qx.mcmc(density, checkpoint=path, **options)
     so_far = qx.load(path)
     assert so_far.interrupted and 0 < so_far.size[1] < 80
@@ -57,13 +57,13 @@ def test_a_run_that_is_killed_again_and_again_gives_the_same_draws(
 
 
 def test_a_process_that_is_killed_is_resumed_by_another(path):
-    call = f"qx.mcmc(hierarchy, draws=20_000, thin=3, seed=0, checkpoint={str(path)!r})"
+    call = f"qx.mcmc(hierarchy, draws=4000, thin=3, seed=0, checkpoint={str(path)!r})"
     script = "\n".join(
         [
             "import time, quincunx as qx",
             "from quincunx.mcmc.driver import Run",
             "from tests.api.breaks import hierarchy",
-            "Run._pace = lambda run, *_: (time.sleep(0.01), setattr(run, '_budget', 200))",
+            "Run._pace = lambda run, *_: (time.sleep(0.02), setattr(run, '_budget', 200))",
             call,
         ]
     )
@@ -72,8 +72,8 @@ def test_a_process_that_is_killed_is_resumed_by_another(path):
             time.sleep(0.2)
         process.kill()
     assert qx.load(path).interrupted
-    resumed = qx.mcmc(hierarchy, draws=20_000, thin=3, seed=0, checkpoint=path)
-    assert_identical(resumed, qx.mcmc(hierarchy, draws=20_000, thin=3, seed=0))
+    resumed = qx.mcmc(hierarchy, draws=4000, thin=3, seed=0, checkpoint=path)
+    assert_identical(resumed, qx.mcmc(hierarchy, draws=4000, thin=3, seed=0))
     assert list(path.parent.iterdir()) == [path]
 
 
