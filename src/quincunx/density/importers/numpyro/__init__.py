@@ -19,5 +19,7 @@ def from_numpyro(
 
     restated = RestatedModel(model, data)
     density = log_density(restated, restated.named(data), backend=backend)
+    if restated.history.gaps.learn_masks(density):
+        density = log_density(restated, restated.named(data), backend=backend)
     restated.label_events(density.flat.labels)
     return density

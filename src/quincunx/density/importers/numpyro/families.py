@@ -36,6 +36,7 @@ _FAMILIES = _namesakes(theirs, ours) | {
 }
 del _FAMILIES[theirs.Distribution]
 _TRANSFORMS = _namesakes(theirs.transforms, transforms)
+del _TRANSFORMS[theirs.transforms.SimplexToOrderedTransform]  # Its Jacobian is not ours.
 _CONSTRAINTS = _namesakes(theirs.constraints, constraints)
 _PLAIN_CONSTRAINTS = {
     type(getattr(theirs.constraints, name)): constraint

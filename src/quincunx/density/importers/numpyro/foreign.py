@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,6 +15,17 @@ from quincunx.probability.constraints import Constraint
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.transforms import Transform
 from quincunx.records import record, static
+
+
+def in_jax(tree: Any) -> Any:
+    """Its NumPy arrays as JAX's, which stay concrete even inside a trace."""
+
+    def convert(leaf: Any) -> Any:
+        is_numeric = type(leaf) is np.ndarray and leaf.dtype.kind in "biufc"
+        return jax.device_put(leaf) if is_numeric else leaf
+
+    with jax.ensure_compile_time_eval():
+        return jax.tree.map(convert, tree)
 
 
 @record

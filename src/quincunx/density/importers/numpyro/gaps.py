@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from quincunx.density.log_density import LogDensity
+from quincunx.model.statements import deterministic
 from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, Shape, is_traced
 from quincunx.probability.constraints import Constraint
@@ -18,24 +20,55 @@ from quincunx.probability.transforms import Transform
 from quincunx.probability.wrappers import ExpandedDistribution, MaskedDistribution
 from quincunx.records import record, static
 
+_MASK = " (mask)"
 
-def only_gaps(distribution: Distribution) -> Distribution:
-    """The same density. It is unchanged if it is discrete, or if its mask is not known yet."""
-    masked = distribution
-    while isinstance(masked, ExpandedDistribution):
-        masked = masked.base_dist
-    if not isinstance(masked, MaskedDistribution) or is_traced(masked.included):
-        return distribution
-    if masked.support.is_discrete:
-        return distribution
-    return _Gaps(masked.base_dist, np.broadcast_to(masked.included, distribution.batch_shape))
+
+class Gaps:
+    """Finds the missing entries of a model's sites.
+
+    A mask such as `~jnp.isnan(y)` is traced. So a first run records it as a deterministic site.
+    """
+
+    def __init__(self) -> None:
+        self._masks: dict[str, Numeric] | None = None
+
+    def only(self, name: str, distribution: Distribution) -> Distribution:
+        """The same density. It is unchanged if it is discrete, or if its mask is not known."""
+        masked = distribution
+        while isinstance(masked, ExpandedDistribution):
+            masked = masked.base_dist
+        if not isinstance(masked, MaskedDistribution) or masked.support.is_discrete:
+            return distribution
+        mask = masked.included
+        if self._masks is not None:
+            mask = self._masks.get(name, mask)
+        elif is_traced(mask):
+            deterministic(name + _MASK, mask)
+        if is_traced(mask) or np.shape(mask) != np.shape(masked.included):
+            return distribution
+        positions = np.flatnonzero(np.broadcast_to(mask, distribution.batch_shape))
+        return _OnlyGaps(distribution, distribution.batch_shape, positions)
+
+    def learn_masks(self, first: LogDensity) -> bool:
+        """Keep those that depend on the data alone. Return whether the model must be run again."""
+        terms = first.flat.terms
+        recorded = {name: x for name, x in terms.results.values.items() if name.endswith(_MASK)}
+        values = first.constrain(np.zeros(first.dim)) if recorded else {}
+        self._masks = {
+            name.removesuffix(_MASK): values[name]
+            for name, result in recorded.items()
+            if not terms.behind([result])
+        }
+        return bool(recorded)
 
 
 @record
-class _Gaps(MaskedDistribution):
+class _OnlyGaps(ExpandedDistribution):
+    gaps: Numeric = None  # Their positions in the flattened batch.
+
     @property
     def _bijection(self) -> Transform:
-        return _IntoGaps(self.base_dist._bijection, np.nonzero(self.included.ravel())[0], self)
+        return _IntoGaps(self.base_dist._bijection, self.gaps, self)
 
     def _as_latent(self, x: Array) -> Self:
         return self
@@ -46,7 +79,7 @@ class _IntoGaps(Transform):
     """From one row for each gap. The other entries take the image of zero."""
 
     whole: Transform
-    gaps: Numeric  # Their positions in the flattened batch.
+    gaps: Numeric
     site: Distribution = static()
 
     @property

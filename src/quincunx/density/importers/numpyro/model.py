@@ -7,9 +7,9 @@ from inspect import Parameter
 from typing import Any
 
 import jax
-import numpy as np
 
 from quincunx.density.importers.numpyro.families import Translator
+from quincunx.density.importers.numpyro.foreign import in_jax
 from quincunx.density.importers.numpyro.statements import History, Restater
 from quincunx.errors import ModelError, ValidationError, raising_location
 from quincunx.model.site import Plate
@@ -25,7 +25,7 @@ class RestatedModel:
                 f"A model is a function, but this is {model!r}. Pass the function without "
                 "calling it."
             )
-        self._model, self._history = model, History()
+        self._model, self.history = model, History()
         self._signature = inspect.signature(model)
         self.__signature__ = inspect.Signature(
             list(map(_as_keyword, self._signature.parameters.values()))
@@ -50,10 +50,10 @@ class RestatedModel:
 
     def __call__(self, /, **data: Any) -> None:
         # NumPyro passes data on as they come, so its models rely on `x[latent]` and `x.dot(beta)`.
-        data |= {name: _in_jax(data[name]) for name in self._given_in_jax & data.keys()}
+        data |= {name: in_jax(data[name]) for name in self._given_in_jax & data.keys()}
         call = self._signature.bind_partial()
         call.arguments.update({x: data.pop(x) for x in self._signature.parameters if x in data})
-        with _running, Translator() as translator, Restater(translator, self._history):
+        with _running, Translator() as translator, Restater(translator, self.history):
             try:
                 self._model(*call.args, **call.kwargs, **data)
             except ValueError as error:
@@ -63,8 +63,8 @@ class RestatedModel:
 
     def label_events(self, labels: dict[str, tuple[Plate | None, ...]]) -> None:
         """Name the last axes of the sites that have `infer={"event_dims": ...}`, as ArviZ does."""
-        for name in self._history.event_axes.keys() & labels.keys():
-            axes = self._history.event_axes[name]
+        for name in self.history.event_axes.keys() & labels.keys():
+            axes = self.history.event_axes[name]
             labels[name] = labels[name][: -len(axes)] + axes
 
 
@@ -73,12 +73,3 @@ def _as_keyword(parameter: Parameter) -> Parameter:
         return parameter
     default = () if parameter.kind is Parameter.VAR_POSITIONAL else parameter.default
     return parameter.replace(kind=Parameter.KEYWORD_ONLY, default=default)
-
-
-def _in_jax(tree: Any) -> Any:
-    def convert(leaf: Any) -> Any:
-        is_numeric = type(leaf) is np.ndarray and leaf.dtype.kind in "biufc"
-        return jax.device_put(leaf) if is_numeric else leaf
-
-    with jax.ensure_compile_time_eval():
-        return jax.tree.map(convert, tree)

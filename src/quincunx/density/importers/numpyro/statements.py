@@ -16,7 +16,8 @@ from numpyro.primitives import _PYRO_STACK, Messenger
 
 from quincunx.density.importers.function import named_leaves
 from quincunx.density.importers.numpyro.families import Translator
-from quincunx.density.importers.numpyro.gaps import only_gaps
+from quincunx.density.importers.numpyro.foreign import in_jax
+from quincunx.density.importers.numpyro.gaps import Gaps
 from quincunx.errors import ModelError, user_location
 from quincunx.model import handlers, loops
 from quincunx.model.site import Plate
@@ -34,6 +35,8 @@ class History:
 
     observed: set[str] = field(default_factory=set)
     event_axes: dict[str, tuple[Plate, ...]] = field(default_factory=dict)
+    subsampled: dict[str, tuple[int, int]] = field(default_factory=dict)  # Both of a plate's sizes.
+    gaps: Gaps = field(default_factory=Gaps)
 
 
 class Restater(Messenger):  # type: ignore[misc]
@@ -48,14 +51,13 @@ class Restater(Messenger):  # type: ignore[misc]
         message["stop"] = True
         match message["type"]:
             case "sample":
-                with _plates(message):
+                with self._plates(message):
                     message["value"] = self._sample(message)
             case "deterministic":
-                with _plates(message):
+                with self._plates(message):
                     message["value"] = _deterministic(message["name"], message["value"])
-            case "plate" if message["value"] is None:  # It asks for a subsample, and gets all rows.
-                size = message["args"][0]
-                message.update(value=jnp.arange(size), args=(size, None))
+            case "plate" if message["value"] is None:
+                self._subsample(message)
             case "control_flow":
                 run = self._scan if message["fn"] is scan_wrapper else self._cond
                 message["value"] = run(*message["args"])
@@ -84,8 +86,24 @@ class Restater(Messenger):  # type: ignore[misc]
             elif name in self._history.observed:  # NumPyro's message does not show `obs=None`.
                 return sample(name, distribution, obs=None)
             elif name.endswith("_unobserved"):
-                distribution = only_gaps(distribution)
+                distribution = self._history.gaps.only(name, distribution)
             return sample(name, distribution)
+
+    def _subsample(self, message: Message) -> None:
+        """Our plate chooses the rows: all of them, except for a minibatch."""
+        size, subsample_size = self._history.subsampled[message["name"]] = message["args"]
+        with plate(message["name"], size, subsample_size=subsample_size) as rows:
+            message.update(value=in_jax(rows), args=(size, None))
+
+    @contextmanager
+    def _plates(self, message: Message) -> Iterator[None]:
+        with ExitStack() as stack:
+            for name, dim, rows in reversed(message["cond_indep_stack"]):
+                size, subsample_size = self._history.subsampled.get(name, (rows, None))
+                stack.enter_context(plate(name, size, dim, subsample_size=subsample_size))
+                if rows != size and message["type"] == "sample":  # Or it would be scaled up twice.
+                    message["scale"] = message["scale"] * rows / size
+            yield
 
     def _note_event_axes(self, message: Message) -> None:
         names, shape = message["infer"].get("event_dims"), message["fn"].event_shape
@@ -159,14 +177,6 @@ def _counterpart(handler: Any) -> Handler | None:
         case their_handlers.scope():
             return handlers.scope(prefix=handler.prefix, divider=handler.divider)
     return None
-
-
-@contextmanager
-def _plates(message: Message) -> Iterator[None]:
-    with ExitStack() as stack:
-        for frame in reversed(message["cond_indep_stack"]):
-            stack.enter_context(plate(frame.name, frame.size, frame.dim))
-        yield
 
 
 def _deterministic(name: str, value: Any) -> Any:
