@@ -33,10 +33,10 @@ def target_with_parts(compiled: CompiledDensity) -> Target:
 
 
 def minibatches_of(compiled: CompiledDensity, position: Vector) -> Minibatches | None:
-    if compiled.minibatches is None:
+    if (density := compiled.minibatches) is None:
         return None
-    compiled.minibatches.check(position)
-    return Minibatches(target_of(compiled.minibatches), compiled.minibatches.sizes)
+    density.check(position)
+    return Minibatches(target_of(density), density.sizes, density.work, density.share)
 
 
 def require_continuous(flat: FlatModel, call: str) -> None:

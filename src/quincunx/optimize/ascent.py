@@ -26,6 +26,7 @@ _ALWAYS_EXAMINED, _NEVER_EXAMINED = 100, 1000  # Dimensions, for the whole Hessi
 _FIRST_LEG = 300  # Iterations. Each leg is twice as long as the last.
 _MOST_LEGS = 12
 _MOST_STARTS = 3
+_NARROWEST = 1e-13
 _LENGTHS = 2.0 ** np.arange(-10, 4)  # To try along a direction that the Hessian suggests.
 
 
@@ -84,11 +85,6 @@ def _history(size: int) -> int:
     return min(max(3072 // size, 8), 64)
 
 
-def point_at(target: Target, position: Vector) -> Point:
-    (value,), (gradient,) = target.evaluate(position[None])
-    return Point(target.padded(position), value, target.padded(gradient))
-
-
 class _Ascent:
     def __init__(
         self,
@@ -108,16 +104,16 @@ class _Ascent:
         That may lie on a bound, where the unconstrained density is a plateau whichever way the true
         one slopes. A little of the Jacobian, as a barrier, makes it a peak that can be examined.
         """
-        guarded = target.with_jacobian(_BARRIER)
+        guarded, bare = target.with_jacobian(_BARRIER), target.with_jacobian(0.0)
         search, curvature, verdict = self._find(guarded, start)
         fault = curvature.fault
         if verdict is Verdict.MODE:
-            search, verdict = self._finish(target.with_jacobian(0.0), search, curvature)
+            search, verdict = self._finish(bare, search, curvature)
         position = search.point.position[: target.dim]
         if verdict in (Verdict.RISING, Verdict.UNFINISHED):
             fault = position - start
-        value = float(target.with_jacobian(0.0).values(position[None])[0])
-        counts = int(search.iterations), int(search.evaluations) + self._evaluations + 1
+        value = float(self._point(bare, position).value)
+        counts = int(search.iterations), int(search.evaluations) + self._evaluations
         return Summit(position, value, verdict, fault, curvature.axes, *counts)
 
     def _find(self, target: Target, start: Vector) -> tuple[Search, Curvature, Verdict]:
@@ -131,6 +127,8 @@ class _Ascent:
             curvature = self._examine(target, search)
             if curvature.fault is None and _gain(search, curvature) < _NEARLY_THERE:
                 return search, curvature, Verdict.MODE
+            if _is_pinched(search, target.dim):
+                return search, curvature, Verdict.RISING
             if search.iterations >= self._limit:
                 return search, curvature, Verdict.UNFINISHED
             if (higher := self._higher_point(target, search, curvature)) is not None:
@@ -203,13 +201,19 @@ class _Ascent:
     def _moved(self, target: Target, search: Search, position: Vector) -> Search:
         """It keeps what it has learnt, and stays where it is if the position has no density."""
         point = self._point(target, position)
-        if not np.isfinite(point.gradient).all():
+        if not np.isfinite(point.value + point.gradient).all():
             point = search.point
         return search._replace(point=point, calm=np.int64(0), failures=np.int64(0))
 
     def _point(self, target: Target, position: Vector) -> Point:
         self._evaluations += 1
-        return point_at(target, position)
+        return target.point(position)
+
+
+def _is_pinched(search: Search, dim: int) -> bool:
+    """Whether the density has narrowed until rounding takes over, as in the neck of a funnel."""
+    resolution = _NARROWEST * (1.0 + np.abs(search.point.position[:dim]))
+    return bool((search.diagonal[:dim] < resolution**2).any())
 
 
 def _slopes(search: Search, axes: Vector) -> Vector:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from quincunx.compiler.linking import Linker, ValueAndGrad, padded_size
 from quincunx.mcmc.threads import run_in_turns, usable_cores
+from quincunx.optimize.line_search import Point
 
 Vector = NDArray[np.float64]
 State = TypeVar("State")
@@ -34,8 +35,8 @@ class Target:
     def __init__(self, dim: int, density: Any, log_jacobian: Any = None) -> None:
         self.dim, self.size = dim, padded_size(dim)
         self.budget = _FIRST_BUDGET
-        parts = [density] if log_jacobian is None else [density, log_jacobian]
-        self._linker, self._weights = Linker(dim, *parts), [0.0] * (len(parts) - 1)
+        self._parts = [density] if log_jacobian is None else [density, log_jacobian]
+        self._linker, self._weights = Linker(dim, *self._parts), [0.0] * (len(self._parts) - 1)
 
     def with_jacobian(self, share: float) -> "Target":
         """With only this share of the `log_jacobian`, if that was given, left in the density."""
@@ -47,6 +48,13 @@ class Target:
         wide = np.zeros((*vectors.shape[:-1], self.size))
         wide[..., : self.dim] = vectors
         return wide
+
+    def point(self, position: Vector) -> Point:
+        """The position with its value and gradient, padded."""
+        (value, gradient), *rest = (part(position) for part in self._parts)
+        for weight, (more, steeper) in zip(self._weights, rest):
+            value, gradient = value + weight * more, gradient + weight * steeper
+        return Point(self.padded(position), value, self.padded(gradient))
 
     def advance(
         self, algorithm: Callable[..., State], state: State, *arguments: Any, helpers: int = 0
@@ -77,7 +85,7 @@ class Target:
 
     def _evaluate_into(self, results: list[Vector], points: Vector) -> None:
         def bursts(first: int, stop: int) -> Iterator[None]:
-            batch = np.zeros((max(_ELEMENTS_PER_BATCH // self.size, 1), self.size))
+            batch = np.empty((max(_ELEMENTS_PER_BATCH // self.size, 1), self.size))
             while count := min(len(batch), self.budget, stop - first):
                 began, rows = time.perf_counter(), slice(first, first + count)
                 batch[:count, : self.dim] = points[rows]
@@ -90,9 +98,11 @@ class Target:
                 yield
 
         seconds = _SECONDS_PER_BURST * len(points) / self.budget
-        parts = len(usable_cores()) if seconds > _SECONDS_WORTH_THREADS else 1
-        edges = [len(points) * part // parts for part in range(parts + 1)]
-        run_in_turns(map(bursts, edges, edges[1:]), lambda: None)
+        if seconds < _SECONDS_WORTH_THREADS:
+            list(bursts(0, len(points)))
+        else:
+            edges = np.linspace(0, len(points), len(usable_cores()) + 1).astype(int)
+            run_in_turns(map(bursts, edges, edges[1:]), lambda: None)
 
 
 def _evaluate(density: ValueAndGrad, points: Array, count: Array) -> list[Array]:

@@ -20,7 +20,6 @@ from quincunx.mcmc.control import when
 from quincunx.mcmc.settings import require_integer
 from quincunx.mcmc.threads import run_in_turns, usable_cores
 from quincunx.memory import require_memory
-from quincunx.optimize.ascent import point_at
 from quincunx.optimize.lbfgs import Limits, Search, goes_on, has_ended, iterate, new_search, row
 from quincunx.optimize.target import Target, Vector
 from quincunx.variational.low_rank import Factors, LowRankNormal, factors_of, place
@@ -81,7 +80,7 @@ def pathfinder(
 
 
 def _new_path(target: Target, start: Vector, history: int) -> Path:
-    search = new_search(point_at(target, start), history)
+    search = new_search(target.point(start), history)
     vector, ring = search.diagonal, search.steps
     blank = Factors(vector, vector, ring, ring, np.int64(0), np.float64(0.0))
     return Path(search, blank, np.float64(-np.inf), np.int64(1))

@@ -14,6 +14,8 @@ class Minibatches:
 
     target: Target
     plates: Sequence[tuple[int, int]]  # How many rows each has, and how many of them a batch has.
+    work: int  # Roughly, the number of terms that the whole density computes.
+    share: float  # How many a batch does, as a share of those.
 
 
 @dataclass(frozen=True)
