@@ -12,8 +12,10 @@ from benchmarks.posteriors import POSTERIORS
 
 
 def compile_model(name, data):
-    density = qx.log_density(MODELS[name], data)
+    return sampler(name, qx.log_density(MODELS[name], data))
 
+
+def sampler(name, density):
     def sample(setting, seed, brief=False):
         # A brief fit warms up in full, since warm-up chooses which of the samplers is compiled.
         start = perf_counter()
