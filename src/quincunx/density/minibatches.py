@@ -19,11 +19,11 @@ from numpy.typing import NDArray
 
 from quincunx import checks
 from quincunx.density.flat import FlatModel
-from quincunx.density.latents import LatentTrace
 from quincunx.density.outlines import Outline
+from quincunx.density.runs import Runs
 from quincunx.density.subsamples import ROUNDING, Probe, Rows, source_of, take
 from quincunx.density.terms import Inputs, Terms, total
-from quincunx.errors import ModelError, raising_location
+from quincunx.errors import ModelError, QuincunxError, raising_location
 from quincunx.model.site import Plate
 from quincunx.model.stack import subsampler
 from quincunx.probability.arrays import Numeric
@@ -60,6 +60,9 @@ class MinibatchDensity:
             self.gradient = compiler(value_and_grad, vector, outline=outline)
             outline = Outline(Recording(self._agreements, vector))
             self._agreements_at = compiler(agreements, vector, outline=outline)
+        # Sufficient statistics may have replaced the rows, and then the whole density has few data.
+        self.work = min(_count(flat.terms), sum(x.size for x in flat.outline().data) + flat.dim)
+        self.share = _count(self._terms) / self.work
 
     def check(self, position: NDArray[np.float64]) -> None:
         """Raise unless a fresh batch adds just what its rows do in the run on all the rows."""
@@ -77,8 +80,8 @@ class MinibatchDensity:
 
         outer = subsampler.set(choose_rows)
         try:
-            terms = Terms(lambda choose: self._flat.run_under(LatentTrace(choose, ())))
-        except (ModelError, IndexError, TypeError, ValueError) as error:
+            terms = Runs(self._flat.arguments).terms
+        except (QuincunxError, IndexError, TypeError, ValueError) as error:
             raise ModelError(
                 f"The model runs on all the rows of {self._subject}, but not on a minibatch. Index "
                 "every array that has those rows by what the plate yields, as in `with "
@@ -146,3 +149,7 @@ class MinibatchDensity:
             "such things as a mean or a length before indexing, and leave sums to the plate. Or "
             "remove subsample_size."
         )
+
+
+def _count(terms: Terms) -> int:
+    return sum(math.prod(term.aval.shape) for own in terms.results.terms.values() for term in own)

@@ -25,6 +25,8 @@ def advi(
     dim = task.target.dim
     _check_options(dim, full_rank, tolerance, max_gradients)
     stages = Stages(task, float(tolerance), int(max_gradients))
+    minibatches = stages.densities.minibatches
+    has_many_rows = minibatches is not None and minibatches.work >= _MANY_ROWS
     try:
         interrupted, has_converged = False, stages.run(full_rank)
     except KeyboardInterrupt:
@@ -32,18 +34,16 @@ def advi(
     notes = [] if has_converged or interrupted else [" ".join(_why_unconverged(stages, task))]
     if stages.patched > _NOTABLE_LOSS:
         notes.append(
-            f"ADVI left out {stages.patched:.0%} of its pairs of draws, because the log density or "
-            "its gradient is not finite there. Give each parameter a distribution whose support "
-            "is where the model is defined."
+            f"The log density or its gradient is not finite at {stages.patched:.0%} of ADVI's "
+            "pairs of draws, which it could not use. Give each parameter a distribution whose "
+            "support is where the model is defined."
         )
 
     gaussian, noise = stages.gaussian, task.generator.standard_normal((task.count, dim))
-    plates = stages.minibatches.plates if stages.minibatches else ()
-    has_many_rows = any(size >= _MANY_ROWS for size, _ in plates)
     return Proposal(
         gaussian.mean + gaussian.offsets(noise),
         gaussian.log_density(noise),
-        stages.spent,
+        stages.densities.spent,
         notes,
         interrupted=interrupted,
         most_judged=_JUDGED_ON_MANY_ROWS if has_many_rows else None,
@@ -68,7 +68,7 @@ def _check_options(dim: int, full_rank: object, tolerance: object, max_gradients
 
 
 def _why_unconverged(stages: Stages, task: Task) -> Iterator[str]:
-    yield f"ADVI did not converge in {stages.spent:,} gradients."
+    yield f"ADVI did not converge in {stages.densities.spent:,} gradients."
     if stages.errors is None or not math.isfinite(stages.excess):
         yield "The ELBO was still rising, so the draws may be far from the posterior."
     else:
@@ -79,5 +79,4 @@ def _why_unconverged(stages: Stages, task: Task) -> Iterator[str]:
             if row
             else f"The mean of {name} is uncertain by {error:.2g} standard deviations."
         )
-    larger = "max_gradients or subsample_size" if stages.minibatches else "max_gradients"
-    yield f"Check that the posterior is proper, raise {larger}, or use mcmc."
+    yield "Check that the posterior is proper, raise max_gradients or tolerance, or use mcmc."

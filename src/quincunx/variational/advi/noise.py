@@ -7,6 +7,18 @@ import numpy as np
 
 from quincunx.optimize.target import Vector
 
+MOST_WHITENED_TOGETHER = 1024
+
+_WIDEST_BLOCK = 64
+_FEWEST_TO_WHITEN = 16  # Pairs. With fewer, two coordinates could by chance be the same.
+
+
+def block_width(pairs: int, dim: int) -> int:
+    """Every coordinate if the sample is large enough, else enough to cover close neighbours."""
+    if pairs < _FEWEST_TO_WHITEN:
+        return 1
+    return dim if dim <= min(pairs // 2, MOST_WHITENED_TOGETHER) else min(pairs // 4, _WIDEST_BLOCK)
+
 
 class Noise:
     """So many `pairs` of vectors, each a row and its negative, which cancels every odd moment.

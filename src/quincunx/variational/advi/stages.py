@@ -1,8 +1,7 @@
 """Maximising the ELBO on larger and larger samples, until two of them agree.
 
-On a fixed sample the ELBO is a smooth function, so there is no step size to tune (Giordano, Ingram
-and Broderick, 2024; Burroni, Domke and Sheldon, 2024). The optima of independent samples differ by
-their Monte Carlo errors, which says when to stop.
+On a fixed sample the ELBO is a smooth function, so there is no step size to tune. The optima of
+independent samples differ by their Monte Carlo errors, which says when to stop.
 """
 
 import math
@@ -12,27 +11,25 @@ import numpy as np
 
 from quincunx.optimize.target import Vector
 from quincunx.variational.advi.ascent import Memory, climb
-from quincunx.variational.advi.densities import Anchor, Density, Subsampled, evaluate_pairs
+from quincunx.variational.advi.densities import Densities, OutOfGradientsError
 from quincunx.variational.advi.elbo import Elbo, Estimate
 from quincunx.variational.advi.gaussians import Diagonal, FullRank, Gaussian
-from quincunx.variational.advi.noise import Noise
+from quincunx.variational.advi.noise import MOST_WHITENED_TOGETHER, Noise, block_width
 from quincunx.variational.advi.ridges import pairs_to_survey, survey
 from quincunx.variational.proposal import Task
 
-WORST_TO_TYPICAL = 4.0  # How far one parameter's error may exceed the tolerance.
+_WORST_TO_TYPICAL = 4.0  # How far one parameter's error may exceed the tolerance.
 
-_FIRST_SCALE = 0.1
-_FIRST_PAIRS, _FEWEST_PAIRS_TO_STOP = 4, 64
-_SLOWEST_GROWTH, _FASTEST_GROWTH = 2.0, 4.0
+_FIRST_SCALE, _FIRST_TOLERANCE = 0.1, 0.1
+_FEWEST_STARTS, _MOST_STARTS = 3, 8
+_SAME_HEIGHT = 1.0  # Of two optima.
 _FIRST_ROWS_PER_DIMENSION = 20
-_WIDEST_BLOCK, _MOST_WHITENED_TOGETHER = 64, 1024
-_USUAL_STEPS = 8  # Of a climb, for the progress bar.
+
+_FIRST_PAIRS, _SECOND_PAIRS, _FEWEST_PAIRS_TO_STOP = 4, 16, 64
+_SLOWEST_GROWTH, _FASTEST_GROWTH = 2.0, 4.0
+_ROWS_PER_GATHERED_ROW = 4  # That a gradient reads in order, in the time of one at random.
 _STEPS_BETWEEN_SURVEYS = 30
 _MOST_SHRINKINGS = 20
-
-
-class _OutOfGradientsError(Exception):
-    pass
 
 
 class Stages:
@@ -41,14 +38,11 @@ class Stages:
     gaussian: Gaussian
     errors: Vector | None = None  # Estimated Monte Carlo errors, laid out like `distances`.
     patched = 0.0  # The share of the last sample at which the density or gradient is not finite.
-    spent = 0
 
     def __init__(self, task: Task, tolerance: float, max_gradients: int) -> None:
-        self._task, self._tolerance, self._max_gradients = task, tolerance, max_gradients
-        (start,) = task.starts(1)
-        self.gaussian = Diagonal(start, np.full(len(start), _FIRST_SCALE))
-        self.minibatches = task.minibatches(start)
-        self._dim, self._expected = len(start), 0
+        self._task, self._tolerance, self._dim = task, tolerance, task.target.dim
+        self.gaussian = self._start()
+        self.densities = Densities(task, task.minibatches(self.gaussian.mean), max_gradients)
         self._memory = Memory(self.gaussian.size)
 
     @property
@@ -57,98 +51,112 @@ class Stages:
         if self.errors is None:
             return math.inf
         typical = math.sqrt(np.mean(self.errors**2))
-        return max(typical, self.errors.max() / WORST_TO_TYPICAL) / self._tolerance
+        return max(typical, float(self.errors.max()) / _WORST_TO_TYPICAL) / self._tolerance
 
     def run(self, full_rank: bool) -> bool:
-        """Whether it converged."""
+        """Whether it converged before the gradients ran out."""
         try:
             with np.errstate(all="ignore"):
-                return self._converge(full_rank)
-        except _OutOfGradientsError:
+                self._converge(full_rank)
+        except OutOfGradientsError:
             return False
+        return True
 
-    def _converge(self, full_rank: bool) -> bool:
+    def _converge(self, full_rank: bool) -> None:
+        fewest = max(_SECOND_PAIRS, 2 * self._dim if full_rank else 0)
         pairs = _FIRST_PAIRS
-        if self.minibatches:
-            rows = max(batch_size for _, batch_size in self.minibatches.plates)
+        if minibatches := self.densities.minibatches:
+            rows = max(batch_size for _, batch_size in minibatches.plates)
             pairs = max(pairs, _FIRST_ROWS_PER_DIMENSION * self._dim // rows)
-        self._solve(pairs, is_first=True)
+        if self._leave_minibatches(pairs, _FIRST_PAIRS):
+            pairs = _FIRST_PAIRS
+        self._explore(pairs)
         if full_rank:
             self.gaussian = FullRank(self.gaussian.mean, np.diag(self.gaussian.scale))
             self._memory = Memory(self.gaussian.size)
-            self._solve(pairs := max(4 * pairs, 2 * self._dim))
-        while self.excess > 1.0 or pairs < _FEWEST_PAIRS_TO_STOP:
-            growth = _FASTEST_GROWTH
-            if pairs >= _FEWEST_PAIRS_TO_STOP:  # With a margin, since the errors are estimates.
-                growth = float(np.clip(2.0 * self.excess**2, _SLOWEST_GROWTH, _FASTEST_GROWTH))
-            pairs, before = round(growth * pairs), self.gaussian
-            if self.spent + 4 * pairs > self._max_gradients:
-                return False
-            if self._solve(pairs):
+
+        pairs, growth = max(4 * pairs, fewest), None
+        while True:
+            if self._leave_minibatches(pairs, fewest):
+                pairs, growth = fewest, None
+            before, is_at_top = self.gaussian, self._solve(pairs)
+            self.errors = None
+            if is_at_top and growth:
                 # The difference has the variance of this optimum, and `growth` times it again.
-                errors = self.gaussian.distances(before) / math.sqrt(1.0 + growth)
-                self.errors = np.where(np.isnan(errors), np.inf, errors)
-            else:
-                self.errors = None
+                self.errors = self.gaussian.distances(before) / math.sqrt(1.0 + growth)
+            growth = _FASTEST_GROWTH
+            if pairs >= _FEWEST_PAIRS_TO_STOP:
+                if self.excess <= 1.0:
+                    return
+                # With a margin, since the errors are only estimates.
+                growth = max(min(growth, 2.0 * self.excess * self.excess), _SLOWEST_GROWTH)
+            pairs = round(growth * pairs)
+
+    def _leave_minibatches(self, pairs: int, instead: int) -> bool:
+        """Once a step on them takes as long as one on all the rows, which has far less noise."""
+        minibatches = self.densities.minibatches
+        if not minibatches or _ROWS_PER_GATHERED_ROW * pairs * minibatches.share < instead:
+            return False
+        self.densities.minibatches = None
         return True
 
-    def _solve(self, pairs: int, *, is_first: bool = False) -> bool:
-        """Climb on a fresh sample, and say whether the top was reached."""
-        self._expected = self.spent + 2 * pairs * _USUAL_STEPS
-        noise = Noise(pairs, self._dim, self._block_width(pairs), self._task.generator)
+    def _explore(self, pairs: int) -> None:
+        """Keep the best of a few rough climbs, or of more if they end at different heights."""
         # Far from the optimum, an anchor would only add noise.
-        elbo = Elbo(self._density(pairs, is_anchored=not is_first), noise)
-        if (at := self._first_estimate(elbo)) is None:
-            return False
-        if not is_first and self._memory.guide is None:
+        elbo = Elbo(self.densities.for_sample(pairs), self._noise(pairs))
+        first, heights, best = self.gaussian, [], (self.gaussian, self._memory)
+        try:
+            for count in range(1, _MOST_STARTS + 1):
+                heights.append(self._climb(elbo, _FIRST_TOLERANCE).value)
+                if heights[-1] == max(heights):
+                    best = self.gaussian, self._memory
+                if count >= _FEWEST_STARTS and max(heights) - min(heights) < _SAME_HEIGHT:
+                    return
+                self.gaussian, self._memory = self._start(), Memory(first.size)
+                if np.array_equal(self.gaussian.mean, first.mean):  # The user chose it.
+                    return
+        finally:
+            if heights:
+                self.gaussian, self._memory = best
+
+    def _solve(self, pairs: int) -> bool:
+        """Climb on a fresh sample, and say whether the top was reached."""
+        elbo = Elbo(self.densities.for_sample(pairs, self.gaussian.mean), self._noise(pairs))
+        if self._memory.guide is None:
             self._survey()
-        period = max(_STEPS_BETWEEN_SURVEYS, 4 * self._dim // pairs)
-        for step, higher in enumerate(climb(elbo, at, self._memory, self._tolerance), start=1):
+        top = self._climb(elbo, self._tolerance)
+        self.patched = top.patched
+        return top.value > -math.inf and top.steepness < self._tolerance * math.sqrt(self._dim)
+
+    def _climb(self, elbo: Elbo, tolerance: float) -> Estimate:
+        at = _first_estimate(elbo, self.gaussian)
+        if at.value == -math.inf:
+            return at
+        self.gaussian = at.gaussian
+        period = max(_STEPS_BETWEEN_SURVEYS, 4 * self._dim // elbo.noise.pairs)
+        for step, higher in enumerate(climb(elbo, at, self._memory, tolerance), start=1):
             at, self.gaussian = higher, higher.gaussian
             if step % period == 0:
                 self._survey()
-        self.patched = at.patched
-        return at.steepness < self._tolerance * math.sqrt(self._dim)
+        return at
 
     def _survey(self) -> None:
-        if isinstance(self.gaussian, Diagonal) and self._dim <= _MOST_WHITENED_TOGETHER:
+        if isinstance(self.gaussian, Diagonal) and self._dim <= MOST_WHITENED_TOGETHER:
             pairs = pairs_to_survey(self._dim)
             noise = Noise(pairs, self._dim, self._dim, self._task.generator)
-            self._memory.guide = survey(self._density(pairs), self.gaussian, noise)
+            self._memory.guide = survey(self.densities.for_sample(pairs), self.gaussian, noise)
 
-    def _first_estimate(self, elbo: Elbo) -> Estimate | None:
-        """With a scale that is small enough for the density to be finite at most of the draws."""
-        gaussian = self.gaussian
-        for _ in range(_MOST_SHRINKINGS):
-            if (estimate := elbo(gaussian)).value > -math.inf:
-                self.gaussian = gaussian
-                return estimate
-            gaussian = replace(gaussian, scale=gaussian.scale / 4.0)
-        return None
+    def _start(self) -> Gaussian:
+        return Diagonal(self._task.starts(1)[0], np.full(self._dim, _FIRST_SCALE))
 
-    def _block_width(self, pairs: int) -> int:
-        most = min(pairs // 2, _MOST_WHITENED_TOGETHER) if pairs > _FIRST_PAIRS else 1
-        return self._dim if self._dim <= most else min(pairs // 4, _WIDEST_BLOCK)
+    def _noise(self, pairs: int) -> Noise:
+        return Noise(pairs, self._dim, block_width(pairs, self._dim), self._task.generator)
 
-    def _density(self, pairs: int, *, is_anchored: bool = False) -> Density:
-        target, subsampled = self._task.target, None
-        if self.minibatches:
-            mean, anchor = self.gaussian.mean, None
-            if is_anchored:
-                self._spend(1 + pairs)
-                anchor = Anchor(mean, target.evaluate(mean[None])[1][0])
-            subsampled = Subsampled(self.minibatches, pairs, anchor, self._task.generator)
 
-        def density(points: Vector, some: slice) -> tuple[Vector, Vector]:
-            self._spend(points[..., 0].size)
-            return subsampled(points, some) if subsampled else evaluate_pairs(target, points)
-
-        return density
-
-    def _spend(self, gradients: int) -> None:
-        if self.spent + gradients > self._max_gradients:
-            raise _OutOfGradientsError
-        self.spent += gradients
-        if self.spent > self._expected:
-            self._expected = 2 * self.spent
-        self._task.report(self.spent, self._expected)
+def _first_estimate(elbo: Elbo, gaussian: Gaussian) -> Estimate:
+    """With a scale that is small enough for the density to be finite at most of the draws."""
+    for _ in range(_MOST_SHRINKINGS):
+        if (estimate := elbo(gaussian)).value > -math.inf:
+            break
+        gaussian = replace(gaussian, scale=gaussian.scale / 4.0)
+    return estimate
