@@ -23,9 +23,17 @@ Report = Callable[..., object]
 # False while tracing code in which a failure should give NaN instead: a sampler must be able to
 # propose an invalid point. JAX's caches of traces tell the two apart.
 raising: Any = jax.make_user_context(default_value=True)
+# A third setting, under which any failure raises `Alarm`. Such code refers to nothing in Python, so
+# it is cached like any other. To learn what failed, trace it again under True.
+ALARM = "quincunx_alarm"
 
 _check = Primitive("check")
 _raised_under_xla: deque[QuincunxError] = deque(maxlen=16)
+
+
+class Alarm(QuincunxError):
+    def __init__(self) -> None:
+        super().__init__("A check failed.")
 
 
 def check(suspect: Array, report: Report, *evidence: Any) -> Array:
@@ -33,13 +41,17 @@ def check(suspect: Array, report: Report, *evidence: Any) -> Array:
 
     Use the result, or the check is dead code. Under `vmap`, `report` sees one member of the batch.
     """
+    if raising.value == ALARM:
+        return _check.bind(suspect, report=None)  # type: ignore[no-any-return]
     flag: Array = _check.bind(suspect, *evidence, report=report)
     return flag
 
 
-def investigate(suspects: Any, *evidence: Any, report: Report) -> np.ndarray:
+def investigate(suspects: Any, *evidence: Any, report: Report | None) -> np.ndarray:
     """The check on concrete arrays, which all have the batch's axes first."""
     for member in map(tuple, np.argwhere(suspects)):
+        if report is None:
+            raise Alarm
         report(*(np.asarray(x)[member] for x in evidence))
     return np.zeros(np.shape(suspects), bool)
 

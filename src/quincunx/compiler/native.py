@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from quincunx.checks import ALARM
 from quincunx.compiler import cache, storage
 from quincunx.compiler.binary import Binary, build
 from quincunx.compiler.graph import views
 from quincunx.compiler.graph.inspect import show
 from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Region
-from quincunx.compiler.jaxpr.callbacks import Investigator, raise_pending_error
+from quincunx.compiler.jaxpr.callbacks import ALARM_ADDRESS, Investigator, raise_pending_error
 from quincunx.compiler.jaxpr.importer import import_jaxpr, trace
 from quincunx.compiler.loops import team
 from quincunx.compiler.loops.machine import Function, Target, host
@@ -40,6 +41,7 @@ class Executable:
         investigators: Sequence[Investigator] = (),
     ) -> None:
         self.binary, self.data, self._investigators = binary, data, investigators
+        self._has_checks = bool(investigators) or ALARM in binary.symbols
         self._function = _load(binary.code, tuple(binary.symbols))
         sources = list(data)
         if binary.preparation is not None:
@@ -66,7 +68,7 @@ class Executable:
         environment = self._borrow()
         self._function.call(self._table(*map(_address, inputs + outputs)), environment.address)
         self._idle.append(environment)
-        if self._investigators:
+        if self._has_checks:
             raise_pending_error()
         return outputs
 
@@ -109,8 +111,7 @@ class Executable:
     def _private_results(self) -> list[np.ndarray]:
         outputs, environment = list(starmap(storage.private, self._outputs)), self._borrow()
         self._function.call(self._table(*map(_address, outputs)), environment.address)
-        if self._investigators:
-            raise_pending_error()
+        raise_pending_error()
         return outputs
 
     def _borrow(self) -> "_Environment":
@@ -171,10 +172,13 @@ def cached(name: str, make: Callable[[], Executable]) -> Executable:
 
 @lru_cache(maxsize=256)
 def _load(code: bytes, symbols: tuple[str, ...]) -> Function:
-    addresses = {
-        x: team.share_address() if x == team.SHARE else routine_address(x) for x in symbols
-    }
-    return Function(code, addresses)
+    return Function(code, {symbol: _address_of(symbol) for symbol in symbols})
+
+
+def _address_of(symbol: str) -> int:
+    if symbol == ALARM:
+        return ALARM_ADDRESS
+    return team.share_address() if symbol == team.SHARE else routine_address(symbol)
 
 
 def _address(array: np.ndarray) -> int:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.extend.linear_util import WrappedFun
+from jax.extend.random import threefry_prng_impl
 
 from quincunx.compiler.jaxpr.importer import KNOWN, is_structural
 
@@ -69,6 +70,8 @@ class Description:
         def describe(value: Any) -> str:
             if isinstance(value, _PLAIN):
                 return repr(value)
+            if value is threefry_prng_impl:
+                return "threefry"
             if isinstance(value, tuple | list):
                 return f"({' '.join(map(describe, value))})"
             if isinstance(value, Jaxpr | ClosedJaxpr):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from quincunx.checks import Report, investigate
+from quincunx.checks import ALARM, Alarm, Report, investigate
 from quincunx.compiler.graph import control
 from quincunx.compiler.graph.nodes import Node
 from quincunx.compiler.graph.operations import INDEX, convert, reduce
@@ -43,12 +43,25 @@ class Investigator:
         self.link = np.array([ctypes.cast(self._function, ctypes.c_void_p).value, 0], np.uint64)
 
 
-def investigation(level: int, link: Node, operands: list[Node]) -> Node:
-    """The first operand, a check's flags, after calling `link` with all if any flag is set."""
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+def _sound_alarm(_: int) -> None:
+    _thread.error = _thread.error or Alarm()
+
+
+ALARM_ADDRESS = ctypes.cast(_sound_alarm, ctypes.c_void_p).value or 0
+
+
+def investigation(level: int, link: Node | None, operands: list[Node]) -> Node:
+    """The first operand, a check's flags, after calling `link` or the alarm if any flag is set."""
+
+    def call(inside: list[Node]) -> list[Node]:
+        if link is None:
+            return control.call(ALARM, inside, (0,))
+        return control.call(None, [link, *inside], (1,))
+
     suspects = operands[0]
     is_needed = convert(reduce("or", suspects, range(suspects.ndim)), INDEX)
-    branches = [lambda inside: inside[:1], lambda inside: control.call(None, [link, *inside], (1,))]
-    return control.switch(level, is_needed, branches, operands)[0]
+    return control.switch(level, is_needed, [lambda inside: inside[:1], call], operands)[0]
 
 
 def raise_pending_error() -> None:

@@ -126,8 +126,10 @@ class _Importer:
                 branches = [partial(self._optional, branch) for branch in params["branches"]]
                 return control.switch(self._level + 1, args[0], branches, args[1:])
             case "check":
-                self.investigators.append(investigator := Investigator(params["report"], args))
-                link = self.datum(investigator.link, investigator.link)
+                link = None
+                if params["report"] is not None:
+                    self.investigators.append(investigator := Investigator(params["report"], args))
+                    link = self.datum(investigator.link, investigator.link)
                 suspects = apply("and", args[0], self._anchor)
                 return [investigation(self._level + 1, link, [suspects, *args[1:]])]
             case "custom_linear_solve":
