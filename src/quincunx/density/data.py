@@ -56,6 +56,15 @@ class Arguments:
         if categories:
             self.recode(categories)
 
+    def updated(self, data: Data, categories: Mapping[str, Labels]) -> "Arguments":
+        """With other data. What those leave out is kept, unless its default is None."""
+        kept = _mapped(lambda _, x: x.source if isinstance(x, Frame) else x, self._data)
+        if data is not None:
+            declared = inspect.signature(self.model).parameters
+            optional = {name for name, p in declared.items() if p.default is None}
+            kept = {name: x for name, x in kept.items() if name not in optional}
+        return Arguments(self.model, {**kept, **by_parameter(self.model, data)}, categories)
+
     def run(self) -> None:
         shared = self._shared or ()
         copies = {name: x if name in shared else _copied(x) for name, x in self._data.items()}

@@ -57,7 +57,7 @@ def pinned(terms: Terms, names: Collection[str]) -> Terms:
 
 
 def _evaluate(jaxpr: Any, constants: Sequence[Any], args: Sequence[Any], pins: _Pins) -> list[Any]:
-    """All that uses a pinned result takes the pin's value, even in the loop or branch it is from."""
+    """Whatever uses a pinned result takes the pin, even in the loop or branch that it is from."""
     fixed: dict[Any, Array] = {}
 
     def fix(atom: Any, value: Array) -> None:

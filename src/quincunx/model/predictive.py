@@ -1,6 +1,6 @@
 """Running a model forwards, with its latent sites set to one posterior draw."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -13,57 +13,67 @@ from quincunx.model.bodies import NAN_IF_ABSENT
 from quincunx.model.handlers import trace
 from quincunx.model.shapes import check_value_shape
 from quincunx.model.site import Site
-from quincunx.model.steps import with_value
-from quincunx.probability.arrays import Numeric, append_axes, as_numeric, split_shape
+from quincunx.probability.arrays import Numeric, append_axes, as_numeric, is_traced, split_shape
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.validation import errors_at
+from quincunx.probability.wrappers import included_by, unwrapped
 
 _PREDICTION = f"{NAN_IF_ABSENT}prediction"
+_LOG_WEIGHT = "log_weight"
 
 
 class PredictiveTrace(trace):
-    """Draws every site that `fitted` lacks, and a replicate of every observed one.
+    """Draws a replicate of every observed site, and whatever `fitted` leaves of the latent ones.
 
-    With a posterior the model goes on with the observations themselves, where it has them, so that
-    a forecast starts from the data. With `fitted=None` it goes on with the replicates.
+    `fitted(site)` returns the site with any value that the posterior has for it. Where that covers
+    only some steps or groups, `is_given` says which. With a posterior the model goes on with the
+    observations themselves, where it has them, so that a forecast starts from the data. With
+    `fitted=None` it goes on with the replicates.
     """
 
     scores_sites = False
 
-    def __init__(self, key: Array, fitted: Mapping[str, Array] | None) -> None:
+    def __init__(self, key: Array, fitted: Callable[[Site], Site] | None) -> None:
         super().__init__()
         self._key, self._fitted = key, fitted
         self._draws_made = 0
-        self.fitted_names: set[str] = set()  # Those that the model has used.
+        self.observed: set[str] = set()
 
     @property
     def predictions(self) -> dict[str, Numeric]:
-        return {
-            name: site.notes[_PREDICTION]
-            for name, site in self.sites.items()
-            if _PREDICTION in site.notes
-        }
+        return self._noted(_PREDICTION)
+
+    @property
+    def log_weights(self) -> dict[str, Numeric]:
+        """What each factor adds to the log density, in all."""
+        return {name: jnp.sum(x) for name, x in self._noted(_LOG_WEIGHT).items()}
 
     def process(self, site: Site) -> Site:
         site = super().process(site)
         if site.kind == "factor":
-            return site
+            return replace(site, notes={**site.notes, _LOG_WEIGHT: jnp.asarray(site.log_prob())})
         if site.value is not None:
             with errors_at(site.place):
                 site = replace(site, value=as_numeric(site.value, "Its value"))
         if (distribution := site.distribution) is None:
             return _predicted(site, site.value, site.value)
+        if site.is_observed or site.lacks_observation:
+            self.observed.add(site.name)
         if site.is_observed:
             return self._replicated(site, distribution)
-        if site.value is None and site.name in (self._fitted or {}):
-            site = self._from_posterior(site, distribution)
-        if site.value is None:
-            value = self._draw(site, distribution)
-        elif site.is_given is None and all(level.kind != "cond" for level in site.levels):
-            value = site.value
-        else:
-            value = _filled(site, self._draw(site, distribution))
+        if site.value is None and self._fitted is not None:
+            site = self._fitted(site)
+        is_whole = site.is_given is None and all(level.kind != "cond" for level in site.levels)
+        if site.value is not None and is_whole:
+            return _predicted(site, site.value, site.value)
+        drawn = self._draw(site, distribution)
+        if site.value is None and not site.lacks_observation:
+            drawn = _where_there_is_a_prior(site, distribution, drawn)
+        value = drawn if site.value is None else _filled(site, drawn)
         return _predicted(site, value, value)
+
+    def _noted(self, note: str) -> dict[str, Numeric]:
+        return {name: site.notes[note] for name, site in self.sites.items() if note in site.notes}
 
     def _replicated(self, site: Site, distribution: Distribution) -> Site:
         check_value_shape(site, distribution)
@@ -73,19 +83,6 @@ class PredictiveTrace(trace):
         value = replicate if self._fitted is None else _filled(site, replicate)
         return _predicted(replace(site, is_observed=False), value, replicate)
 
-    def _from_posterior(self, site: Site, distribution: Distribution) -> Site:
-        assert self._fitted is not None
-        value, shape = self._fitted[site.name], site.steps + distribution.shape()
-        loops = len(site.steps)
-        is_longer = any(given > steps for given, steps in zip(value.shape, site.steps))
-        if is_longer or value.ndim != len(shape) or value.shape[loops:] != shape[loops:]:
-            raise ModelError(
-                f"{site.place} has shape {shape}, but was fitted with shape {value.shape}. To draw "
-                f"it afresh for new rows or groups, pass redraw=[{site.name!r}]."
-            )
-        self.fitted_names.add(site.name)
-        return with_value(site, value)
-
     def _draw(self, site: Site, distribution: Distribution) -> Array:
         self._draws_made += 1
         key = site.key_at_step(jax.random.fold_in(self._key, self._draws_made))
@@ -93,16 +90,36 @@ class PredictiveTrace(trace):
             return distribution.sample(key if site.key is None else site.key)
 
 
-def _filled(site: Site, drawn: Array) -> Array:
-    """The site's value, with draws for the events that are NaN or past the given steps."""
+def _where_there_is_a_prior(site: Site, distribution: Distribution, drawn: Array) -> Array:
+    """A mask makes a prior flat. Continuous entries become NaN, which is harmless if they pad."""
+    if (included := included_by(distribution)) is True:
+        return drawn
+    if not (is_traced(included) or np.ndim(included) or included):
+        raise ModelError(
+            f"{site.place} is masked, which makes its prior flat, so draws from its "
+            f"{distribution.family} would not be the model's. Give it a value with "
+            "handlers.substitute, or a prior without a mask."
+        )
+    if distribution.support.is_discrete:
+        return drawn
+    return jnp.where(append_axes(included, unwrapped(distribution).event_dim), drawn, np.nan)
+
+
+def _filled(site: Site, drawn: Array) -> Numeric:
+    """The site's value, with draws for the events that are NaN or not given."""
     assert site.distribution is not None
-    event_dim = min(site.distribution.event_dim, np.ndim(site.value))
-    is_missing = jnp.isnan(site.value).any(tuple(range(-event_dim, 0)))
+    value, event_dim = site.value, unwrapped(site.distribution).event_dim
+    event_dim = min(event_dim, np.ndim(value))
+    if site.is_given is None and not is_traced(value) and not np.isnan(value).any():
+        return value
+    is_missing = jnp.isnan(value).any(tuple(range(-event_dim, 0)), keepdims=True)
     if site.is_given is not None:
         is_missing |= ~site.is_given
-    return jnp.where(append_axes(is_missing, event_dim), drawn, site.value).astype(drawn.dtype)
+    return jnp.where(is_missing, drawn, value).astype(drawn.dtype)
 
 
 def _predicted(site: Site, value: Numeric, prediction: Numeric) -> Site:
     notes = {**site.notes, _PREDICTION: jnp.asarray(prediction)}
-    return replace(site, value=value, is_given=None, notes=notes)
+    # Any draw has checked the parameters already.
+    checked = site.distribution and site.distribution._with(_is_validated=True)
+    return replace(site, distribution=checked, value=value, is_given=None, notes=notes)

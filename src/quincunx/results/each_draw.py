@@ -1,7 +1,7 @@
 """A function of one draw, compiled to run over them all on threads."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,10 +19,12 @@ from quincunx.errors import warn_user
 from quincunx.mcmc.threads import run_in_turns, usable_cores
 from quincunx.recording import Recording
 
-Stacks = Sequence[NDArray[Any]]  # Each is contiguous, and has a row for each draw.
+Stacks = Sequence[NDArray[Any]]  # Each has a row for each draw.
+# From the inputs and the results, split into blocks, to a function that fills the nth block.
+_Writer = Callable[[Stacks, Stacks], Callable[[int], None]]
 
 _ELEMENTS_PER_BLOCK = 2**16  # Enough to make a call from Python cheap beside its work.
-_MOST_DRAWS_PER_BLOCK = 250
+_BLOCKS = (250, 100, 50, 25, 10, 5, 2)  # Sizes that divide the usual numbers of draws.
 _ELEMENTS_PER_THREAD = 2**17  # Fewer take less time than starting it does.
 
 
@@ -38,60 +40,45 @@ class EachDraw:
         self._types: list[Any] = recording.types
         self._inputs = [variable.aval for variable in recording.jaxpr.invars]
         self._elements = sum(x.size for x in (*self._inputs, *self._types))
-        fitting = _ELEMENTS_PER_BLOCK // max(self._elements, 1)
-        self._block = min(max(fitting, 1), _MOST_DRAWS_PER_BLOCK)
+        self._block = next((x for x in _BLOCKS if x * self._elements <= _ELEMENTS_PER_BLOCK), 1)
         with jax.enable_x64(True), garbage.collection_paused():
-            self._write = self._compile(recording, backend)
+            self._writer = self._compile(recording, backend)
 
     def __call__(self, count: int, stacks: Stacks) -> list[NDArray[Any]]:
         """The results for so many draws."""
-        stacks = [np.require(x, aval.dtype, "CA") for x, aval in zip(stacks, self._inputs)]
+        stacks = [np.ascontiguousarray(x, aval.dtype) for x, aval in zip(stacks, self._inputs)]
         results = [np.empty((count, *x.shape), x.dtype) for x in self._types]
-        firsts = iter(range(0, count, self._block))
-
-        def job() -> Iterator[None]:
-            for first in firsts:
-                rows = slice(first, first + self._block)
-                self._fill([x[rows] for x in stacks], [x[rows] for x in results], count - first)
-                yield
-
-        useful = min(count * self._elements // _ELEMENTS_PER_THREAD, math.ceil(count / self._block))
-        if results:
-            threads = max(min(useful, len(usable_cores())), 1)
-            run_in_turns([job() for _ in range(threads)], report=lambda: None)
+        blocks, rest = divmod(count, self._block)
+        self._write(blocks, stacks, results)
+        if rest:  # Padded with real draws, since others might fail a check.
+            rows = count - rest + np.arange(self._block) % rest
+            for result, last in zip(results, self(self._block, [x[rows] for x in stacks])):
+                result[-rest:] = last[:rest]
         return results
 
-    def _fill(self, inputs: Stacks, results: Stacks, count: int) -> None:
-        if count >= self._block:
-            self._write(inputs, results)
-            return
-        rows = np.arange(self._block) % count  # Real draws, since others might fail a check.
-        whole = [np.empty((self._block, *x.shape[1:]), x.dtype) for x in results]
-        self._write([x[rows] for x in inputs], whole)
-        for result, values in zip(results, whole):
-            result[...] = values[:count]
+    def _write(self, blocks: int, stacks: Stacks, results: Stacks) -> None:
+        write, waiting = self._writer(stacks, results), iter(range(blocks))
 
-    def _compile(self, recording: Recording, backend: Backend) -> Callable[[Stacks, Stacks], None]:
+        def job() -> Iterator[None]:
+            yield from map(write, waiting)
+
+        useful = min(blocks * self._block * self._elements // _ELEMENTS_PER_THREAD, blocks)
+        if useful > 1:
+            run_in_turns([job() for _ in usable_cores()[:useful]], report=lambda: None)
+        else:
+            list(job())
+
+    def _compile(self, recording: Recording, backend: Backend) -> _Writer:
+        outline, size = Outline(recording), self._block
         if backend != "xla":
-            blocks = [jax.ShapeDtypeStruct((self._block, *x.shape), x.dtype) for x in self._inputs]
+            blocks = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in self._inputs]
             try:
-                return _in_place(compile_from(Outline(recording), _over_block, blocks, host()))
+                return partial(_in_place, compile_from(outline, _over_block, blocks, host()), size)
             except UnsupportedError as error:
                 if backend == "native":
                     raise
                 warn_user(UserWarning(f"Running on XLA, since {error}."))
-        on_xla = jit(lambda *x: _over_block(Outline(recording).replay, *x), backend="xla")
-
-        def write(inputs: Stacks, results: Stacks) -> None:
-            with jax.enable_x64(True):
-                for result, values in zip(results, on_xla(*inputs)):
-                    result[...] = values
-
-        return write
-
-
-def bytes_of(types: Sequence[Any]) -> int:
-    return sum(x.size * x.dtype.itemsize for x in types)
+        return partial(_copying, jit(partial(_over_block, outline.replay), backend="xla"), size)
 
 
 def _over_block(replay: Callable[..., list[Array]], *blocks: Array) -> list[Array]:
@@ -100,8 +87,21 @@ def _over_block(replay: Callable[..., list[Array]], *blocks: Array) -> list[Arra
     return results
 
 
-def _in_place(executable: Executable) -> Callable[[Stacks, Stacks], None]:
-    def write(inputs: Stacks, results: Stacks) -> None:
-        executable.call_at(np.array([x.ctypes.data for x in (*inputs, *results)], np.uint64))
+def _in_place(
+    code: Executable, size: int, stacks: Stacks, results: Stacks
+) -> Callable[[int], None]:
+    places = [(x.ctypes.data, size * x[:1].nbytes) for x in (*stacks, *results)]
+    starts, strides = np.array(places, np.uint64).T
+    return lambda block: code.call_at(starts + block * strides)
+
+
+def _copying(
+    function: Callable[..., Stacks], size: int, stacks: Stacks, results: Stacks
+) -> Callable[[int], None]:
+    def write(block: int) -> None:
+        rows = slice(block * size, (block + 1) * size)
+        with jax.enable_x64(True):
+            for result, values in zip(results, function(*(x[rows] for x in stacks))):
+                result[rows] = values
 
     return write
