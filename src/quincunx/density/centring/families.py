@@ -15,6 +15,7 @@ from quincunx.probability.families.laplace import Gumbel, Laplace, Logistic
 from quincunx.probability.families.multivariate import GaussianRandomWalk, MultivariateNormal
 from quincunx.probability.families.normal import LogNormal, Normal
 from quincunx.probability.families.student import StudentT
+from quincunx.probability.families.walks import DriftingWalk
 from quincunx.probability.wrappers import ExpandedDistribution, Independent
 
 _WIDEST_UNROLLED = 6
@@ -53,6 +54,8 @@ def loc_and_scale(site: Site, distribution: Distribution) -> tuple[Any, Any] | N
         return core.loc, core.scale
     if type(core) is GaussianRandomWalk:
         return None, core.scale
+    if type(core) is DriftingWalk:
+        return (core.first_loc, core.drift), (core.first_scale, core.scale)
     if type(core) is MultivariateNormal and 0 < core.event_shape[0] <= _WIDEST_UNROLLED:
         return core.loc, [vars(core)[name] for name in core._alternatives]
     return None
@@ -62,7 +65,9 @@ def place_elements(distribution: Distribution, place: Place, given: Any) -> Plac
     """Place each element once its prior is known. `given` is a pytree of arrays like the value."""
     core = _core(distribution)
     if type(core) is GaussianRandomWalk:
-        return _walk(core.scale, place, given)
+        return _walk(lambda last, _: (last, core.scale), place, given)
+    if type(core) is DriftingWalk:
+        return _walk(lambda last, step: (last + step[0], step[1]), place, given, core.steps)
     if type(core) is MultivariateNormal:
         return _vectors(core.loc, core.scale_tril, place, given)
     return _placed(core.loc, core.scale, place, given, lambda z: _PULLS[type(core)](core, z))
@@ -76,12 +81,15 @@ def _placed(
     return Placed(value, loc, scale, -pull((value - loc) / scale) / scale)
 
 
-def _walk(scale: Numeric, place: Place, given: Any) -> Placed:
-    def step(previous: Array, own: Any) -> tuple[Array, Placed]:
-        placed = _placed(previous, scale, place, own, lambda z: z)
+def _walk(prior: Callable[[Array, Any], Any], place: Place, given: Any, steps: Any = ()) -> Placed:
+    """`prior` gives an element's location and scale, from the last and its share of `steps`."""
+
+    def step(last: Array, own: Any) -> tuple[Array, Placed]:
+        loc, scale = prior(last, own[1])
+        placed = _placed(loc, scale, place, own[0], lambda z: z)
         return placed.value, placed
 
-    by_step = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), given)
+    by_step = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), (given, steps))
     _, placed = lax.scan(step, jnp.zeros(jax.tree.leaves(by_step)[0].shape[1:]), by_step)
     return Placed(*(jnp.moveaxis(x, 0, -1) for x in placed))
 

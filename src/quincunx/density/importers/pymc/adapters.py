@@ -148,8 +148,6 @@ class Confined(Distribution):
 
     base_dist: Distribution
     transform: PymcTransform
-    has_fixed_parameters: bool = static()
-    is_exchangeable: bool = static()  # Along its last axis.
     _always_scores_parts = True
 
     @property
@@ -174,13 +172,7 @@ class Confined(Distribution):
 
     @property
     def can_sample(self) -> bool:
-        bijection = self.transform.bijection
-        is_exact = not bijection.narrows_support or self.has_fixed_parameters or self._sorts
-        return self.base_dist.can_sample and is_exact
-
-    @property
-    def _sorts(self) -> bool:
-        return bool(self.transform.bijection.order) and self.is_exchangeable
+        return self.transform.bijection.cuts_fixed_share and self.base_dist.can_sample
 
     @property
     def _bijection(self) -> Transform:
@@ -194,7 +186,7 @@ class Confined(Distribution):
         return jnp.sum(terms, tuple(range(self.base_dist.event_dim - self.event_dim, 0)))
 
     def _draw(self, key: Array, batch_shape: Shape) -> Numeric:
-        if not self.can_sample:
+        if not self.transform.bijection.cuts_fixed_share:
             raise ModelError(
                 "Its transform leaves out part of its distribution, and how much depends on other "
                 "variables, so it cannot be drawn from its prior. Draw with mcmc instead."
@@ -216,5 +208,5 @@ class Confined(Distribution):
 
     def _proposal(self, key: Array, batch_shape: Shape) -> Numeric:
         shape = split_shape(batch_shape + self.event_shape, self.base_dist.event_dim)[0]
-        value = self.base_dist._simulate(key, shape)
-        return jnp.sort(value)[..., :: self.transform.bijection.order] if self._sorts else value
+        value, order = self.base_dist._simulate(key, shape), self.transform.bijection.order
+        return jnp.sort(value)[..., ::order] if order else value

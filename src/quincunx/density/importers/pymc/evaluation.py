@@ -168,7 +168,7 @@ class Evaluation:
     def _checked(self, node: Any, inputs: list[Any]) -> Numeric:
         """A failed check of parameters gives minus infinity, as in PyMC. Any other gives NaN."""
         value, *conditions = inputs
-        xp, message = namespace(conditions), f"PyMC's check has failed: {node.op.msg}."
+        xp, message = namespace(conditions), f"It fails PyMC's check {node.op.msg!r}."
         holds = xp.all(xp.array([xp.all(condition) for condition in conditions]))
         is_soft = getattr(node.op, "can_be_replaced_by_ninf", False)
 

@@ -12,12 +12,13 @@ from jax.tree_util import Partial
 from pytensor.graph.basic import Constant, Variable
 
 from quincunx import distributions as dist
-from quincunx.density.importers.pymc.graphs import Expression, entry_for
+from quincunx.density.importers.pymc.graphs import Expression, entry_for, is_from
 from quincunx.density.importers.pymc.idioms import argument_of, bare, ordinal_arguments
 from quincunx.density.importers.pymc.tensors import sizes
 from quincunx.errors import ModelError
 from quincunx.probability.arrays import Numeric, Shape, common_shape, split_shape
 from quincunx.probability.distribution import Distribution
+from quincunx.probability.families.walks import DriftingWalk
 
 # A function and its arguments, which are expressions, recipes or lists of those. It is a pytree.
 Recipe: TypeAlias = Any
@@ -25,13 +26,11 @@ Recipe: TypeAlias = Any
 
 def recipe_for(variable: Expression) -> Recipe | None:
     """How to make the distribution of a random variable, if we have it."""
-    translate = variable.owner and entry_for(variable.owner.op, _FAMILIES)
-    if not translate:
-        return None
-    op = variable.owner.op
-    if hasattr(op, "base_rv_op"):
-        return translate(op, *variable.owner.inputs)
-    return translate(*op.dist_params(variable.owner))
+    node = variable.owner
+    if is_from(variable, "TruncatedRV"):
+        return _bounded(dist.Truncated, recipe_for(_untruncated(variable)), *node.inputs[-2:])
+    translate = node and entry_for(node.op, _FAMILIES)
+    return translate and translate(*node.op.dist_params(node))
 
 
 def build(recipe: Recipe, value_of: Callable[[Expression], Numeric]) -> Any:
@@ -96,8 +95,7 @@ def _factor(covariance: Expression) -> Expression:
 
 
 def _half_normal(loc: Expression, scale: Expression) -> Recipe | None:
-    is_at_zero = isinstance(loc := bare(loc), Constant) and not np.any(loc.data)
-    return _recipe(dist.HalfNormal, scale=scale) if is_at_zero else None
+    return _recipe(dist.HalfNormal, scale=scale) if _is_zero(loc) else None
 
 
 def _bounded(
@@ -106,17 +104,46 @@ def _bounded(
     return base and Partial(combinator, base, low=bare(low), high=bare(high))
 
 
-def _truncated(op: Any, *inputs: Expression) -> Recipe | None:
-    base = op.base_rv_op.make_node(*inputs[:-2]).default_output()
-    return _bounded(dist.Truncated, recipe_for(base), *inputs[-2:])
+def _untruncated(variable: Expression) -> Expression:
+    return variable.owner.op.base_rv_op.make_node(*variable.owner.inputs[:-2]).default_output()
 
 
 def _mixture(weights: Expression, *components: Expression) -> Recipe | None:
+    if len(components) == 2 and _is_zero(components[0]) and components[1].dtype.startswith("int"):
+        return _with_zeros(dist.ZeroInflatedDistribution, weights, components[1])
     labels = _recipe(dist.Categorical, **_chances(weights, "Softmax"))
     parts = [recipe_for(component) for component in components]
     if None in parts:
         return None
     return Partial(_mixed, labels, parts)
+
+
+def _is_zero(x: Expression) -> bool:
+    """Whether it is the number, or a random variable that is always that."""
+    x = bare(x.owner.inputs[-1] if is_from(x, "DiracDeltaRV") else x)
+    return isinstance(x, Constant) and not np.any(x.data)
+
+
+def _with_zeros(
+    combinator: Callable[..., Distribution], weights: Expression, other: Expression
+) -> Recipe | None:
+    base = recipe_for(other)
+    return base and Partial(combinator, base, gate=weights[..., 0])
+
+
+def _hurdle(weights: Expression, _: Expression, other: Expression) -> Recipe | None:
+    """PyMC has truncated a count at 1, as our Hurdle does by itself."""
+    is_count = other.dtype.startswith("int") and is_from(other, "TruncatedRV")
+    return _with_zeros(dist.Hurdle, weights, _untruncated(other) if is_count else other)
+
+
+def _random_walk(first: Expression, later: Expression, steps: Expression) -> Recipe | None:
+    if not (is_from(first, "NormalRV") and is_from(later, "NormalRV")):
+        return None
+    parameters = [bare(x) for rv in (first, later) for x in rv.owner.op.dist_params(rv.owner)]
+    if any(x.ndim == later.ndim for x in parameters):  # They have an axis for time.
+        return None
+    return Partial(lambda *args: DriftingWalk(*args[:-1], *sizes(args[-1])), *parameters, steps + 1)
 
 
 def _mixed(labels: Any, parts: list[Distribution]) -> Distribution:
@@ -182,5 +209,6 @@ _FAMILIES: dict[str, Callable[..., Recipe | None]] = {
     # Made of others
     "CensoredRV": lambda base, low, high: _bounded(dist.Censored, recipe_for(base), low, high),
     "MixtureRV": _mixture,
-    "TruncatedRV": _truncated,
+    "RandomWalkRV": _random_walk,
+    "_HurdleRV": _hurdle,
 }

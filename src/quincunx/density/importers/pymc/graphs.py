@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 import pytensor
 import pytensor.tensor as pt
+from pytensor.compile import optdb
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -64,7 +65,9 @@ def stabilised(tree: _Tree) -> _Tree:
     """A pytree with each expression rewritten, all together, as functions of the same inputs."""
     graph = FunctionGraph(outputs=expressions_in(tree), clone=True, copy_inputs=False)
     with without_compilers():
-        rewrite_graph(graph, include=_REWRITES)
+        # Asking for a rewrite that is not yet imported would stop it from being registered.
+        rewrite_graph(graph, include=[name for name in _REWRITES if name in optdb])
+        graph = FunctionGraph(outputs=graph.outputs, clone=False)  # It no longer tracks shapes.
         _shield_branches(graph)
     results = iter(graph.outputs)
     changed: _Tree = jax.tree.map(lambda x: next(results) if isinstance(x, Variable) else x, tree)
@@ -86,7 +89,8 @@ def lowered(x: Expression) -> Expression:
     """The plain tensor behind one of `pymc.dims`, which has names for its axes."""
     if isinstance(x, pt.TensorVariable):
         return x
-    return rewrite_graph(x.values, include=("lower_xtensor",), clone=True)
+    graph = FunctionGraph(outputs=[x.values], clone=True, copy_inputs=False)
+    return rewrite_graph(graph, include=("lower_xtensor",)).outputs[0]
 
 
 def _shield_branches(graph: Any) -> None:
@@ -99,9 +103,10 @@ def _shield_branches(graph: Any) -> None:
             for branch in (1, 2):
                 for user, position in _entrances(graph, node, branch):
                     x = user.inputs[position]
-                    options = (x, disconnected_grad(x))
-                    gated = pt.switch(node.inputs[0], *options[:: 1 if branch == 1 else -1])
-                    _set_input(graph, user, position, gated)
+                    options = [x if at == branch else disconnected_grad(x) for at in (1, 2)]
+                    gated = pt.switch(node.inputs[0], *options)
+                    # It may have the switch's shape, where `x` was only broadcast to that.
+                    graph.change_node_input(user, position, gated, check=False)
 
 
 def _entrances(graph: Any, switch: Any, branch: int) -> Sequence[tuple[Any, int]]:
@@ -121,8 +126,3 @@ def _entrances(graph: Any, switch: Any, branch: int) -> Sequence[tuple[Any, int]
         elif user is not switch:
             entrances.append((user, position))
     return [(user, at) for user, at in entrances if (user.inputs[at].owner, 0) not in uses]
-
-
-def _set_input(graph: Any, node: Any, position: int, x: Expression) -> None:
-    """Unchecked, since `x` may have the switch's shape where the old input was broadcast to it."""
-    graph.change_node_input(node, position, x, check=False)

@@ -16,7 +16,7 @@ from quincunx.density.importers.pymc.tensors import sizes
 from quincunx.model.site import Plate, Site
 from quincunx.model.stack import run_site
 from quincunx.model.statements import Factor
-from quincunx.probability.arrays import Shape, is_traced
+from quincunx.probability.arrays import Shape
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.validation import errors_at
 
@@ -74,19 +74,15 @@ def _distribution(
     statement: Statement, scope: Evaluation, *, may_resize: bool = False
 ) -> Distribution:
     shape = sizes(scope[statement.shape])
+    distribution: Distribution
     if statement.score is not None:
-        core = distribution = Scored(statement.score, scope, shape)
+        distribution = Scored(statement.score, scope, shape)
     else:
-        core = families.build(statement.recipe, scope.__getitem__)
-        distribution = families.of_shape(core, _resized(shape, core) if may_resize else shape)
+        family = families.build(statement.recipe, scope.__getitem__)
+        distribution = families.of_shape(family, _resized(shape, family) if may_resize else shape)
     if statement.bijection is None:
         return distribution
-    return Confined(
-        distribution,
-        PymcTransform(statement.bijection, scope),
-        has_fixed_parameters=statement.score is None and not is_traced(core),
-        is_exchangeable=core.shape()[-1:] in ((), (1,)),
-    )
+    return Confined(distribution, PymcTransform(statement.bijection, scope))
 
 
 def _resized(shape: Shape, distribution: Distribution) -> Shape:

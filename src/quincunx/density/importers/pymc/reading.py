@@ -7,12 +7,14 @@ from typing import Any
 import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.basic import conditional_logp
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import clone_replace
 
 from quincunx.density.importers.pymc.families import Recipe, recipe_for
 from quincunx.density.importers.pymc.graphs import (
     Expression,
+    expressions_in,
     inputs_of,
     is_from,
     lowered,
@@ -43,7 +45,8 @@ class Bijection:
     log_jacobian: Expression
     unconstrained: Expression  # Of `value`.
     narrows_support: bool = static()  # Whether it may leave out part of the distribution.
-    order: int = static()  # 1 if it sorts the last axis, -1 if downwards, and else 0.
+    cuts_fixed_share: bool = static()  # Whether no other variable changes how much.
+    order: int = static()  # 1 or -1 if draws may be sorted, up or down, to meet it. Else 0.
 
 
 @record
@@ -122,9 +125,7 @@ def _random_variable(
             raise ModelError(f"PyMC has no log density for it: {error}") from error
     transform = model.rvs_to_transforms[rv]
     if transform is not None and rv in model.free_RVs:
-        is_default = _is_default(transform, own, plain)
-        if recipe is None or not is_default:
-            parts["bijection"] = _bijection(transform, own, model.rvs_to_values[rv], is_default)
+        parts["bijection"] = _bijection(transform, own, plain, model.rvs_to_values[rv], recipe)
     return parts
 
 
@@ -141,25 +142,38 @@ def _is_default(transform: Any, rv: Expression, plain: Expression) -> bool:
     default = _default_transform(base.owner.op, base)
     if default is None or default.name != transform.name:
         return False
-    if default is transform or rv is not plain:
+    if transform.name != "interval" or rv is not plain:
         return True
-    x = default.forward(rv, *rv.owner.inputs).type()
+    x, inputs = rv.type(), rv.owner.inputs
     return bool(
-        equal_computations(*([t.backward(x, *rv.owner.inputs)] for t in (default, transform)))
+        equal_computations([default.backward(x, *inputs)], [transform.backward(x, *inputs)])
     )
 
 
-def _bijection(transform: Any, rv: Expression, like: Expression, is_default: bool) -> Bijection:
+def _bijection(
+    transform: Any, rv: Expression, plain: Expression, like: Expression, recipe: Recipe | None
+) -> Bijection | None:
+    """None if our family's own bijection covers the same values."""
+    *firsts, last = getattr(transform, "transform_list", [transform])
+    narrows_support = bool(firsts) or not _is_default(last, rv, plain)
+    if recipe is not None and not narrows_support:
+        return None
+    is_exchangeable = recipe is not None and all(
+        all(x.broadcastable[-1:]) for x in expressions_in(recipe)
+    )
+    sorts = last.name == "ordered" and is_exchangeable
+    only_sorts = sorts and not last.positive and all(_is_default(x, rv, plain) for x in firsts)
+    has_random_parents = any(not isinstance(x, SharedVariable) for x in inputs_of(rv))
     free, value, inputs = like.type(), rv.type(), rv.owner.inputs
-    last = getattr(transform, "transform_list", [transform])[-1]
     return Bijection(
         free,
         value,
         constrained=transform.backward(free, *inputs),
         log_jacobian=transform.log_jac_det(free, *inputs),
         unconstrained=transform.forward(value, *inputs),
-        narrows_support=not is_default,
-        order=(1 if last.ascending else -1) if last.name == "ordered" else 0,
+        narrows_support=narrows_support,
+        cuts_fixed_share=not (narrows_support and has_random_parents) or only_sorts,
+        order=(1 if last.ascending else -1) if sorts else 0,
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from quincunx.density.importers.pymc.tensors import sizes
+from quincunx.density.importers.pymc.tensors import VaryingSizeError, sizes
 from quincunx.errors import ModelError
 from quincunx.probability.arrays import Numeric
 
@@ -33,6 +33,17 @@ def scan(op: Any, body: Callable[..., list[Numeric]], inputs: list[Numeric]) -> 
 
     start = [list(first) for first in firsts], list(op.outer_untraced_sit_sot(inputs))
     sequences = [sequence[:steps] for sequence in op.outer_seqs(inputs)]
-    (_, states), stacks = lax.scan(step, start, sequences, steps)
+    try:
+        (_, states), stacks = lax.scan(step, start, sequences, steps)
+    except VaryingSizeError:  # Such as that of `x[:t]`, which is known at each step.
+        (_, states), stacks = _unrolled(step, start, sequences, steps)
     wholes = [jnp.concatenate([first, stack]) for first, stack in zip(firsts, stacks)]
     return [*wholes, *stacks[len(wholes) :], *states]
+
+
+def _unrolled(step: Callable[..., Any], carry: Any, sequences: list[Numeric], steps: int) -> Any:
+    rows = []
+    for at in range(steps):
+        carry, row = step(carry, [sequence[at] for sequence in sequences])
+        rows.append(row)
+    return carry, [jnp.stack(column) for column in zip(*rows)]

@@ -31,9 +31,13 @@ _REDUCTIONS: dict[str, Callable[..., Numeric]] = {
 }
 
 
+class VaryingSizeError(ModelError):
+    """An array's size is not known while the model is traced."""
+
+
 def sizes(*values: Numeric) -> Shape:
     if is_traced(values):
-        raise ModelError(
+        raise VaryingSizeError(
             "The size of an array depends on a random variable, but compiled code needs fixed "
             "sizes. Use the largest size, and select from it with pm.math.switch."
         )
@@ -104,6 +108,10 @@ def _solve(op: Any, a: Numeric, b: Numeric) -> Numeric:
     if op.assume_a in ("pos", "sym", "her"):  # These read one triangle only.
         a = jnp.where(np.tri(len(a), dtype=bool) == op.lower, a, a.T)
     return linalg.solve(a, b, assume_a="pos" if op.assume_a == "pos" else "gen")
+
+
+def _triangle(op: Any) -> str:
+    return str(op.UPLO) if hasattr(op, "UPLO") else "L" if op.lower else "U"
 
 
 def _convolve(_: Any, x: Numeric, kernel: Numeric, is_full: Numeric) -> Numeric:
@@ -184,10 +192,13 @@ OPERATIONS: dict[str, Callable[..., Numeric]] = {
     "CholeskySolve": lambda op, factor, b: linalg.cho_solve((factor, op.lower), b),
     "Det": _plain(jnp.linalg.det),
     "Dot": _dot,
+    "Eigh": lambda op, a: jnp.linalg.eigh(a, _triangle(op), symmetrize_input=False),
+    "Eigvalsh": lambda op, a: jnp.linalg.eigh(a, _triangle(op), symmetrize_input=False)[0],
     "Expm": _plain(linalg.expm),
     "KroneckerProduct": _plain(jnp.kron),
     "MatrixInverse": _plain(jnp.linalg.inv),
     "MatrixPinv": lambda op, a: jnp.linalg.pinv(a, hermitian=op.hermitian),
+    "PosDefMatrix": lambda _, a: jnp.all(jnp.diag(linalg.cholesky(a)) > 0),
     "SLogDet": _plain(jnp.linalg.slogdet),
     "Solve": _solve,
     "SolveTriangular": lambda op, a, b: linalg.solve_triangular(
@@ -195,7 +206,6 @@ OPERATIONS: dict[str, Callable[..., Numeric]] = {
     ),
     "StructuredDot": _sparse_product,
     "SVD": lambda op, a: jnp.linalg.svd(a, op.full_matrices, op.compute_uv),
-    "Eigh": lambda op, a: jnp.linalg.eigh(a),
     # What `pytensor.wrap_jax` makes
     "JAXOp": lambda op, *inputs: op.jax_func(*inputs),
 }
