@@ -1,4 +1,5 @@
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -152,3 +153,18 @@ def test_a_wrong_name_gets_a_hint():
     with pytest.raises(QuincunxError, match=r"use stats\['lp'\]"):
         fit["lp"]
     assert list(dict(fit)) == ["theta"]
+
+
+def test_a_notebook_gets_a_table_with_everything_escaped():
+    labels = {"<i>": (Plate("p", 2, -1, ("<script>", "R&D")),)}
+    fit = posterior({"<i>": noise(2, 500, 2)}, labels=labels, notes=["<b>bold</b>"])
+    for page in (fit._repr_html_(), fit.summary()._repr_html_()):
+        root = ElementTree.fromstring(page)
+        names = [cell.text for cell in root.findall("table/tbody/tr/th")]
+        assert names == ["<i>[<script>]", "<i>[R&D]"]
+    assert "<p>&lt;b&gt;bold&lt;/b&gt;</p>" in fit._repr_html_()
+
+
+def test_a_long_summary_is_cut_short_in_a_notebook():
+    page = posterior({"x": noise(1, 4, 2000), "last": noise(1, 4)}).summary()._repr_html_()
+    assert page.count("<tr>") < 510 and "1,501 more" in page and "last" in page

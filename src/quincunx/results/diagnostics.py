@@ -94,7 +94,8 @@ def _ess(kinds: list[NDArray[Any]]) -> Floats:
             break
         waiting, padded, between = waiting[is_open], padded[is_open], between[is_open]
     total = chains * length
-    sizes = np.where(np.isnan(times), total, total / np.maximum(times, 1 / math.log10(total)))
+    sizes: Floats = total / np.maximum(times, 1 / math.log10(total))
+    sizes[np.isnan(times)] = total  # For a tail that no draw is in.
     return sizes.reshape(len(kinds), rows)
 
 

@@ -73,7 +73,7 @@ def _mixing(rows: Rows, indices: Indices) -> Mixing:
 
 
 def _suspicion(rows: Rows, indices: Indices, rough: Floats) -> Floats:
-    suspicion: Floats = np.maximum(*_nearness(*rough.T, *_limits(rows, indices)))
+    suspicion: Floats = np.maximum(*_nearness(rough[:, 0], rough[:, 1], *_limits(rows, indices)))
     return suspicion
 
 

@@ -76,7 +76,7 @@ class Posterior:
         self.gradient_evaluations = gradient_evaluations
         self.warmup = warmup
         self.thin = thin
-        self.rejections = rejections
+        self.rejections = list(rejections)
         self.fallback_reason = fallback_reason
         self.method = method
         self.pareto_k = pareto_k

@@ -152,14 +152,14 @@ def _of_mixing(rows: Rows) -> Iterator[str]:
     is_hopeless = (r_hat > _HOPELESS_R_HAT).any()
     if mixing.is_unmixed.any():
         worst = np.nanargmax(r_hat)
-        causes = "several modes or parameters that the data cannot tell apart"
+        causes = "several modes, a funnel, or parameters that the data cannot tell apart"
         yield (
             f"{'The chains' if rows.chains > 1 else 'The parts of the chain'} have not mixed for "
             f"{_sites(rows, indices[mixing.is_unmixed])}, so the estimates are unreliable. R-hat "
             f"is above {HIGHEST_R_HAT} for {count(r_hat > HIGHEST_R_HAT)}, and worst for "
             f"{rows.name(indices[worst])} at {r_hat[worst]:.4g}. "
         ) + (
-            f"Look in fit.plot_trace() for {causes}. Tighter priors or an ordering may help."
+            f"Look in fit.plot_trace() for {causes}. Tighter priors may help."
             if is_hopeless
             else f"Take more draws, and if that does not help, look for {causes}."
         )

@@ -46,7 +46,8 @@ class Rows:
 
         Sites share the risk equally, so that a long one does not excuse a scalar beside it.
         """
-        return np.log(np.take(self.sizes, self.site_numbers(indices)) * float(len(self.sites)))
+        tries: Floats = np.take(self.sizes, self.site_numbers(indices)) * float(len(self.sites))
+        return np.log(tries)
 
     def names(self) -> list[str]:
         return [
@@ -57,7 +58,7 @@ class Rows:
         number = int(self.site_numbers(np.array(index)))
         site = self.sites[number]
         position = np.unravel_index(index - self.starts[number], self._draws[site].shape[2:])
-        return _name(site, [axis[at] for axis, at in zip(self._axes(site), position)])
+        return _name(site, [axis[int(at)] for axis, at in zip(self._axes(site), position)])
 
     def gather(self, indices: Indices) -> Floats:
         """Their draws, with shape (row, chain, draw)."""

@@ -8,6 +8,7 @@ import re
 import uuid
 import zoneinfo
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,9 @@ def as_coordinate(labels: Sequence[Any]) -> NDArray[Any]:
         values = np.array(labels, "datetime64[us]")
     else:
         values = np.array([as_text(label) for label in labels], object)
-    if values.dtype.kind in "biufM" or kinds == {str}:
-        if len(set(values.tolist())) == len(labels):
-            return values
+    is_one_kind = values.dtype.kind in "biufM" or kinds == {str}
+    if is_one_kind and len(set(values.tolist())) == len(labels):
+        return values
     texts = [as_text(label) for label in labels]
     if len(set(texts)) < len(texts):  # Such as 1 and "1".
         texts = [f"{text} ({index})" for index, text in enumerate(texts)]
@@ -116,9 +117,7 @@ def _in_zone(time: datetime.datetime, zone: str | None) -> datetime.datetime:
 
 
 def _pandas() -> Any:
-    import pandas  # xarray needs it, so it is installed.
-
-    return pandas
+    return import_module("pandas")  # xarray needs it, so it is installed.
 
 
 _DECODERS: dict[str, Callable[..., Any]] = {

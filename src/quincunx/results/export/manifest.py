@@ -10,8 +10,8 @@ from quincunx.density.terms import Observed
 from quincunx.model.site import Plate
 from quincunx.results.export.labels import decode, encode, encode_all
 from quincunx.results.export.netcdf import Entry
-from quincunx.results.posterior import Posterior
 from quincunx.results.export.schema import Evidence
+from quincunx.results.posterior import Posterior
 
 Manifest = dict[str, Any]
 
@@ -54,7 +54,10 @@ def describe(
         **{name: list(getattr(fit, name)) for name in (*_TEXTS, *_NAMES)},
         "missing": {site: int(count) for site, count in fit.missing.items()},
         "categories": {path: encode_all(labels) for path, labels in fit.categories.items()},
-        "draws": entries.get("posterior", {}),
+        "draws": {
+            site: {**entry, "dtype": fit[site].dtype.name}
+            for site, entry in entries.get("posterior", {}).items()
+        },
         "stats": entries.get("sample_stats", {}),
         "log_likelihood": entries.get("log_likelihood", {}),
         "observations": {site: observation(site) for site in evidence.observed},

@@ -16,7 +16,7 @@ from quincunx.results.export.schema import Draws, arrange, evidence_of, of_stati
 from quincunx.results.mixing import worst_mixing
 from quincunx.results.posterior import Names, Posterior
 from quincunx.results.prediction import predict
-from quincunx.results.rows import Rows
+from quincunx.results.rows import Floats, Indices, Rows
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -25,12 +25,14 @@ _CANDIDATES_FOR_EACH = 8  # Since some rows may be constant.
 _PREDICTIONS = 100
 _MOST_BARS = 40
 _MOST_PANELS = 12
+# Matplotlib reads text between dollar signs as a formula, and no variable's name has a slash.
+_AS_SHOWN = str.maketrans({"$": r"\$", "/": "\N{DIVISION SLASH}"})
 
 
 def plot_trace(fit: Posterior, sites: Names, most: int, options: dict[str, Any]) -> Any:
     arviz, (tree, title) = _arviz(), _scalars(fit, sites, most)
-    defaults = {"compact": False, "figure_kwargs": _size(10.0, 0.6 + 1.4 * len(tree["posterior"]))}
-    return _titled(arviz.plot_trace_dist(tree, **defaults | options), title)
+    defaults = {"compact": False, "figure_kwargs": _size(10.0, 0.6 + 1.7 * len(tree["posterior"]))}
+    return _finished(arviz.plot_trace_dist(tree, **defaults | options), title)
 
 
 def plot_pair(fit: Posterior, sites: Names, most: int, options: dict[str, Any]) -> Any:
@@ -39,7 +41,7 @@ def plot_pair(fit: Posterior, sites: Names, most: int, options: dict[str, Any]) 
         raise QuincunxError("A pair plot needs two quantities that vary, but there is only one.")
     visuals = {"scatter": {"alpha": 0.25, "size": 6}, "divergence": "diverging" in fit.stats}
     defaults = {"visuals": visuals, "figure_kwargs": _size(*[3.0 + 1.4 * count] * 2)}
-    return _titled(arviz.plot_pair(tree, **defaults | options), title)
+    return _finished(arviz.plot_pair(tree, **defaults | options), title)
 
 
 def plot_ppc(
@@ -71,9 +73,8 @@ def plot_ppc(
     plot, defaults = _check_for([drawn[x] for x in names], [data[x] for x in names])
     columns = min(len(names), 4)
     size = _size(3.0 + 4.0 * columns, 4.0 * math.ceil(len(names) / columns))
-    return getattr(arviz, plot)(
-        tree, **{"group": group, "figure_kwargs": size} | defaults | options
-    )
+    defaults |= {"group": group, "figure_kwargs": size}
+    return _finished(getattr(arviz, plot)(tree, **defaults | options))
 
 
 def _check_for(drawn: list[Variable], data: list[Variable]) -> tuple[str, dict[str, Any]]:
@@ -83,7 +84,7 @@ def _check_for(drawn: list[Variable], data: list[Variable]) -> tuple[str, dict[s
         return "plot_ppc_rootogram", {}
     options = {"num_samples": min(50, np.prod(drawn[0].values.shape[:2]))}
     is_smooth = not any(is_discrete) and all(x.values.size >= 20 for x in data)
-    visuals = {"observed_dist": {}}  # Which ArviZ would leave out of a check of the prior.
+    visuals: dict[str, Any] = {"observed_dist": {}}  # ArviZ would leave it out beside a prior.
     return "plot_ppc_dist", options | {"kind": "kde" if is_smooth else "ecdf", "visuals": visuals}
 
 
@@ -108,7 +109,7 @@ def _scalars(fit: Posterior, sites: Names, most: int) -> tuple["DataTree", str |
         raise QuincunxError(f"most must be a positive whole number, but it is {most!r}.")
     rows = Rows(fit.draws, fit.labels)
     wanted = np.arange(len(rows)) if sites is None else _rows_named(rows, _as_list(sites))
-    chosen = {}
+    chosen: dict[int, Floats] = {}
     for index in _by_interest(fit, rows, wanted)[: _CANDIDATES_FOR_EACH * most]:
         (values,) = rows.gather(np.array([index]))
         if values.size and 0 < np.ptp(values) < np.inf and len(chosen) < most:
@@ -116,8 +117,7 @@ def _scalars(fit: Posterior, sites: Names, most: int) -> tuple["DataTree", str |
     if not chosen:
         raise QuincunxError("There is nothing to plot: the draws are constant, or not finite.")
     stats, namer = of_statistics(fit.stats), Namer([])
-    # Matplotlib would read text between dollar signs as a formula.
-    names = {index: namer.name(index, rows.name(index).replace("$", r"\$")) for index in chosen}
+    names = {index: namer.name(index, rows.name(index).translate(_AS_SHOWN)) for index in chosen}
     draws = {
         index: Variable(names[index], values, namer.sample_dims(values))
         for index, values in sorted(chosen.items())
@@ -126,7 +126,7 @@ def _scalars(fit: Posterior, sites: Names, most: int) -> tuple["DataTree", str |
     return as_tree({"posterior": Group(draws), "sample_stats": stats}), title
 
 
-def _by_interest(fit: Posterior, rows: Rows, wanted: Any) -> list[int]:
+def _by_interest(fit: Posterior, rows: Rows, wanted: Indices) -> list[int]:
     """Those with a problem, then parameters, then the rest, with the sites taking turns."""
     trouble = np.zeros(len(rows))
     if fit.is_of_chains:
@@ -147,7 +147,7 @@ def _by_interest(fit: Posterior, rows: Rows, wanted: Any) -> list[int]:
     return ranked
 
 
-def _rows_named(rows: Rows, names: list[str]) -> Any:
+def _rows_named(rows: Rows, names: list[str]) -> Indices:
     """Each name is a site's, or a row's as the summary has it."""
     others = [name for name in names if name not in rows.sites]
     numbers = {name: index for index, name in enumerate(rows.names())} if others else {}
@@ -167,9 +167,12 @@ def _size(width: float, height: float) -> dict[str, Any]:
     return {"figsize": (width, height)}
 
 
-def _titled(plots: Any, title: str | None) -> Any:
-    if title is not None and plots.backend == "matplotlib":
-        plots.viz["figure"].item().suptitle(title)
+def _finished(plots: Any, title: str | None = None) -> Any:
+    if plots.backend == "matplotlib":
+        figure = plots.viz["figure"].item()
+        figure.set_layout_engine("constrained")  # Or labels overlap the next panel.
+        if title is not None:
+            figure.suptitle(title)
     return plots
 
 

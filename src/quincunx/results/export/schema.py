@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from quincunx.compiler.jit import Backend
 from quincunx.density.terms import Observed
 from quincunx.errors import QuincunxError, warn_user
 from quincunx.results.export.groups import Dimension, Group, Namer, Variable
@@ -41,7 +42,7 @@ def evidence_of(fit: "Posterior", log_likelihood: bool | None) -> Evidence:
     observed, pointwise = observations(fit.flat), {}
     if log_likelihood is not False and fit.size[1]:
         try:
-            backend = "xla" if fit.backend == "xla" else "auto"
+            backend: Backend = "xla" if fit.backend == "xla" else "auto"
             pointwise = pointwise_log_likelihood(fit.flat, fit.draws, backend)
         except QuincunxError as error:
             if log_likelihood:
@@ -127,7 +128,8 @@ class _Schema:
         """For draws that carry none, where their shapes are as fitted."""
         known = {site: (x.values.shape, x.axes) for site, x in self._observed.items()}
         known |= {
-            site: (self._fit[site].shape[2:], self._fit.labels.get(site, ())) for site in self._fit
+            site: (self._fit[site].shape[2:], tuple(self._fit.labels.get(site, ())))
+            for site in self._fit
         }
         return {
             site: axes
@@ -137,6 +139,8 @@ class _Schema:
 
     def _of_draws(self, site: str, values: NDArray[Any], labels: Labels) -> Variable:
         values = np.asarray(values)
+        if values.dtype == bool:  # Of which ArviZ cannot take quantiles.
+            values = values.view(np.int8)
         dims = self._namer.dims(site, values.shape[2:], labels.get(site))
         return Variable(self._namer.name(site), values, self._namer.sample_dims(values) + dims)
 

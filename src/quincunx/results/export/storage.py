@@ -17,8 +17,8 @@ from quincunx.results.export import netcdf
 from quincunx.results.export.atomic import replacing
 from quincunx.results.export.groups import Group, Namer, Variable
 from quincunx.results.export.manifest import Manifest, describe, rebuild
-from quincunx.results.posterior import PathLike, Posterior
 from quincunx.results.export.schema import arrange, evidence_of
+from quincunx.results.posterior import PathLike, Posterior
 
 FORMAT_VERSION = 1
 _VERSION, _CHECKSUM = "quincunx_format_version", "quincunx_manifest_crc32"
