@@ -4,6 +4,7 @@ This is L-BFGS, but not that of `optimize`: its metric follows the Gaussian, and
 the sample, so that a larger sample needs only a few more steps.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -15,8 +16,8 @@ from quincunx.variational.advi.gaussians import Gaussian
 
 _MOST_REMEMBERED, _FEWEST_REMEMBERED, _ELEMENTS_REMEMBERED = 40, 6, 2**20
 _PRECISION = 0.1  # The slope at which to stop, as a share of the tolerance.
-_NEGLIGIBLE_GAIN, _PATIENCE = 1e-3, 12  # A share of the error of a sample, in so many steps.
-_MOST_STEPS, _MOST_TRIALS = 2000, 20
+_NEGLIGIBLE_GAIN, _PATIENCE = 0.03, 12  # Gains cease when so many steps make no more.
+_MOST_TRIALS = 20
 _LONGEST_SCALE_STEP = 3.0
 _MISFIT = 2.0  # A gradient by a scale beyond which the ELBO is far from quadratic in it.
 _ROUNDING = 1e-12
@@ -67,11 +68,10 @@ class Memory:
 
 def climb(elbo: Elbo, at: Estimate, memory: Memory, tolerance: float) -> Iterator[Estimate]:
     """Higher and higher estimates, until the top is well within `tolerance` or gains cease."""
-    # Kinks in the density can keep the slope from vanishing, but only by the sample's own error.
-    negligible = _NEGLIGIBLE_GAIN * len(at.gaussian.mean) / elbo.noise.pairs
     next_rescaling, milestone, next_milestone = 0, -math.inf, 0
-    for count in range(_MOST_STEPS):
-        if at.value > milestone + negligible:
+    for count in itertools.count():
+        # At a kink of the density the slope stays, though it no longer yields any gain.
+        if at.value > milestone + _NEGLIGIBLE_GAIN * min(1 / elbo.noise.pairs, at.steepness**2):
             milestone, next_milestone = at.value, count + _PATIENCE
         if count == next_milestone:
             return

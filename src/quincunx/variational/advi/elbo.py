@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +15,8 @@ _ELEMENTS_AT_ONCE, _MOST_ELEMENTS_AT_ONCE = 2**14, 2**18
 _FEWEST_AT_ONCE = 64  # Pairs, so that a full-rank scale is not read from memory for each few.
 
 
-class Estimate(NamedTuple):
+@dataclass(frozen=True)
+class Estimate:
     gaussian: Gaussian
     value: float  # But for a constant. It is -inf if most of the pairs are patched.
     gradient: Vector
@@ -23,7 +24,7 @@ class Estimate(NamedTuple):
     lost: float  # The share of the pairs at which the log density is not finite,
     patched: float  # and at which it or its gradient is not.
 
-    @property
+    @cached_property
     def steepness(self) -> float:
         """The length of the gradient, in standard deviations."""
         return math.sqrt(abs(self.gradient @ self.gaussian.natural(self.gradient)))

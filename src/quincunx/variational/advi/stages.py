@@ -6,6 +6,7 @@ independent samples differ by their Monte Carlo errors, which says when to stop.
 
 import math
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -21,14 +22,16 @@ from quincunx.variational.proposal import Task
 _WORST_TO_TYPICAL = 4.0  # How far one parameter's error may exceed the tolerance.
 
 _FIRST_SCALE, _FIRST_TOLERANCE = 0.1, 0.1
-_FEWEST_STARTS, _MOST_STARTS = 3, 8
+_FEWEST_STARTS, _MOST_STARTS, _STEPS_TO_EXPLORE = 3, 8, 500
 _SAME_HEIGHT = 1.0  # Of two optima.
 _FIRST_ROWS_PER_DIMENSION = 20
 
 _FIRST_PAIRS, _SECOND_PAIRS, _FEWEST_PAIRS_TO_STOP = 4, 16, 64
 _SLOWEST_GROWTH, _FASTEST_GROWTH = 2.0, 4.0
 _ROWS_PER_GATHERED_ROW = 4  # That a gradient reads in order, in the time of one at random.
-_STEPS_BETWEEN_SURVEYS = 30
+_MOST_STEPS, _MOST_STEPS_ON_MINIBATCHES = 2000, 100
+_ALWAYS_SURVEYED, _STEPS_BETWEEN_SURVEYS = 400, 30  # Larger models are if their climbs are slow.
+_THOROUGH = 0.003
 _MOST_SHRINKINGS = 20
 
 
@@ -110,7 +113,8 @@ class Stages:
                 heights.append(self._climb(elbo, _FIRST_TOLERANCE).value)
                 if heights[-1] == max(heights):
                     best = self.gaussian, self._memory
-                if count >= _FEWEST_STARTS and max(heights) - min(heights) < _SAME_HEIGHT:
+                agree = count >= _FEWEST_STARTS and max(heights) - min(heights) < _SAME_HEIGHT
+                if agree or self.densities.spent > 2 * pairs * _STEPS_TO_EXPLORE:
                     return
                 self.gaussian, self._memory = self._start(), Memory(first.size)
                 if np.array_equal(self.gaussian.mean, first.mean):  # The user chose it.
@@ -122,11 +126,24 @@ class Stages:
     def _solve(self, pairs: int) -> bool:
         """Climb on a fresh sample, and say whether the top was reached."""
         elbo = Elbo(self.densities.for_sample(pairs, self.gaussian.mean), self._noise(pairs))
-        if self._memory.guide is None:
+        if self._memory.guide is None and self._dim <= _ALWAYS_SURVEYED:
             self._survey()
-        top = self._climb(elbo, self._tolerance)
+        # Without a guide, ridges must be followed to their end while steps are still cheap.
+        is_thorough = pairs == _SECOND_PAIRS and self._memory.guide is None
+        tolerance = self._tolerance * (_THOROUGH if is_thorough else 1.0)
+        before, top = self.gaussian, self._climb(elbo, tolerance)
+        # Along a parameter that none of its rows involves, a tilted density may rise for ever.
+        if self.densities.minibatches and not self._rough_gain(before) > -self._dim:
+            self.gaussian = before
+            self._memory.forget()
+            return False
         self.patched = top.patched
         return top.value > -math.inf and top.steepness < self._tolerance * math.sqrt(self._dim)
+
+    def _rough_gain(self, before: Gaussian) -> float:
+        """In the ELBO of all the data. The draws' own part is about -dim / 2 at any optimum."""
+        old, new = self._task.target.values(np.array([before.mean, self.gaussian.mean]))
+        return float(new - old) + self.gaussian.log_volume - before.log_volume
 
     def _climb(self, elbo: Elbo, tolerance: float) -> Estimate:
         at = _first_estimate(elbo, self.gaussian)
@@ -134,7 +151,8 @@ class Stages:
             return at
         self.gaussian = at.gaussian
         period = max(_STEPS_BETWEEN_SURVEYS, 4 * self._dim // elbo.noise.pairs)
-        for step, higher in enumerate(climb(elbo, at, self._memory, tolerance), start=1):
+        most = _MOST_STEPS_ON_MINIBATCHES if self.densities.minibatches else _MOST_STEPS
+        for step, higher in enumerate(islice(climb(elbo, at, self._memory, tolerance), most), 1):
             at, self.gaussian = higher, higher.gaussian
             if step % period == 0:
                 self._survey()
