@@ -13,7 +13,7 @@ import pytest
 import quincunx as qx
 from quincunx import distributions as dist
 from quincunx.api.checkpoints import Checkpoint
-from quincunx.mcmc import driver
+from quincunx.mcmc import driver, threads
 from tests.api.breaks import (
     EFFECTS,
     MODELS,
@@ -38,6 +38,10 @@ def test_a_run_that_is_killed_again_and_again_gives_the_same_draws(name, path, m
     density, options = density_of(name), {"seed": 3, "draws": 80, "thin": 2}
     expected = qx.mcmc(density, **options)
     update_if_due = Checkpoint._update_if_due
+
+    # Another thread could finish the run meanwhile.
+    monkeypatch.setattr(threads, "usable_cores", lambda: [0])
+    monkeypatch.setattr(threads, "_CAN_PIN", False)
 
     def write_and_die(checkpoint, made):
         if checkpoint._sampling.run.trajectories >= 4 * made:
