@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import quincunx as qx
+from quincunx import distributions as dist
 from tests.results.export import fits
 
 pytest.importorskip("arviz_plots")
@@ -54,3 +55,14 @@ def test_a_check_needs_predictions_for_the_fitted_rows(tmp_path):
     fewer = {name: column[:4] for name, column in data.items()}
     with pytest.raises(qx.QuincunxError, match="rows that were fitted"):
         loaded.plot_ppc(qx.predict(fits.model, fewer, loaded))
+
+
+@pytest.mark.parametrize(
+    ("trials", "y"), [(20, 7), (1, np.arange(30) % 3 == 0)], ids=["one", "bits"]
+)
+@pytest.mark.filterwarnings("error:.*look binary")
+def test_checks_of_a_lone_count_and_of_binary_data(trials, y):
+    def model(y):
+        qx.sample("y", dist.Binomial(trials, qx.sample("p", dist.Beta(1.0, 1.0))), obs=y)
+
+    assert len(drawn(qx.mcmc(model, {"y": y}, seed=0).plot_ppc())[0]) == 1

@@ -11,7 +11,7 @@ from quincunx.density.data import quoted, suggestion
 from quincunx.density.log_density import LogDensity
 from quincunx.errors import QuincunxError
 from quincunx.results.divergences import associated
-from quincunx.results.export.groups import Group, Namer, Variable, as_tree
+from quincunx.results.export.groups import Dimension, Group, Namer, Variable, as_tree
 from quincunx.results.export.schema import Draws, arrange, evidence_of, of_statistics
 from quincunx.results.mixing import worst_mixing
 from quincunx.results.posterior import Names, Posterior
@@ -22,9 +22,10 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 _CANDIDATES_FOR_EACH = 8  # Since some rows may be constant.
-_PREDICTIONS = 100
+_PREDICTIONS = 400
 _MOST_BARS = 40
 _MOST_PANELS = 12
+_LONE = Dimension("lone observation", np.arange(1))
 # Matplotlib reads text between dollar signs as a formula, and no variable's name has a slash.
 _AS_SHOWN = str.maketrans({"$": r"\$", "/": "\N{DIVISION SLASH}"})
 
@@ -48,11 +49,12 @@ def plot_ppc(
     fit: Posterior, predictions: Draws | None, sites: Names, options: dict[str, Any]
 ) -> Any:
     arviz, evidence = _arviz(), evidence_of(fit, log_likelihood=False)
-    if not evidence.observed:
+    observed = [name for name, x in evidence.observed.items() if x.counted.any()]
+    if not observed:
         raise QuincunxError("A predictive check needs observed data, and this fit has none.")
-    names = list(evidence.observed)[:_MOST_PANELS] if sites is None else _as_list(sites)
-    for name in (name for name in names if name not in evidence.observed):
-        raise QuincunxError(f"{name!r} is not observed. These are: {quoted(evidence.observed)}.")
+    names = observed[:_MOST_PANELS] if sites is None else _as_list(sites)
+    for name in (name for name in names if name not in observed):
+        raise QuincunxError(f"{name!r} has no observations. These have: {quoted(observed)}.")
     if predictions is None:
         predictions = _replicates(fit, names)
     is_prior = getattr(predictions, "is_prior", False)
@@ -64,32 +66,40 @@ def plot_ppc(
             f"The predictions have no draws of {name!r} for the rows that were fitted, so they "
             "cannot be compared with its data. Call qx.predict with the data of the fit."
         )
-    tree = as_tree(
-        {
-            group: Group({name: drawn[name] for name in names}),
-            "observed_data": Group({name: data[name] for name in names}),
-        }
-    )
-    plot, defaults = _check_for([drawn[x] for x in names], [data[x] for x in names])
+    drawn, data = _with_rows(drawn, names, leading=2), _with_rows(data, names, leading=0)
+    tree = as_tree({group: Group(drawn), "observed_data": Group(data)})
+    plot, defaults = _check_for(list(drawn.values()), list(data.values()))
     columns = min(len(names), 4)
     size = _size(3.0 + 4.0 * columns, 4.0 * math.ceil(len(names) / columns))
     defaults |= {"group": group, "figure_kwargs": size}
     return _finished(getattr(arviz, plot)(tree, **defaults | options))
 
 
+def _with_rows(
+    variables: dict[str, Variable], names: list[str], leading: int
+) -> dict[str, Variable]:
+    """Those that are named. ArviZ needs even a lone observation to lie along a dimension."""
+    return {
+        name: x
+        if len(x.dims) > leading
+        else Variable(x.name, x.values[..., None], (*x.dims, _LONE))
+        for name, x in zip(names, map(variables.__getitem__, names))
+    }
+
+
 def _check_for(drawn: list[Variable], data: list[Variable]) -> tuple[str, dict[str, Any]]:
     """The name of the plot that suits the kind of data, and its options."""
+    if all(x.values.size == 1 for x in data):
+        return "plot_ppc_tstat", {"t_stat": "mean", "kind": "hist"}
     is_discrete = [x.values.dtype.kind != "f" for x in drawn]
-    if all(is_discrete) and all(_is_few_counts(x.values) for x in (*drawn, *data)):
-        return "plot_ppc_rootogram", {}
+    if all(is_discrete) and all(x.values.min() >= 0 for x in (*drawn, *data)):
+        greatest = max(x.values.max() for x in (*drawn, *data))
+        if greatest < _MOST_BARS:
+            return "plot_ppc_pava" if greatest <= 1 else "plot_ppc_rootogram", {}
     options = {"num_samples": min(50, np.prod(drawn[0].values.shape[:2]))}
     is_smooth = not any(is_discrete) and all(x.values.size >= 20 for x in data)
     visuals: dict[str, Any] = {"observed_dist": {}}  # ArviZ would leave it out beside a prior.
     return "plot_ppc_dist", options | {"kind": "kde" if is_smooth else "ecdf", "visuals": visuals}
-
-
-def _is_few_counts(values: Any) -> bool:
-    return bool(values.min() >= 0 and values.max() < _MOST_BARS)
 
 
 def _replicates(fit: Posterior, sites: list[str]) -> Draws:

@@ -127,10 +127,8 @@ class _Schema:
     def _fitted_labels(self, draws: Draws) -> Labels:
         """For draws that carry none, where their shapes are as fitted."""
         known = {site: (x.values.shape, x.axes) for site, x in self._observed.items()}
-        known |= {
-            site: (self._fit[site].shape[2:], tuple(self._fit.labels.get(site, ())))
-            for site in self._fit
-        }
+        for site, values in self._fit.draws.items():
+            known[site] = values.shape[2:], tuple(self._fit.labels.get(site, ()))
         return {
             site: axes
             for site, (shape, axes) in known.items()
