@@ -173,7 +173,7 @@ def _svd(
     kept = (a.shape if full_matrices else (least, least)) if compute_uv else (1, 1)
     left, right = jnp.zeros((kept[0], rows), a.dtype), jnp.zeros((columns, kept[1]), a.dtype)
     is_finite = jnp.isfinite(a).all()  # LAPACK may print, or never end, if it is not.
-    _, values, left, right, *_unused, failure = call(
+    _a, values, left, right, *_unused, failure = call(
         _routine("gesdd", a),
         "SA"[full_matrices] if compute_uv else "N",
         *(rows, columns, Overwritten(jnp.where(is_finite, a.T, 0)), rows),

@@ -67,7 +67,7 @@ class _FlatFunction(FlatModel):
 
         def model() -> None:
             values = [sample(n, ImproperUniform(real, (), x.shape)) for n, x in leaves.items()]
-            factor("logp(...)", _as_scalar(logp(structure.unflatten(values))))
+            factor("logp(...)", _as_scalar(logp(jax.tree.unflatten(structure, values))))
 
         super().__init__(model)
         self.start = np.concatenate([leaf.ravel() for leaf in leaves.values()])
@@ -99,7 +99,9 @@ def _as_reals(name: str, leaf: Any) -> np.ndarray:
 
 
 def _as_scalar(result: Any) -> Numeric:
-    if not isinstance(result, Number | np.ndarray | Array) or np.iscomplexobj(result):
+    if not isinstance(result, float | int | np.generic | np.ndarray | Array) or np.iscomplexobj(
+        result
+    ):
         raise ModelError(f"logp must return one real number, but it returns {result!r}.")
     if np.ndim(result):
         raise ModelError(

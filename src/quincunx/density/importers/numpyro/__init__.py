@@ -1,19 +1,12 @@
 """NumPyro models. Only this package's modules import NumPyro, and not until they are needed."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from quincunx.compiler.jit import Backend
+from quincunx.density.data import Data
 from quincunx.density.log_density import LogDensity, log_density
 from quincunx.model.stack import Model
 
 
-def from_numpyro(
-    model: Model,
-    data: Mapping[str, Any] | tuple[Any, ...] | None = None,
-    *,
-    backend: Backend = "auto",
-) -> LogDensity:
+def from_numpyro(model: Model, data: Data = None, *, backend: Backend = "auto") -> LogDensity:
     """Trace and compile an unchanged NumPyro model, with its arguments by name or in a tuple."""
     from quincunx.density.importers.numpyro.model import RestatedModel
 
@@ -21,5 +14,4 @@ def from_numpyro(
     density = log_density(restated, restated.named(data), backend=backend)
     if restated.history.gaps.learn_masks(density):
         density = log_density(restated, restated.named(data), backend=backend)
-    restated.label_events(density.flat.labels)
     return density

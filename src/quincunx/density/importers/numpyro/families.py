@@ -27,7 +27,7 @@ def _namesakes(their_module: Any, our_module: Any) -> dict[type, Make]:
     return {original: make for original, make in pairs if isinstance(original, type)}
 
 
-_FAMILIES = _namesakes(theirs, ours) | {
+_FAMILIES: dict[type, Make] = _namesakes(theirs, ours) | {
     theirs.LeftTruncatedDistribution: ours.TruncatedDistribution,
     theirs.RightTruncatedDistribution: ours.TruncatedDistribution,
     theirs.TwoSidedTruncatedDistribution: ours.TruncatedDistribution,

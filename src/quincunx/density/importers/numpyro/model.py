@@ -12,7 +12,6 @@ from quincunx.density.importers.numpyro.families import Translator
 from quincunx.density.importers.numpyro.foreign import in_jax
 from quincunx.density.importers.numpyro.statements import History, Restater
 from quincunx.errors import ModelError, ValidationError, raising_location
-from quincunx.model.site import Plate
 from quincunx.model.stack import Model
 
 _running = threading.RLock()  # All threads share NumPyro's stack of handlers.
@@ -39,7 +38,7 @@ class RestatedModel:
 
     def named(self, data: Any) -> Any:
         """Arguments that are given by position, by name."""
-        if not isinstance(data, tuple):
+        if not isinstance(data, tuple | list):
             return data
         try:
             return dict(self._signature.bind_partial(*data).arguments)
@@ -60,12 +59,6 @@ class RestatedModel:
                 if "distribution got invalid" not in str(error):
                     raise
                 raise ValidationError(f"{raising_location(error)}: {error}") from error
-
-    def label_events(self, labels: dict[str, tuple[Plate | None, ...]]) -> None:
-        """Name the last axes of the sites that have `infer={"event_dims": ...}`, as ArviZ does."""
-        for name in self.history.event_axes.keys() & labels.keys():
-            axes = self.history.event_axes[name]
-            labels[name] = labels[name][: -len(axes)] + axes
 
 
 def _as_keyword(parameter: Parameter) -> Parameter:

@@ -1,8 +1,9 @@
 """The NumPyro handler that makes a Quincunx statement of each of a model's own."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +21,7 @@ from quincunx.density.importers.numpyro.foreign import in_jax
 from quincunx.density.importers.numpyro.gaps import Gaps
 from quincunx.errors import ModelError, user_location
 from quincunx.model import handlers, loops
-from quincunx.model.site import Plate
+from quincunx.model.site import Plate, Site
 from quincunx.model.stack import Handler
 from quincunx.model.statements import deterministic, factor, plate, sample
 
@@ -34,7 +35,6 @@ class History:
     """What the runs of a model have shown about its sites."""
 
     observed: set[str] = field(default_factory=set)
-    event_axes: dict[str, tuple[Plate, ...]] = field(default_factory=dict)
     subsampled: dict[str, tuple[int, int]] = field(default_factory=dict)  # Both of a plate's sizes.
     gaps: Gaps = field(default_factory=Gaps)
 
@@ -58,6 +58,8 @@ class Restater(Messenger):  # type: ignore[misc]
                     message["value"] = _deterministic(message["name"], message["value"])
             case "plate" if message["value"] is None:
                 self._subsample(message)
+            case "plate":
+                self._history.subsampled.pop(message["name"], None)
             case "control_flow":
                 run = self._scan if message["fn"] is scan_wrapper else self._cond
                 message["value"] = run(*message["args"])
@@ -74,7 +76,8 @@ class Restater(Messenger):  # type: ignore[misc]
             if _is_factor(foreign):
                 factor(name, foreign.log_prob(value))
                 return value
-            self._note_event_axes(message)
+            if names := message["infer"].get("event_dims"):
+                stack.enter_context(_EventAxes(names))
             distribution = self._translator.distribution(foreign)
             if message["is_observed"]:
                 self._history.observed.add(name)
@@ -91,8 +94,9 @@ class Restater(Messenger):  # type: ignore[misc]
 
     def _subsample(self, message: Message) -> None:
         """Our plate chooses the rows: all of them, except for a minibatch."""
-        size, subsample_size = self._history.subsampled[message["name"]] = message["args"]
-        with plate(message["name"], size, subsample_size=subsample_size) as rows:
+        name, size, subsample_size = message["name"], message["args"][0], min(message["args"])
+        self._history.subsampled[name] = size, subsample_size
+        with plate(name, size, subsample_size=subsample_size) as rows:
             message.update(value=in_jax(rows), args=(size, None))
 
     @contextmanager
@@ -104,12 +108,6 @@ class Restater(Messenger):  # type: ignore[misc]
                 if rows != size and message["type"] == "sample":  # Or it would be scaled up twice.
                     message["scale"] = message["scale"] * rows / size
             yield
-
-    def _note_event_axes(self, message: Message) -> None:
-        names, shape = message["infer"].get("event_dims"), message["fn"].event_shape
-        if names and len(names) == len(shape):
-            axes = map(Plate, names, shape, range(-len(shape), 0))
-            self._history.event_axes[message["name"]] = tuple(axes)
 
     def _initialisers_key(self) -> jax.Array:
         """Modules ask for a key to shape their parameters, once they have looked those up."""
@@ -125,7 +123,7 @@ class Restater(Messenger):  # type: ignore[misc]
     ) -> Any:
         leaves, structure = jax.tree.flatten(xs)  # Our scan would take a list for the steps.
         with self._around_body() as restated:
-            step = restated(lambda carry, x: f(carry, structure.unflatten(x)))
+            step = restated(lambda carry, x: f(carry, jax.tree.unflatten(structure, x)))
             carry, ys = loops.scan(step, init, tuple(leaves), length, reverse)
         return (length, None, carry), (_NO_SITES, ys)
 
@@ -162,6 +160,19 @@ class Restater(Messenger):  # type: ignore[misc]
             for counterpart in filter(None, counterparts):
                 stack.enter_context(counterpart)
             yield restated
+
+
+class _EventAxes(Handler):
+    """Names the axes of a site's events, as ArviZ does from `infer={"event_dims": names}`."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__()
+        self._names = names
+
+    def process(self, site: Site) -> Site:
+        assert site.distribution is not None
+        axes = map(Plate, self._names, site.distribution.event_shape, count())
+        return replace(site, plates=(*site.plates, *axes))
 
 
 def _counterpart(handler: Any) -> Handler | None:
