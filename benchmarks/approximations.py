@@ -245,9 +245,7 @@ def main():
     engines = [x for x in ENGINES if x not in PEERS or x in options.peers]
     pools = {x: ProcessPoolExecutor(1, get_context("spawn")) for x in engines}
 
-    print(
-        f"Milliseconds on {cores_in_use()} cores (errors), and the fastest equal's time over ours.\n"
-    )
+    print(f"Milliseconds on {cores_in_use()} cores (errors), and the best peer's time over ours.\n")
     print(f"| Method | Case | {' | '.join(engines)} | Ratio |")
     print(f"| --- | --- |{' ---: |' * (len(engines) + 1)}")
     for method in options.methods:

@@ -16,7 +16,7 @@ from quincunx.api.targets import (
 )
 from quincunx.compiler.jit import Backend
 from quincunx.density.data import quoted, suggestion
-from quincunx.density.log_density import LogDensity
+from quincunx.density.log_density import LogDensity, Vector
 from quincunx.density.starts import InitialValues
 from quincunx.errors import ModelError, QuincunxError
 from quincunx.mcmc.progress import progress_bar
@@ -26,12 +26,14 @@ from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 from quincunx.results.problems import warn_of_problems
 from quincunx.variational.advi.method import advi
-from quincunx.variational.importance import FEWEST_TO_JUDGE, resample, smooth
+from quincunx.variational.importance import draws_to_judge, evaluate_until_clear, resample, smooth
 from quincunx.variational.laplace import laplace
 from quincunx.variational.pathfinder import pathfinder
 from quincunx.variational.proposal import Proposal, Task
 
 Method = Literal["pathfinder", "advi", "laplace"]
+
+_MUCH_DATA = 2**22  # Bytes.
 
 # Each method takes a task, and then its own options by keyword.
 _METHODS: dict[str, Callable[..., Proposal]] = {
@@ -72,7 +74,8 @@ def approximate(
     check_progress(progress)
     density = as_density(model_or_density, data, backend)
     require_continuous(density.flat, "approximate")
-    compiled, count = density.compiled(backend), max(int(draws), FEWEST_TO_JUDGE)
+    compiled, resamples = density.compiled(backend), method == "pathfinder"
+    count = max(int(draws) * (2 if resamples else 1), draws_to_judge(density.dim))
     require_memory(32 * count * density.dim, f"{count:,} draws", "Ask for fewer draws.")
     target, starter = target_of(compiled), Starter(density, compiled, generator, initial_values)
 
@@ -80,7 +83,8 @@ def approximate(
         name_of = partial(coordinate_name, density.flat)
         minibatches = partial(minibatches_of, compiled)
         proposal = propose(Task(target, count, generator, starter, name_of, report, minibatches))
-        log_densities = target.values(proposal.points[: proposal.most_judged])
+        fewest = len(proposal.points) if resamples else _first_judged(density, draws)
+        log_densities = evaluate_until_clear(target, proposal, fewest)
     possible = np.flatnonzero(log_densities > -np.inf)
     if len(possible) < len(log_densities) / 100:
         raise ModelError(
@@ -89,9 +93,7 @@ def approximate(
             "Use mcmc."
         )
     log_weights, pareto_k = smooth(log_densities - proposal.log_densities[: len(log_densities)])
-    kept = np.arange(draws)
-    if method == "pathfinder":
-        kept = resample(log_weights, pareto_k, draws, generator)
+    kept = resample(log_weights, pareto_k, draws, generator) if resamples else np.arange(draws)
 
     stats = {"log_q": proposal.log_densities[None, kept]}
     if len(log_densities) >= draws:
@@ -109,11 +111,26 @@ def approximate(
         method=method,
         pareto_k=pareto_k,
         interrupted=proposal.interrupted,
-        notes=proposal.notes,
+        notes=proposal.notes or _of_impossible_draws(stats.get("lp", log_densities)),
         flat=density.flat,
     )
     warn_of_problems(fit)
     return fit
+
+
+def _first_judged(density: LogDensity, draws: int) -> int:
+    """With much data, a pass over it for every draw would take many times as long as the fit."""
+    return 250 if density.flat.terms.recording.constant_bytes > _MUCH_DATA else max(draws, 1000)
+
+
+def _of_impossible_draws(log_densities: Vector) -> list[str]:
+    if not (count := np.count_nonzero(log_densities == -np.inf)):
+        return []
+    return [
+        f"The model has no density at {count:,} of {log_densities.size:,} draws of the "
+        "approximation. Give the parameters priors whose supports rule such points out, or use "
+        "method='pathfinder', which leaves them out."
+    ]
 
 
 def _method(name: str, options: Mapping[str, Any]) -> Callable[[Task], Proposal]:

@@ -23,7 +23,7 @@ from quincunx.model.stack import Model
 from quincunx.optimize.ascent import DEFAULT_ITERATIONS, Verdict, find_mode
 from quincunx.optimize.verdicts import explain
 from quincunx.results.mode import Mode
-from quincunx.variational.importance import FEWEST_TO_JUDGE, smooth
+from quincunx.variational.importance import draws_to_judge, smooth
 from quincunx.variational.laplace import laplace
 from quincunx.variational.proposal import Task
 
@@ -87,8 +87,8 @@ def optimize(
 def _pareto_k(
     compiled: CompiledDensity, start: Vector, generator: np.random.Generator
 ) -> float | None:
-    target = target_of(compiled)
-    task = Task(target, FEWEST_TO_JUDGE, generator, lambda count: [start], str, lambda *_: None)
+    target, count = target_of(compiled), draws_to_judge(compiled.dim)
+    task = Task(target, count, generator, lambda _: [start], str, lambda *_: None)
     try:
         proposal = laplace(task)
     except ModelError:

@@ -36,6 +36,7 @@ class Verdict(Enum):
     RISING = auto()  # The density still has a slope, which cannot be followed.
     LEVEL = auto()  # It has none, but in some direction it does not fall.
     SADDLE = auto()
+    ROUGH = auto()  # It falls every way that was tried, but has kinks, which may hide a way up.
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,18 @@ def find_mode(
             break
         tried.append(start)
         ends.append(_Ascent(generator, report, max_iterations, thorough).run(target, start))
+        if not thorough and any(_confirms(earlier, ends[-1]) for earlier in ends[:-1]):
+            ends[-1] = replace(ends[-1], verdict=Verdict.MODE)
         if ends[-1].verdict in (Verdict.MODE, Verdict.UNFINISHED):
             break
     best = max(ends, key=lambda end: end.value + _NEARLY_THERE * (end.verdict is Verdict.MODE))
     return replace(best, evaluations=sum(end.evaluations for end in ends))
+
+
+def _confirms(first: Summit, second: Summit) -> bool:
+    """Two searches that kinks had stopped short would not have stopped at the same height."""
+    are_rough = first.verdict is second.verdict is Verdict.ROUGH
+    return are_rough and abs(first.value - second.value) < _NEARLY_THERE
 
 
 def _history(size: int) -> int:
@@ -107,8 +116,9 @@ class _Ascent:
         guarded, bare = target.with_jacobian(_BARRIER), target.with_jacobian(0.0)
         search, curvature, verdict = self._find(guarded, start)
         fault = curvature.fault
-        if verdict is Verdict.MODE:
-            search, verdict = self._finish(bare, search, curvature)
+        if verdict in (Verdict.MODE, Verdict.ROUGH):
+            search, is_bounded = self._finish(bare, search, curvature)
+            verdict = verdict if is_bounded else Verdict.RISING
         position = search.point.position[: target.dim]
         if verdict in (Verdict.RISING, Verdict.UNFINISHED):
             fault = position - start
@@ -135,14 +145,14 @@ class _Ascent:
                 search = self._moved(target, search, higher)
             elif search.iterations < stop or search.point.value < before + _TOLERANCE:
                 break
+        if curvature.is_rough:
+            return search, curvature, Verdict.ROUGH
         if search.calm == 0:
             return search, curvature, Verdict.RISING
         return search, curvature, Verdict.SADDLE if curvature.curves_up else Verdict.LEVEL
 
-    def _finish(
-        self, target: Target, search: Search, curvature: Curvature
-    ) -> tuple[Search, Verdict]:
-        """Polish a mode by Newton's method, and follow it to any bound."""
+    def _finish(self, target: Target, search: Search, curvature: Curvature) -> tuple[Search, bool]:
+        """Polish a mode by Newton's method, and follow it to any bound. Say if it stays finite."""
         search = self._moved(target, search, search.point.position[: target.dim])
         first = search.point.value
         polished = self._moved(target, search, _newton_point(search, curvature))
@@ -150,8 +160,7 @@ class _Ascent:
             search = polished
         search = self._climb(target, search, _FINAL_TOLERANCE, _FIRST_LEG)
         # The barrier costs each coordinate at a bound about its own weight.
-        is_bounded = search.point.value - first < 1.0 + 10 * _BARRIER * target.dim
-        return search, Verdict.MODE if is_bounded else Verdict.RISING
+        return search, bool(search.point.value - first < 1.0 + 10 * _BARRIER * target.dim)
 
     def _climb(self, target: Target, search: Search, tolerance: float, length: int) -> Search:
         stop = min(int(search.iterations) + length, self._limit)
@@ -187,10 +196,10 @@ class _Ascent:
         return self._moved(target, search, position)
 
     def _higher_point(self, target: Target, search: Search, curvature: Curvature) -> Vector | None:
-        """The best along Newton's step, and either way along the fault."""
+        """The best along Newton's step, and either way out of a saddle."""
         position = search.point.position[: target.dim]
         directions = [_newton_point(search, curvature) - position]
-        if curvature.fault is not None:
+        if curvature.fault is not None and curvature.curves_up:
             directions += [curvature.fault, -curvature.fault]
         points = position + np.concatenate(np.multiply.outer(_LENGTHS, directions))
         values = target.values(points)
@@ -221,7 +230,8 @@ def _slopes(search: Search, axes: Vector) -> Vector:
 
 
 def _gain(search: Search, curvature: Curvature) -> float:
-    assert curvature.axes is not None
+    if curvature.axes is None:
+        return np.inf
     return float(np.sum(_slopes(search, curvature.axes) ** 2) / 2)
 
 

@@ -16,6 +16,7 @@ _LEEWAY = 25.0  # The curvature along an axis may differ from 1 by this factor.
 _MOST_STRETCHES = 16
 _MOST_TURNS = 5
 _LEAST_EIGENVALUE = 1e-3  # That one measurement can resolve.
+_ROUGH = 0.05  # The asymmetry of a Hessian whose diagonal is 1.
 _LONGEST = 1e10  # In conditional standard deviations. Any curvature beyond that is rounding.
 _LEAST_FALL = 0.01  # As a share of the slope that the curvature predicts.
 
@@ -26,13 +27,14 @@ class Curvature:
 
     That holds if there is no `fault`: a direction in which it does not fall on both sides. Where
     it `curves_up` along the fault, the second derivative is +1. Axes that could not be measured
-    are None.
+    are None. The density `is_rough` if it falls every way, but no Hessian fits its slopes.
     """
 
     axes: Vector | None
     fault: Vector | None = None
     curves_up: bool = False
     evaluations: int = 0
+    is_rough: bool = False
 
 
 def measure(target: Target, position: Vector, axes: Vector) -> Curvature:
@@ -54,9 +56,10 @@ def measure(target: Target, position: Vector, axes: Vector) -> Curvature:
                 return Curvature(axes, axes[0], True, probes.evaluations)
             return Curvature(axes, probes.lopsided_axis(), evaluations=probes.evaluations)
         if (np.abs(axes) > _LONGEST * conditional_scales).any():
-            break
+            return Curvature(None, axes[np.argmin(sizes)], evaluations=probes.evaluations)
         probes.axes = axes
-    return Curvature(None, axes[np.argmin(sizes)], evaluations=probes.evaluations)
+    is_rough = error > _ROUGH and probes.lopsided_axis() is None
+    return Curvature(None, axes[np.argmin(sizes)], False, probes.evaluations, is_rough)
 
 
 def curvatures_along(target: Target, position: Vector, axes: Vector) -> Vector:

@@ -26,6 +26,11 @@ _REASONS = {
         "creeping up, as {names} changes. The data do not determine that, so give it a proper "
         "prior or remove it."
     ),
+    Verdict.ROUGH: (
+        "The search may not have converged: it stopped on a kink or a jump in the log density, "
+        "near which the slopes along {names} fit no Hessian. A Laplace prior, abs and max all make "
+        "kinks. Compare the log densities from other seeds, or use a smooth form."
+    ),
     Verdict.SADDLE: (
         "The search did not converge to a mode: it stopped at a saddle, where the log density "
         "curves upwards along {names}. Pass other initial_values, or another seed."

@@ -4,14 +4,30 @@ import math
 
 import numpy as np
 
-from quincunx.optimize.target import Vector
-
-FEWEST_TO_JUDGE = 1000  # Draws, for k.
+from quincunx.optimize.target import Target, Vector
+from quincunx.variational.proposal import Proposal
 
 _HIGHEST_RELIABLE_K = 0.7
 _SHORTEST_TAIL = 5
 _NEGLIGIBLE_SPREAD = 1e-3  # Of the largest log weights: below it they are as good as constant.
+_EVEN_WEIGHTS = 0.2  # The standard deviation of their logarithms.
 _FEWEST_EFFECTIVE = 0.1  # As a share of the draws, when the weights are not reliable.
+
+
+def draws_to_judge(dim: int) -> int:
+    """The estimate of k is noisy, so there are more unless they would cost much."""
+    return 4000 if dim <= 200 else 1000
+
+
+def evaluate_until_clear(target: Target, proposal: Proposal, fewest: int) -> Vector:
+    """The target's log density at the leading draws: the `fewest`, or more while k is in doubt."""
+    points = proposal.points[: proposal.most_judged]
+    values = target.values(points[:fewest])
+    while (done := len(values)) < len(points):
+        if _is_clear(values - proposal.log_densities[:done]):
+            break
+        values = np.append(values, target.values(points[done : 4 * done]))
+    return values
 
 
 def smooth(log_weights: Vector) -> tuple[Vector, float]:
@@ -20,7 +36,7 @@ def smooth(log_weights: Vector) -> tuple[Vector, float]:
     The shape k is -inf if the weights have no tail, and inf if too few count to fit one.
     """
     count = len(log_weights)
-    length = math.ceil(min(count / 5, 3 * math.sqrt(count)))
+    length = _tail_length(count)
     order = np.argpartition(log_weights, count - length - 1)
     largest = order[-length:][np.argsort(log_weights[order[-length:]])]
     if not np.spacing(abs(highest := log_weights[largest[-1]])) < 1.0:  # Rounding hides them.
@@ -54,6 +70,21 @@ def resample(log_weights: Vector, k: float, count: int, generator: np.random.Gen
     totals = np.cumsum(np.exp(log_weights - log_weights.max()))
     marks = (np.arange(count) + generator.random()) * (totals[-1] / count)
     return generator.permutation(np.searchsorted(totals, marks))
+
+
+def _tail_length(count: int) -> int:
+    return int(min(count / 5, 3 * math.sqrt(count)))
+
+
+def _is_clear(log_weights: Vector) -> bool:
+    """Whether more draws would be unlikely to move k to the other side of its threshold."""
+    if not np.isfinite(log_weights).all():
+        return False
+    _, k = smooth(log_weights)
+    if log_weights.std() < _EVEN_WEIGHTS:
+        return k < _HIGHEST_RELIABLE_K
+    standard_error = (1 + _HIGHEST_RELIABLE_K) / math.sqrt(_tail_length(len(log_weights)))
+    return abs(k - _HIGHEST_RELIABLE_K) > 1.5 * standard_error
 
 
 def _fit_pareto(excesses: Vector) -> tuple[float, float]:

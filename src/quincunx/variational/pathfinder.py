@@ -43,11 +43,12 @@ def pathfinder(
     task: Task, *, paths: int = 4, history: int | None = None, max_iterations: int = 1000
 ) -> Proposal:
     target = task.target
-    history = min(max(1536 // target.size, 8), 32, 2 * target.size) if history is None else history
+    if history is None:  # Enough for every correlation where that is cheap.
+        history = min(max(1536 // target.size, 8), 2 * target.size)
     require_integer("paths", paths, 1)
     require_integer("history", history, 1)
     require_integer("max_iterations", max_iterations, 1)
-    candidates = max(_FEWEST_CANDIDATES, 2 * task.count)
+    candidates = max(_FEWEST_CANDIDATES, task.count)
     require_memory(8 * candidates * target.dim, "Pathfinder's draws", "Use method='advi'.")
     ends = [_new_path(target, start, history) for start in task.starts(paths)]
     streams = task.generator.spawn(paths)

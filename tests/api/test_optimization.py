@@ -1,0 +1,148 @@
+import pickle
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import quincunx as qx
+from quincunx import distributions as dist
+
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.xdist_group("approximations")]
+
+
+def flat(name, *shape):
+    return qx.sample(name, dist.ImproperUniform(dist.constraints.real, (), shape))
+
+
+def rates(shape):
+    with qx.plate("kind", ["a", "b"]):
+        rate = qx.sample("rate", dist.Gamma(shape, 2.0))
+        qx.deterministic("wait", 1 / rate)
+
+
+def gamma(*shape):
+    return {"shape": np.array(shape)}
+
+
+@pytest.mark.parametrize("backend", ["native", "xla"])
+def test_finds_the_mode_of_the_sites_own_values(backend):
+    mode = qx.optimize(rates, gamma(3.0, 7.0), backend=backend)
+    assert mode.converged and mode.backend == backend
+    np.testing.assert_allclose(mode["rate"], [1.0, 3.0], rtol=1e-6)
+    np.testing.assert_allclose(mode["wait"], [1.0, 1 / 3], rtol=1e-6)
+    assert mode.log_density == pytest.approx(stats.gamma.logpdf([1, 3], [3, 7], scale=0.5).sum())
+
+
+def test_the_jacobian_gives_the_mode_of_the_logarithm():
+    mode = qx.optimize(rates, gamma(3.0, 7.0), jacobian=True)
+    np.testing.assert_allclose(mode["rate"], [1.5, 3.5], rtol=1e-6)
+
+
+def test_follows_a_mode_to_its_bound_and_no_other():
+    mode = qx.optimize(rates, gamma(1.0, 1.0001))
+    np.testing.assert_allclose(mode["rate"], [0.0, 0.00005], atol=1e-8)
+
+
+def test_leaves_a_plateau_near_a_bound():
+    def model():
+        qx.sample("y", dist.Normal(qx.sample("x", dist.HalfNormal(1.0)), 1.0), obs=3.0)
+
+    assert qx.optimize(model, initial_values={"x": 1e-30})["x"] == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize("shape", [0.5, 0.9999])
+def test_a_pole_is_not_a_mode(shape):
+    with pytest.warns(qx.ConvergenceWarning, match=r"'rate\[1\]'.*unbounded"):
+        mode = qx.optimize(rates, gamma(3.0, shape))
+    assert not mode.converged and "NOT a mode" in str(mode)
+
+
+def test_a_centred_funnel_has_no_mode():
+    def schools():
+        mu, tau = qx.sample("mu", dist.Normal(0, 5)), qx.sample("tau", dist.HalfCauchy(5))
+        theta = qx.sample("theta", dist.Normal(mu, tau).expand([4]))
+        qx.sample("y", dist.Normal(theta, 12.0), obs=np.array([28.0, 8.0, -3.0, 7.0]))
+
+    density = qx.log_density(schools)
+    with pytest.warns(qx.ConvergenceWarning, match="'tau'.*unbounded"):
+        assert not qx.optimize(density).converged
+    with pytest.raises(qx.ModelError, match="positive definite"):
+        qx.approximate(density, method="laplace", seed=0)
+
+
+def test_says_when_the_iterations_run_out():
+    with pytest.warns(qx.ConvergenceWarning, match="max_iterations"):
+        assert not qx.optimize(rates, gamma(3.0, 700.0), max_iterations=1).converged
+
+
+def regression(X, y):
+    qx.sample("y", dist.Normal(X @ flat("beta", 3), 1.0), obs=y)
+
+
+_YEARS = np.arange(2000.0, 2020.0)
+_Y = np.random.default_rng(0).normal(size=20)
+
+
+def test_copes_with_collinear_columns_of_very_different_scales():
+    mode = qx.optimize(regression, {"X": np.vander(_YEARS, 3), "y": _Y})
+    np.testing.assert_allclose(mode["beta"], np.polyfit(_YEARS, _Y, 2), rtol=1e-5)
+
+
+def test_names_the_parameters_along_a_ridge():
+    X = np.column_stack([np.cos(_YEARS), np.sin(_YEARS), np.sin(_YEARS)])
+    with pytest.warns(qx.ConvergenceWarning, match=r"level.*'beta\[[12]\]' with 'beta\[[12]\]' "):
+        assert qx.optimize(regression, {"X": X, "y": _Y}).pareto_k is None
+
+
+def test_an_asymptote_is_not_a_mode():
+    def separated(x):
+        qx.sample("y", dist.Bernoulli(logits=flat("a") + flat("b") * x), obs=x > 0)
+
+    with pytest.warns(qx.ConvergenceWarning, match="creeping up"):
+        assert not qx.optimize(separated, {"x": _Y}).converged
+
+
+@pytest.mark.parametrize("dim", [2, 120])  # With and without the whole Hessian.
+def test_leaves_a_saddle_whatever_the_scales(dim):
+    scales = np.logspace(-6, 6, dim)
+
+    def wells():
+        z = flat("x", dim) / scales
+        qx.factor("wells", -((z[0] ** 2 - 1) ** 2) - jnp.sum(z[1:] ** 2))
+
+    density = qx.log_density(wells)
+    for start in (np.zeros(dim), 3 * scales):
+        mode = qx.optimize(density, initial_values={"x": start})
+        np.testing.assert_allclose(np.abs(mode["x"] / scales), np.eye(dim)[0], atol=1e-5)
+
+
+def test_steps_back_from_nan_and_reports_an_edge():
+    def cut(edge):
+        x = qx.sample("x", dist.Normal(3.0, 1.0))
+        qx.factor("cut", jnp.where(x < edge, 0.0, jnp.nan))
+
+    assert qx.optimize(cut, {"edge": 3.1})["x"] == pytest.approx(3.0)
+    with pytest.warns(qx.ConvergenceWarning, match="NaN just beyond"):
+        assert not qx.optimize(cut, {"edge": 2.5}).converged
+
+
+def test_a_mode_prints_pickles_and_can_be_judged():
+    mode = qx.optimize(rates, gamma(3000.0, 7001.0))
+    assert list(mode) == ["rate", "wait"] and ["rate[b]", "3500"] in map(
+        str.split, str(mode).splitlines()
+    )
+    assert mode.pareto_k < 0.7
+    copy = pickle.loads(pickle.dumps(mode))
+    assert (copy.pareto_k, copy.log_density) == (mode.pareto_k, mode.log_density)
+    with pytest.raises(qx.QuincunxError, match="Did you mean 'rate'"):
+        mode["rat"]
+
+
+@pytest.mark.parametrize("call", [qx.optimize, qx.approximate])
+def test_refuses_discrete_sites_that_are_not_summed_out(call):
+    def counts():
+        qx.sample("n", dist.Poisson(qx.sample("rate", dist.Exponential(1.0))))
+
+    with pytest.raises(qx.ModelError, match=r"not summed out: 'n'\. Use mcmc"):
+        call(counts)
