@@ -1,5 +1,6 @@
 """Tracing a failure back to the cell of the data that caused it."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -22,13 +23,15 @@ def blaming_gaps(arguments: Arguments, attempt: Callable[[Arguments], _Result]) 
     try:
         return with_agreed_codes(arguments, attempt)
     except Exception as error:
-        if isinstance(error, TypeError | ValueError) and "object" in str(error):
+        if isinstance(error, TypeError) and re.search(
+            r"dtype.{0,3}object|frames\.Table", str(error)
+        ):
             arguments.refuse_text_in_matrices(raising_location(error))
         if (culprit := _culprit(DataGaps(arguments), attempt)) is None:
             raise
         origin, position = culprit
         raise ModelError(
-            f"{origin.subject.capitalize()[0]}{origin.subject[1:]} has a missing value"
+            f"Column {origin.path!r} has a missing value"
             f"{origin.cell(position)}, and the model computes with it. Only an observation that "
             "nothing else depends on can be left out. Drop the row, fill the value in, or make it "
             "a latent site."

@@ -3,15 +3,14 @@
 They may index. The effects that they index must be laid out by the same categories.
 """
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from jax.extend.core import Literal
-from jax.extend.source_info_util import summarize
 
 from quincunx.dataflow import ELEMENTWISE
 from quincunx.density.data import Arguments
+from quincunx.density.indices import line_of
 from quincunx.errors import ModelError
 from quincunx.model.site import Plate
 from quincunx.recording import Recording
@@ -146,9 +145,7 @@ def _codes_after(equation: Any, inputs: list[Any], caller: Any) -> _Codes | None
     is_float = name == "convert_element_type" and equation.outvars[0].aval.dtype.kind == "f"
     if name in _ARITHMETIC or is_float or any(x.is_shifted for x in codes):
         for column in (c for x in codes for c in x.columns if not c.is_plain):
-            source = summarize((caller or equation).source_info)
-            place = re.search(r"[^/\\]+?:\d+(?=:\d+ )", source)
-            raise ModelError(f"{place[0] if place else 'In the model'}: {column.refusal()}")
+            raise ModelError(f"{line_of(caller or equation)}: {column.refusal()}")
     if name.startswith(("gather", "dynamic_", "scatter")):
         return inputs[0] if isinstance(inputs[0], _Codes) else None
     if name in _COMPARISONS:

@@ -38,6 +38,13 @@ def explaining_tracer_errors() -> Iterator[None]:
             "in place of if, and jnp.asarray(x)[i] to index data by one; compute sizes and indices "
             "from the data with NumPy."
         ) from error
+    except TypeError as error:
+        if not str(error).startswith("Indexer must have integer"):
+            raise
+        raise ModelError(
+            f"{raising_location(error)} indexes by something other than integers. Convert a "
+            "column of whole numbers with astype(int), or make it categorical."
+        ) from error
 
 
 def explain_density(place: str, term: float, outcome: Site | ValidationError) -> str:

@@ -69,6 +69,12 @@ def check_indices(
     return list(map(value, jaxpr.outvars))
 
 
+def line_of(equation: Any) -> str:
+    """The file and line that made it."""
+    place = re.search(r"[^/\\]+?:\d+(?=:\d+ )", summarize(equation.source_info))
+    return place[0] if place else "The model"
+
+
 def _is_whole(atom: Any) -> bool:
     dtype = getattr(atom.aval, "dtype", None)
     return isinstance(dtype, np.dtype) and dtype.kind in "biu"
@@ -110,9 +116,8 @@ def _check(index: Any, size: int, equation: Any) -> None:
     lowest, highest = int(np.min(index, initial=0)), int(np.max(index, initial=0))
     if lowest < 0 or highest >= size:
         written = highest if highest >= size else lowest - size  # JAX adds the size to negatives.
-        place = re.search(r"[^/\\]+?:\d+(?=:\d+ )", summarize(equation.source_info))
         raise ModelError(
-            f"{place[0] if place else 'The model'} takes index {written} along an axis of length "
+            f"{line_of(equation)} takes index {written} along an axis of length "
             f"{size}. Indices start at 0, so subtract 1 from any that start at 1. To repeat the "
             f"last element on purpose, index by jnp.minimum(index, {size - 1})."
         )

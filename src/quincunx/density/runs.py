@@ -26,10 +26,12 @@ class Runs:
     def __init__(self, arguments: Arguments) -> None:
         self.arguments = arguments
         self._hidden: Gaps = {}
-        self.terms = Terms(self._first_run)
+        self._first = LeavingOut({})
+        self.terms = Terms(self._first_run, self._first.gaps)
         if self.terms.hidden_gaps:
             self._hidden = self.terms.hidden_gaps
-            self.terms = Terms(self._first_run, expects_gaps=False)
+            self._first = LeavingOut(self._hidden)
+            self.terms = Terms(self._first_run)
         self.gaps = self._first.gaps
 
     @classmethod
@@ -51,7 +53,6 @@ class Runs:
         return sites
 
     def _first_run(self, choose: Callable[[Latent], Numeric]) -> dict[str, Site]:
-        self._first = LeavingOut(self._hidden)
         return self.under(LatentTrace(choose, self.arguments.forgotten), self._first)
 
     def _check_gaps_are_the_datas(self) -> None:

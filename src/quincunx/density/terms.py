@@ -1,6 +1,6 @@
 """One abstract run of a model, kept as a function from its pieces to its terms and values."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -41,7 +41,8 @@ class Observed(NamedTuple):
 class Terms:
     """`run(choose)` runs the model and returns its sites. The recording's inputs are `pieces`.
 
-    If there are `hidden_gaps` the object is of no other use: run again with those left out.
+    `left_out` names, once it has run, the sites whose missing values it has masked. If others have
+    `hidden_gaps`, the object is of no further use: run again with those masked too.
     """
 
     places: dict[str, str]  # Of the sites that add to the log density, in the order they run.
@@ -51,7 +52,7 @@ class Terms:
     movable: tuple[str, ...]  # Latent sites with a location and scale that no discrete one sets.
     hierarchical: tuple[str, ...]  # Those whose scale depends on other latent sites.
 
-    def __init__(self, run: Run, expects_gaps: bool = True) -> None:
+    def __init__(self, run: Run, left_out: Container[str] | None = None) -> None:
         self.pieces: dict[str, Piece] = {}
         self._inputs: dict[str, Array] = {}
         self._candidates: dict[str, Any] = {}
@@ -60,8 +61,12 @@ class Terms:
         self.results: Results = self.recording.results
         values, pieces = self.results.values, list(self.pieces.values())
         check_codes(self.recording, {name: (x, self.labels[name]) for name, x in values.items()})
-        traced = {name: x["values"] for name, x in self.results.observed.items() if "values" in x}
-        self.hidden_gaps = hidden_gaps(self.recording, pieces, traced) if expects_gaps else {}
+        unseen = {
+            name: self.results.observed[name].get("values", x.values)
+            for name, x in self.observed.items()
+            if left_out is not None and name not in left_out
+        }
+        self.hidden_gaps = hidden_gaps(self.recording, pieces, unseen)
         if self.hidden_gaps:
             return
         own_constants(self.recording)

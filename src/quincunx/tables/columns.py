@@ -25,6 +25,8 @@ def read_column(value: Any, origin: Origin = Origin("")) -> np.ndarray:  # noqa:
         rows = value.to_list() if hasattr(value, "to_list") else np.asarray(value).tolist()
         return _categorical(rows, (len(rows),), origin, declared)
     array = np.asarray(value)
+    if array.dtype.name == "bfloat16":  # JAX's, which NumPy does not know for a float.
+        array = array.astype(np.float32)
     if np.ma.is_masked(value):
         array = np.where(value.mask, np.nan if array.dtype.kind in "biuf" else None, array)
     if array.dtype.kind in "US" and isinstance(value, list | tuple):
@@ -68,7 +70,7 @@ def plate_labels(given: Any) -> Labels | None:
 def widest_type(array: Any) -> np.dtype[Any]:
     """The type in which to compute with an array, so that nothing is rounded or wraps around."""
     dtype: np.dtype[Any] = array.dtype
-    if dtype.kind == "f" or dtype.name == "bfloat16":
+    if dtype.kind == "f":
         return np.dtype(np.float64)
     if dtype.kind not in "iu":
         return dtype

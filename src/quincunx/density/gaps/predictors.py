@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from jax import lax
-from jax.extend.core import Literal, Var, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Literal, Var, jaxprs_in_params
 from numpy.typing import NDArray
 
 from quincunx.dataflow import Graph
@@ -27,6 +27,8 @@ from quincunx.probability.validation import first_index
 from quincunx.recording import Recording
 from quincunx.tables.columns import gaps_in
 
+Arrays = dict[Any, NDArray[Any]]  # By their variables.
+
 _HUGE = 1e30  # Beyond any threshold that a gap is compared with.
 
 
@@ -38,16 +40,18 @@ def fill_predictors(
     results = [term for own in terms.values() for term in own]
     if not (sources := constants_with_gaps(recording, results)):
         return recording, recording
-    recording, given = _with_meetings_as_constants(recording, results, set(sources))
+    recording, given, whole = _with_meetings_as_constants(recording, results, sources)
     if not given:
         return recording, recording
-    probe, whole = compile_probe(recording, results, list(given)), without_gaps(given)
+    probe = compile_probe(recording, results, list(given))
     tested = _tested_for_nan(recording.equations_behind(results))
+    # A while loop might not end on wild values.
     is_bounded = not any(x.primitive.name == "while" for x in _nested(recording.jaxpr.eqns))
 
     def first_change(kept: Mapping[Any, Any], group: Sequence[Any]) -> tuple[str, bool] | None:
         """Which term depends on what is in these gaps, and whether they make it NaN."""
-        trials = [{**kept, **x} for x in _fillings(given, whole, group, is_bounded)]
+        extremes = zip(*(_extremes(given[x], whole[x]) for x in group)) if is_bounded else ()
+        trials = [{**kept, **dict(zip(group, x))} for x in (map(whole.get, group), *extremes)]
         for point in points(pieces) if is_bounded else [next(points(pieces))]:
             before = probe(point, given)
             for trial in trials:
@@ -72,24 +76,21 @@ def fill_predictors(
     return with_constants(recording, kept), recording
 
 
-def _fillings(
-    given: Mapping[Any, NDArray[Any]], whole: Mapping[Any, Any], group: Sequence[Any], wild: bool
-) -> Iterator[dict[Any, Any]]:
-    """Ordinary values, then low and high ones. A loop might not end on those."""
-    yield {x: whole[x] for x in group}
-    for side in (-1.0, 1.0) if wild else ():
-        yield {
-            x: np.where(np.isnan(given[x]), side * _HUGE, given[x])
-            if given[x].dtype.kind == "f"
-            else np.where(given[x] == whole[x], given[x], 0 if side < 0 else given[x])
-            for x in group
-        }
+def _extremes(given: NDArray[Any], whole: NDArray[Any]) -> list[NDArray[Any]]:
+    """With a low value in the gaps, zero, and a high one. JAX takes no group for the last."""
+    if given.dtype.kind != "f":
+        return [np.where(given == whole, given, low) for low in (0, 1)] + [given]
+    gaps = np.isnan(given) & ~np.isnan(whole)
+    return [np.where(gaps, side * _HUGE, given).astype(given.dtype) for side in (-1, 0, 1)]
 
 
 def _with_meetings_as_constants(
-    recording: Recording, results: Sequence[Any], sources: set[Any]
-) -> tuple[Recording, dict[Any, NDArray[Any]]]:
-    """A new constant for each array of data with gaps, where it meets a parameter."""
+    recording: Recording, results: Sequence[Any], sources: Arrays
+) -> tuple[Recording, Arrays, Arrays]:
+    """A new constant for each array of data with gaps, where it meets a parameter.
+
+    Also their values, as they are and as they would be in the gaps if the `sources` were filled.
+    """
     jaxpr, varying, descended = recording.jaxpr, set(recording.jaxpr.invars), set(sources)
     meetings: dict[int, list[Any]] = {}
     for equation in recording.equations_behind(results):
@@ -100,9 +101,10 @@ def _with_meetings_as_constants(
         elif not descended.isdisjoint(operands):
             descended.update(equation.outvars)
     met = list(dict.fromkeys(x for operands in meetings.values() for x in operands))
-    values = Graph(jaxpr.replace(outvars=met), recording.constants).results
-    arrays = {x: value.array for x, value in zip(met, values) if value.is_data}
-    fresh = {x: Var(x.aval) for x, array in arrays.items() if gaps_in(array) is not None}
+    arrays = _computed(recording, met)
+    gaps = {x: own for x, array in arrays.items() if (own := gaps_in(array)) is not None}
+    stand_ins = _computed(with_constants(recording, without_gaps(sources)), list(gaps))
+    fresh = {x: Var(x.aval) for x in gaps}
 
     def rewired(equation: Any) -> Any:
         if fresh.keys().isdisjoint(meetings.get(id(equation), ())):
@@ -116,10 +118,17 @@ def _with_meetings_as_constants(
 
     other = copy.copy(recording)
     other.constants = [*recording.constants, *(arrays[x] for x in fresh)]
-    other.jaxpr = jaxpr.replace(
+    longer = jaxpr.replace(
         constvars=[*jaxpr.constvars, *fresh.values()], eqns=list(map(rewired, jaxpr.eqns))
     )
-    return other, {variable: arrays[x] for x, variable in fresh.items()}
+    other.jaxpr = ClosedJaxpr(longer, other.constants).jaxpr  # JAX 0.12 counts their values.
+    whole = {fresh[x]: np.where(own, stand_ins[x], arrays[x]) for x, own in gaps.items()}
+    return other, {fresh[x]: arrays[x] for x in gaps}, whole
+
+
+def _computed(recording: Recording, variables: list[Any]) -> Arrays:
+    values = Graph(recording.jaxpr.replace(outvars=variables), recording.constants).results
+    return {x: value.array for x, value in zip(variables, values) if value.is_data}
 
 
 def _tested_for_nan(equations: Sequence[Any]) -> set[Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Var
 from numpy.typing import NDArray
 
 from quincunx.compiler.jit import jit
@@ -80,17 +81,21 @@ def points(pieces: Sequence[Piece]) -> Iterator[Point]:
 def hidden_gaps(
     recording: Recording, pieces: Sequence[Piece], observed: Mapping[str, Any]
 ) -> dict[str, NDArray[np.bool_]]:
-    """Where traced observations are NaN only because of gaps in the data."""
-    results = list(observed.values())
+    """Where observations, the recording's results or else arrays, have gaps from the data."""
+    traced = {name: x for name, x in observed.items() if isinstance(x, Var)}
+    # JAX hands back as it is an array whose rows a loop only passes on.
+    passed_on = {name: gaps_in(x) for name, x in observed.items() if _is_concrete(x)}
+    found = {name: gaps for name, gaps in passed_on.items() if gaps is not None}
+    results = list(traced.values())
     if not (results and (given := constants_with_gaps(recording, results))):
-        return {}
+        return found
     probe, whole = compile_probe(recording, results, list(given)), without_gaps(given)
     point = next(points(pieces))
     moved = [x if piece.is_discrete else x / 2 for x, piece in zip(point, pieces)]
-    runs = zip(observed, probe(point, given), probe(point, whole), probe(moved, whole))
+    runs = zip(traced, probe(point, given), probe(point, whole), probe(moved, whole))
     # A value that depends on a parameter is no observation: its gap may be a predictor's.
     gaps = {name: np.isnan(x) & (first == second) for name, x, first, second in runs}
-    return {name: np.asarray(missing) for name, missing in gaps.items() if missing.any()}
+    return found | {name: np.asarray(missing) for name, missing in gaps.items() if missing.any()}
 
 
 def _is_concrete(constant: Any) -> bool:
