@@ -19,14 +19,13 @@ from quincunx.density.flat import FlatModel
 from quincunx.density.starts import InitialValues
 from quincunx.errors import QuincunxError, warn_user
 from quincunx.mcmc.settings import Goal, Options
-from quincunx.mcmc.snapshots import restore, snapshot
 from quincunx.results.export import storage
 from quincunx.results.posterior import Posterior
 
 Identity = dict[str, Any]
 
 _GROUP = "checkpoint"
-_SAMPLER = 1  # Raise it whenever an older snapshot would go on otherwise, or not at all.
+_SAMPLER = 2  # Raise it whenever an older snapshot would go on otherwise, or not at all.
 _LEAST_SECONDS_APART = 0.5
 _SAMPLING_PER_WRITING = 25.0
 _SECONDS_AFTER_FAILURE = 60.0
@@ -76,7 +75,7 @@ class Checkpoint:
         if arrays is None:
             self._write(is_finished=False)  # So a path that cannot be written fails at once.
         else:
-            restore(self._sampling.run, storage.load(self._path).draws, arrays)
+            self._sampling.run.restore(storage.load(self._path).draws, arrays)
         self._work_before = self._sampling.run.gradient_evaluations
 
     def reach(self, goal: Goal, progress: bool | None) -> Posterior:
@@ -85,7 +84,7 @@ class Checkpoint:
         return fit
 
     def _update_if_due(self) -> None:
-        if time.monotonic() >= self._due and not self._sampling.run.is_scouting:
+        if self._sampling.run.may_snapshot(time.monotonic() >= self._due):
             self._update(is_finished=False)
 
     def _update(self, *, is_finished: bool) -> None:
@@ -99,10 +98,11 @@ class Checkpoint:
 
     def _write(self, *, is_finished: bool) -> None:
         began = time.monotonic()
-        draws, arrays = snapshot(self._sampling.run)
+        draws, arrays = self._sampling.run.snapshot()
         arrays["identity"] = np.frombuffer(self._identity.encode(), np.uint8)
         fit = self._sampling.posterior(draws, interrupted=not is_finished)
-        storage.save(fit, self._path, log_likelihood=False, extra={_GROUP: arrays})
+        if self._sampling.plan.placement.is_writer:
+            storage.save(fit, self._path, log_likelihood=False, extra={_GROUP: arrays})
         now = time.monotonic()
         self._due = now + max(_LEAST_SECONDS_APART, _SAMPLING_PER_WRITING * (now - began))
 

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from quincunx.api.devices import Plan
 from quincunx.density.data import quoted, suggestion
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.sweep import Sweep
@@ -17,11 +18,17 @@ from quincunx.errors import QuincunxError
 from quincunx.mcmc.chain import Start as ChainStart
 from quincunx.mcmc.driver import Run
 from quincunx.mcmc.held import HeldStart
-from quincunx.mcmc.keeping import Arrays
+from quincunx.mcmc.keeping import Arrays, Indices
+from quincunx.mcmc.runners import Runner
 from quincunx.mcmc.samplers import NativeSampler, Sampler, XlaSampler
 from quincunx.mcmc.settings import Layout, Options
+from quincunx.mcmc.vectorised.programs import Programs
+from quincunx.mcmc.vectorised.runs import VectorisedRun
 
 _samplers: WeakKeyDictionary[CompiledDensity, dict[Layout, Sampler]] = WeakKeyDictionary()
+_vectorised: WeakKeyDictionary[CompiledDensity, dict[tuple[int, str], Programs]] = (
+    WeakKeyDictionary()
+)
 
 
 def stored_names(flat: FlatModel, sites: Collection[str] | None) -> tuple[str, ...]:
@@ -43,16 +50,18 @@ def stored_names(flat: FlatModel, sites: Collection[str] | None) -> tuple[str, .
 
 def new_run(
     flat: FlatModel,
-    compiled: CompiledDensity,
-    options: Options,
+    plan: Plan,
     seed: int | None,
     initial_values: InitialValues | None,
     names: tuple[str, ...],
-) -> Run:
+) -> Runner:
+    compiled, options = plan.compiled, plan.options
+
     def launch(count: int, *occasion: int) -> tuple[list[Start], NDArray[np.uint64], int]:
         # No generator outlives a launch, so a checkpoint needs only the seed.
         generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=occasion))
         streams = generator.integers(2**64, size=count, dtype=np.uint64)
+        count = options.superchains or count
         if initial_values is None:
             starts, evaluations = find_starts(flat, compiled, count, generator)
         else:
@@ -65,10 +74,20 @@ def new_run(
 
     starts, streams, evaluations = launch(options.chains)
     moving, held = _split(starts, compiled.sweep)
-    frame = compiled.centring.as_written if compiled.centring else None
-    scouts = launch_scouts if initial_values is None and frame is None else None
     recorder = _Recorder(compiled, names, streams)
-    run = Run(partial(_sampler, compiled), moving, streams, options, recorder, held, frame, scouts)
+    run: Run | VectorisedRun
+    if options.vectorised:
+        frame = compiled.centring.side_by_side.as_written if compiled.centring else None
+        density = compiled.gradient if frame is None else frame.value_and_grad
+        programs = _programs(compiled, density, options)
+        run = VectorisedRun(
+            programs, density, moving, streams, options, recorder, frame, plan.placement
+        )
+    else:
+        frame = compiled.centring.as_written if compiled.centring else None
+        scouts = launch_scouts if initial_values is None and frame is None else None
+        sampler = partial(_sampler, compiled)
+        run = Run(sampler, moving, streams, options, recorder, held, frame, scouts)
     run.other_gradients += evaluations
     return run
 
@@ -92,6 +111,12 @@ class _Recorder:
         seed = int(self.seeds[chain]) + first
         self.compiled.constrain_into(rest, as_points(self.compiled, points), seed)
 
+    def record_each(self, sites: Arrays, chains: Indices, draws: Indices, points: Vector) -> None:
+        seeds = self.seeds[chains] + draws.astype(np.uint64)
+        for some, values in self.compiled._constrainer(self.names).side_by_side.over(points, seeds):
+            for site, rows in zip(sites.values(), values):
+                site[chains[some], draws[some]] = rows
+
 
 def _split(starts: list[Start], sweep: Sweep | None) -> tuple[list[ChainStart], list[HeldStart]]:
     """The part of each start that NUTS moves, and any that it holds still."""
@@ -103,6 +128,13 @@ def _split(starts: list[Start], sweep: Sweep | None) -> tuple[list[ChainStart], 
         moving.append((position, start.log_density, sweep.split(start.gradient)[0]))
         held.append(HeldStart(vector, sweep.variables, sweep.cost))
     return moving, held
+
+
+def _programs(compiled: CompiledDensity, density: XlaFunction, options: Options) -> Programs:
+    known, key = _vectorised.setdefault(compiled, {}), (options.chains, options.precision)
+    if key not in known:
+        known[key] = Programs(density, options.chains, compiled.dim)
+    return known[key]
 
 
 def _sampler(compiled: CompiledDensity, layout: Layout) -> Sampler:

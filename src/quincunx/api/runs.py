@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from quincunx.api.arguments import check_progress
+from quincunx.api.devices import Plan
 from quincunx.api.launching import as_points
 from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import CompiledDensity
 from quincunx.density.rejections import explain_rejections
 from quincunx.errors import QuincunxError
-from quincunx.mcmc.driver import Report, Run
 from quincunx.mcmc.keeping import Kept
 from quincunx.mcmc.progress import progress_bar
+from quincunx.mcmc.runners import Report, Runner
 from quincunx.mcmc.settings import Goal
 from quincunx.memory import in_units, require_memory
 from quincunx.results.diagnostics import least_ess
@@ -26,9 +27,8 @@ _LEAST_GROWTH, _MOST_GROWTH = 1.2, 4.0
 @dataclass(frozen=True)
 class Sampling:
     flat: FlatModel
-    compiled: CompiledDensity
-    run: Run
-    fallback_reason: str | None
+    plan: Plan
+    run: Runner
 
     def reach(
         self, goal: Goal, progress: bool | None, after_turn: Report = lambda: None
@@ -40,12 +40,14 @@ class Sampling:
                 run.options.chains * run.schedule.length(goal.draws), progress
             ) as show:
                 draws, notes = self._sample(goal, show, after_turn)
-            points = [as_points(self.compiled, x) for chain in run.kept.rejected for x in chain]
+            points = [
+                as_points(self.plan.compiled, x) for chain in run.kept.rejected for x in chain
+            ]
             fit = self.posterior(draws, notes=notes)
-            fit.rejections = explain_rejections(self.flat, points, self.compiled.backend)
+            fit.rejections = explain_rejections(self.flat, points, self.plan.compiled.backend)
             warn_of_problems(fit)
         except KeyboardInterrupt:
-            if not (draws := run.draws_finished(run.standings)):
+            if not (draws := run.draws_finished):
                 raise
             warn_of_problems(fit := self.posterior(draws, interrupted=True))
         return fit
@@ -65,10 +67,10 @@ class Sampling:
             run.kept.first_statistics(draws),
             warmup=run.schedule.warmup,
             thin=run.schedule.thin,
-            backend=self.compiled.backend,
+            backend=self.plan.compiled.backend,
             labels={name: self.flat.labels[name] for name in sites},
             gradient_evaluations=run.gradient_evaluations,
-            fallback_reason=self.fallback_reason,
+            fallback_reason=self.plan.fallback_reason,
             interrupted=interrupted,
             notes=notes,
             omitted=[name for name in self.flat.latent_names if name not in sites],
@@ -110,7 +112,7 @@ class Sampling:
 
     def _require_room(self, draws: int) -> None:
         names, thin = tuple(self.run.kept.sites), self.run.schedule.thin
-        require_room(self.compiled, names, self.run.options.chains, draws, thin)
+        require_room(self.plan.compiled, names, self.run.options.chains, draws, thin)
 
 
 def require_room(

@@ -5,12 +5,13 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from quincunx.api.arguments import as_density, check_progress, check_seed
+from quincunx.api.devices import make_plan
 from quincunx.api.launching import new_run, stored_names
 from quincunx.api.runs import Sampling, require_room
 from quincunx.compiler.jit import Backend
 from quincunx.density.log_density import LogDensity
 from quincunx.density.starts import InitialValues
-from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, Goal, Options
+from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, Goal, Options, Precision
 from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 
@@ -33,6 +34,9 @@ def mcmc(
     target_accept: float | None = None,
     max_tree_depth: int = DEFAULT_TREE_DEPTH,
     initial_values: InitialValues | None = None,
+    vectorised: bool | None = None,
+    superchains: int | None = None,
+    precision: Precision = "float64",
 ) -> Posterior:
     """Draw from a model's posterior with the No-U-Turn sampler.
 
@@ -42,10 +46,11 @@ def mcmc(
     Args:
         model_or_density: A model, or a `LogDensity`, which saves tracing and compiling again.
         data: The model's arguments by name.
-        chains: Independent chains, run on as many threads as there are cores.
+        chains: They run on as many threads as there are cores, or are `vectorised`.
         draws: Draws kept from each chain.
         seed: Fixes the draws on one machine. By default each call differs.
-        backend: "native", "xla", or "auto" for native unless it cannot compile the model.
+        backend: "native", "xla", or "auto": native, unless it cannot compile the model or a GPU is
+            likely to be faster.
         progress: Whether to show a bar. By default one shows on a terminal or in a notebook.
         checkpoint: A file that the run keeps itself in. The same call again goes on from there.
         sites: The names of the latent and deterministic sites to store. By default all.
@@ -59,19 +64,27 @@ def mcmc(
             it is 0.75 for a smooth posterior, and up to 0.98 for one that threatens divergences.
         max_tree_depth: A trajectory takes fewer than 2 ** max_tree_depth steps.
         initial_values: Every latent site's value by name, or a list of such for each chain.
+        vectorised: Whether all chains take their steps together on XLA, and share a short warm-up.
+            By default they do on a GPU, and on XLA's CPU device from 64 chains on.
+        superchains: How many starts the vectorised chains share, for nested R-hat. By default from
+            8 to 16 for 64 chains or more, while fewer chains each have their own.
+        precision: "float32" computes the density's large arrays in single precision, for
+            vectorised chains. The fit says if that rounds too much.
     """
     goal = Goal(draws, target_ess, max_draws)
-    options = Options(chains, warmup, thin, target_accept, max_tree_depth)
+    options = Options(
+        chains, warmup, thin, target_accept, max_tree_depth, vectorised, superchains, precision
+    )
     check_seed(seed)
     check_progress(progress)
     density = as_density(model_or_density, data, backend)
-    flat, compiled = density.flat, density.compiled(backend)
+    flat, plan = density.flat, make_plan(density, backend, options, initial_values)
+    options, compiled = plan.options, plan.compiled
     names = stored_names(flat, sites)
     require_room(compiled, names, options.chains, goal.draws, options.thin or 1)
 
     def launch(seed: int | None) -> Sampling:
-        run = new_run(flat, compiled, options, seed, initial_values, names)
-        return Sampling(flat, compiled, run, density.fallback_reason if backend == "auto" else None)
+        return Sampling(flat, plan, new_run(flat, plan, seed, initial_values, names))
 
     if checkpoint is None:
         return launch(seed).reach(goal, progress)

@@ -1,7 +1,8 @@
 """A function of one point, compiled to run over many."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -15,6 +16,8 @@ from quincunx.density.outlines import Outline
 from quincunx.recording import Recording
 
 _ELEMENTS_PER_BATCH = 2**14
+_ELEMENTS_SIDE_BY_SIDE = 2**21  # In the largest array along the way.
+_MOST_SIDE_BY_SIDE = 4096
 
 
 class Batched:
@@ -25,6 +28,7 @@ class Batched:
     ) -> None:
         seed = jax.ShapeDtypeStruct((), np.uint64)
         recording = Recording(function, jax.ShapeDtypeStruct((dim,), np.float64), seed, *shared)
+        self._compiler, self._recording, self._shared = compiler, recording, shared
         types = self.types = recording.types
         elements = dim + sum(math.prod(result.shape) for result in types)
         self._shape = min(max(_ELEMENTS_PER_BATCH // max(elements, 1), 1), 1024), dim
@@ -47,6 +51,10 @@ class Batched:
         # It runs once for each draw, where the gradient runs tens of times.
         self._batch = compiler(batch, *examples, outline=Outline(recording), effort=Effort.LIGHT)
 
+    @cached_property
+    def side_by_side(self) -> "SideBySide":
+        return SideBySide(self._compiler, self._recording, self._shape[1], *self._shared)
+
     def into(
         self, results: Sequence[NDArray[Any]], points: NDArray[Any], first_seed: int, *shared: Any
     ) -> None:
@@ -62,3 +70,37 @@ class Batched:
             values = self._batch(batch, np.array(count, np.int64), seed, *shared)
             for destination, rows in zip(results, values):
                 destination[first : first + count] = rows[:count]
+
+
+class SideBySide:
+    """The same function under `vmap`, since a GPU would run a loop over points one by one."""
+
+    def __init__(
+        self, compiler: Callable[..., Any], recording: Recording, dim: int, *shared: Any
+    ) -> None:
+        def batch(points: Array, seeds: Array, *shared: Array) -> Any:
+            return jax.vmap(lambda *own: recording.replay([], *own, *shared))(points, seeds)
+
+        steps = recording.equations_behind(jax.tree.leaves(recording.results))
+        largest = max((math.prod(x.aval.shape) for eqn in steps for x in eqn.outvars), default=1)
+        self._size = min(max(_ELEMENTS_SIDE_BY_SIDE // max(largest, dim), 1), _MOST_SIDE_BY_SIDE)
+        points, seeds = np.zeros((self._size, dim)), np.zeros(self._size, np.uint64)
+        with jax.enable_x64(True):
+            self._batch = compiler(batch, points, seeds, *shared)
+
+    def over(
+        self, points: NDArray[Any], seeds: NDArray[np.uint64], *shared: Any
+    ) -> Iterator[tuple[slice, list[NDArray[Any]]]]:
+        """Some of the points at a time, and the function's values there."""
+        for first in range(0, len(points), self._size):
+            some = slice(first, min(first + self._size, len(points)))
+            padded = (np.resize(x[some], (self._size, *x.shape[1:])) for x in (points, seeds))
+            yield some, [rows[: some.stop - first] for rows in self._batch(*padded, *shared)]
+
+    def into(
+        self, results: Sequence[NDArray[Any]], points: NDArray[Any], first_seed: int, *shared: Any
+    ) -> None:
+        seeds = np.uint64(first_seed) + np.arange(len(points), dtype=np.uint64)
+        for some, values in self.over(points, seeds, *shared):
+            for destination, rows in zip(results, values):
+                destination[some] = rows

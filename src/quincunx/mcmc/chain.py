@@ -75,17 +75,27 @@ def new_chain(
     held: Held | None = None,
 ) -> Chain:
     """A chain at a position, log density and gradient. It uses NumPy, which compiles nothing."""
-    blank: Any = np.zeros((layout.levels, layout.size))
-    zero: Any = np.zeros(())
-    none: Any = np.zeros((), np.int64)
-    false: Any = np.zeros((), bool)
     padded: Any = np.zeros((2, layout.size))
     position, gradient = padded
     dim = len(start[0])
     position[:dim], log_density, gradient[:dim] = start
-    point = Point(position, gradient, zero + log_density, zero)
-    end = End(position, blank[0], blank[0], zero)
-    trajectory = Trajectory(
+    trajectory = idle_trajectory((position, log_density, gradient), stream, (layout.levels,))
+    scalar: Any = np.array
+    return Chain(new_tuning(gradient), trajectory, scalar(0, np.int64), scalar(True), held)
+
+
+def idle_trajectory(start: Start, stream: np.uint64, stack: tuple[int, ...]) -> Trajectory:
+    """One that has chosen the start. `stack` is the shape of its stack of spans."""
+    position: Any = start[0]
+    gradient: Any = start[2]
+    blank: Any = np.zeros((*stack, len(position)))
+    still: Any = np.zeros(len(position))
+    zero: Any = np.zeros(())
+    none: Any = np.zeros((), np.int64)
+    false: Any = np.zeros((), bool)
+    point = Point(position, gradient, zero + start[1], zero)
+    end = End(position, still, still, zero)
+    return Trajectory(
         front=end,
         back=end,
         unmerged=Span(blank, blank, blank),
@@ -104,7 +114,6 @@ def new_chain(
         stopped=false,
         stream=stream,  # type: ignore[arg-type]
     )
-    return Chain(new_tuning(gradient), trajectory, none, ~false, held)
 
 
 def blank_chain(layout: Layout) -> Chain:
@@ -217,29 +226,35 @@ def _with_draw(block: Block, chain: Chain) -> Block:
         return jnp.concatenate([position, *chain.held_vectors])
 
     trajectory, point = chain.trajectory, chain.trajectory.tree_choice
-    values = {
-        "diverging": trajectory.diverged,
-        "n_steps": trajectory.gradients,
-        "lp": point.log_density,
-        "energy": point.energy,
-        "tree_depth": trajectory.depth,
-        "step_size": chain.tuning.step_size,
-        "acceptance_rate": trajectory.acceptance_rate,
-        "reached_max_treedepth": ~trajectory.stopped,
-        "rejected": trajectory.rejected,
-    }
     block = when(
         trajectory.rejected & (block.rejections < REJECTIONS_KEPT),
         lambda block: _with_rejection(block, with_held(trajectory.front.position)),
         block,
     )
-    statistics = jnp.stack([values[name].astype(float) for name in STATISTICS])
+    statistics = statistics_of(trajectory, chain.tuning.step_size)
     return replace(
         block,
         positions=with_row(block.positions, block.count, with_held(point.position)),
         statistics=with_row(block.statistics, block.count, statistics),
         count=block.count + 1,
     )
+
+
+def statistics_of(trajectory: Trajectory, step_size: Array) -> Array:
+    """A row of a block."""
+    point = trajectory.tree_choice
+    values = {
+        "diverging": trajectory.diverged,
+        "n_steps": trajectory.gradients,
+        "lp": point.log_density,
+        "energy": point.energy,
+        "tree_depth": trajectory.depth,
+        "step_size": step_size,
+        "acceptance_rate": trajectory.acceptance_rate,
+        "reached_max_treedepth": ~trajectory.stopped,
+        "rejected": trajectory.rejected,
+    }
+    return jnp.stack([values[name].astype(float) for name in STATISTICS])
 
 
 def _with_rejection(block: Block, position: Array) -> Block:

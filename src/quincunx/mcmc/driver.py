@@ -3,17 +3,20 @@
 import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple
 from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from quincunx.mcmc.chain import Block, Chain, Start, new_chain
 from quincunx.mcmc.held import HeldStart, new_held
-from quincunx.mcmc.keeping import Kept, Recorder
+from quincunx.mcmc.keeping import Arrays, Kept, Recorder
 from quincunx.mcmc.reviews import Frame, Review
+from quincunx.mcmc.runners import Report, Snapshot, paced
 from quincunx.mcmc.samplers import Sampler, State
 from quincunx.mcmc.schedule import Schedule
 from quincunx.mcmc.settings import SCOUTS_DEPTH, Layout, Options, Settings, layout_for, settings_for
@@ -24,12 +27,10 @@ Keeper = Callable[[Block, int, slice], None]
 # From a number of chains, and how far warm-up has come, to fresh starts, their random streams, and
 # the gradients that those took.
 Launcher = Callable[[int, int], tuple[Sequence[Start], NDArray[np.uint64], int]]
-Report = Callable[[], object]
 
 _SCOUTS = 12
 
 _SECONDS_PER_BURST = 0.1
-_FASTEST_BUDGET_GROWTH = 1000
 
 
 class Standing(NamedTuple):
@@ -92,26 +93,20 @@ class Run:
     def is_scouting(self) -> bool:
         return len(self.standings) > self.options.chains
 
-    def draws_begun(self, standings: Sequence[Standing]) -> int:
-        """By the chain that is furthest on."""
-        made = max(standing.iterations for standing in standings) - self.schedule.warmup
-        return -(-max(made, 0) // self.schedule.thin)
+    @property
+    def draws_finished(self) -> int:
+        return self.schedule.draws_made([standing.iterations for standing in self.standings])[0]
 
-    def draws_finished(self, standings: Sequence[Standing]) -> int:
-        """By every chain."""
-        made = min(standing.iterations for standing in standings) - self.schedule.warmup
-        return max(made, 0) // self.schedule.thin
+    def may_snapshot(self, is_due: bool) -> bool:
+        return is_due and not self.is_scouting
 
     def advance_to(self, draws: int, report: Report) -> None:
         """Go on until every chain has so many draws. The calling thread often calls `report`."""
         schedule = self.schedule
         act = partial(self._act_on, report=report)
         schedule.follow(self.options, partial(self._observe, report=report), act)
-        begun = self.draws_begun(self.standings)
-        kept = Kept(self.recorder, self.options.chains, max(draws, begun), schedule.thin)
-        if begun:  # A copy, since an earlier result may hold the old arrays.
-            kept.copy_from(self.kept, begun)
-        self.kept = kept
+        _, begun = schedule.draws_made([standing.iterations for standing in self.standings])
+        self.kept = self.kept.with_room(draws, begun, schedule.thin)
         window = range(schedule.warmup, schedule.length(draws))
         self._run_stage(window, partial(self.kept.keep, self._points), report)
 
@@ -120,6 +115,45 @@ class Run:
         fork = copy.copy(self)
         fork.standings = list(self.standings)
         return fork
+
+    def snapshot(self) -> Snapshot:
+        """Other threads may be running the chains. What they keep meanwhile is made again."""
+        standings = list(self.standings)
+        finished, begun = self.schedule.draws_made([x.iterations for x in standings])
+        leaves = [jax.tree.leaves(self.sampler.unload(standing.state)) for standing in standings]
+        arrays = {
+            "counts": np.array([(x.iterations, x.gradients) for x in standings]),
+            "other_gradients": np.array(self.other_gradients),
+            "schedule": np.array(astuple(self.schedule)),
+            **{f"state_{n}": np.stack(leaf) for n, leaf in enumerate(zip(*leaves))},
+            **self.kept.snapshot(finished, begun),
+        }
+        if self.frame is not None:
+            arrays["evidence"] = self.frame.evidence
+        if review := self.review:
+            arrays["window"] = np.array([review.window.start, review.window.stop])
+            arrays["window_positions"] = review.positions
+            arrays["window_statistics"] = review.statistics
+        return finished, arrays
+
+    def restore(self, finished: Arrays, arrays: Arrays) -> None:
+        structure = jax.tree.structure(self.sampler.unload(self.standings[0].state))
+        states = zip(*(arrays[f"state_{n}"] for n in range(structure.num_leaves)))
+        self.standings = [
+            Standing(self.sampler.load(structure.unflatten(leaves)), *counts)
+            for leaves, counts in zip(states, arrays["counts"].tolist())
+        ]
+        self.other_gradients = int(arrays["other_gradients"])
+        warmup, thin, next_pause, last_pause, main_time = arrays["schedule"].tolist()
+        self.schedule = Schedule(int(warmup), int(thin), next_pause, int(last_pause), main_time)
+        self.kept = self.kept.restored(finished, arrays, int(thin))
+        if self.frame is not None:
+            self.frame = self.frame.given(arrays["evidence"])
+        if "window" in arrays:
+            window = range(*arrays["window"].tolist())
+            self.review = Review(window, self.options.chains, self.dim)
+            self.review.positions[:] = arrays["window_positions"]
+            self.review.statistics[:] = arrays["window_statistics"]
 
     def _run_stage(
         self, window: range, keep: Keeper, report: Report, first: int = 0, **changes: int
@@ -150,8 +184,7 @@ class Run:
         return iterations
 
     def _pace(self, work: int, seconds: float) -> None:
-        growth = min(_SECONDS_PER_BURST / max(seconds, 1e-9), _FASTEST_BUDGET_GROWTH)
-        self._budget = max(int(work * growth), 1)
+        self._budget = paced(work, seconds, _SECONDS_PER_BURST)
 
     def _observe(self, window: range, report: Report) -> Review:
         review = self.review = self.review or Review(window, self.options.chains, self.dim)

@@ -22,15 +22,15 @@ from quincunx.mcmc.metrics import Dense, Diagonal, LowRank, Metric
 from quincunx.mcmc.nuts import Point
 from quincunx.records import record
 
-_LARGEST_DENSE = 64
-_LARGEST_LOW_RANK = 2048  # Beyond this, the history is large and its directions mostly noise.
+LARGEST_DENSE = 64
+LARGEST_LOW_RANK = 2048  # Beyond this, the history is large and its directions mostly noise.
 
 # Shares added to the covariances' diagonals: with too few draws to span the space, and after.
 _EARLY_RIDGE = 1e-5
-_RIDGE = 1e-10
+RIDGE = 1e-10
 _ROUNDING = 1e-16
 
-_RANK = 8
+RANK = 8
 _POWER_ITERATIONS = 4
 _FIRST_LOW_RANK_ITERATION = 120
 
@@ -51,16 +51,20 @@ class Estimator(ABC):
         """Update the metric, or keep it if the draws say too little."""
 
 
+def first_scale(gradient: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.where(gradient == 0.0, 1.0, np.clip(np.abs(gradient), 1e-20, 1e20) ** -0.5)
+
+
 def new_estimator(gradient: NDArray[np.float64]) -> Estimator:
     """The richest kind that suits the size, with a first guess from the starting gradient."""
     size = len(gradient)
-    scale: Any = np.where(gradient == 0.0, 1.0, np.clip(np.abs(gradient), 1e-20, 1e20) ** -0.5)
-    if size <= _LARGEST_DENSE:
+    scale: Any = first_scale(gradient)
+    if size <= LARGEST_DENSE:
         factor: Any = np.diag(scale)
         return DenseEstimator(Dense(factor, factor), History.empty(size))
-    if size <= _LARGEST_LOW_RANK:
-        none: Any = np.zeros((_RANK, size))
-        return LowRankEstimator(LowRank(scale, none, none[0, :_RANK]), History.empty(size))
+    if size <= LARGEST_LOW_RANK:
+        none: Any = np.zeros((RANK, size))
+        return LowRankEstimator(LowRank(scale, none, none[0, :RANK]), History.empty(size))
     return DiagonalEstimator(Diagonal(scale), Moments.empty(size), Moments.empty(size))
 
 
@@ -77,7 +81,7 @@ class DenseEstimator(Estimator):
 
     def refit(self, iteration: Array, dim: Array) -> Estimator:
         draws, gradients, count = self.history.deviations(iteration)
-        ridge = jnp.where(count < 1.5 * dim, _EARLY_RIDGE, _RIDGE)
+        ridge = jnp.where(count < 1.5 * dim, _EARLY_RIDGE, RIDGE)
         factor = fit_factor(draws, gradients, ridge, dim)
         fitted = Dense(factor, factor.T)
         return replace(self, metric=when(jnp.isfinite(factor).all(), lambda _: fitted, self.metric))
@@ -106,7 +110,7 @@ class LowRankEstimator(Estimator):
             fitted = LowRank(scale, directions, stretch)
             return when(jnp.isfinite(stretch).all(), lambda _: fitted, diagonal)
 
-        diagonal = LowRank(scale, self.metric.directions, jnp.zeros(_RANK))
+        diagonal = LowRank(scale, self.metric.directions, jnp.zeros(RANK))
         has_enough = iteration >= _FIRST_LOW_RANK_ITERATION
         return replace(self, metric=when(has_enough, corrected, diagonal))
 
@@ -163,10 +167,10 @@ def fit_directions(draws: Array, gradients: Array) -> tuple[Array, Array]:
         return basis, jnp.stack([wide @ draws.T, narrow @ gradients.T])
 
     count, size = draws.shape
-    _, noise = splitmix.normal(jnp.zeros((), np.uint64), jnp.asarray(_RANK * count), _RANK * count)
-    start = (jnp.zeros((_RANK, size)), noise.reshape(2, -1, count))
+    _, noise = splitmix.normal(jnp.zeros((), np.uint64), jnp.asarray(RANK * count), RANK * count)
+    start = (jnp.zeros((RANK, size)), noise.reshape(2, -1, count))
     basis, _ = lax.fori_loop(0, _POWER_ITERATIONS, sharpen, start)
-    factor = fit_factor(draws @ basis.T, gradients @ basis.T, _RIDGE, _RANK)
+    factor = fit_factor(draws @ basis.T, gradients @ basis.T, RIDGE, RANK)
     vectors, variances = lax.linalg.eigh(factor @ factor.T, symmetrize_input=False)
     return vectors.T @ basis, jnp.sqrt(variances) - 1.0
 

@@ -19,7 +19,7 @@ from quincunx.records import record
 ValueAndGrad = Callable[[Array], tuple[Array, Array]]
 
 _TOLERANCE = 5.0  # For one step's change of energy.
-_MOST_PARTS = 32
+MOST_PARTS = 32
 
 
 @record
@@ -58,11 +58,11 @@ class Integrator:
     may_refine: Array
 
     def step(self, start: End, value_and_grad: ValueAndGrad) -> Step:
-        step = self._leapfrog(start, value_and_grad, self.step_size)
-        is_needed = self.may_refine & ~_is_accurate(start, step)
+        step = self.leapfrog(start, value_and_grad, self.step_size)
+        is_needed = self.may_refine & ~is_accurate(start, step)
         return when(is_needed, lambda coarse: self._refined(start, coarse, value_and_grad), step)
 
-    def _leapfrog(self, start: End, value_and_grad: ValueAndGrad, size: Array) -> Step:
+    def leapfrog(self, start: End, value_and_grad: ValueAndGrad, size: Array) -> Step:
         momentum = start.momentum + 0.5 * size * start.force
         position = start.position + size * self.metric.velocity(momentum)
         log_density, gradient = value_and_grad(position)
@@ -77,11 +77,11 @@ class Integrator:
         def search(origin: tuple[End, Array], _: None) -> tuple[tuple[End, Array], _Attempt]:
             found = self._divide(*origin, coarse, value_and_grad)
             found = when(~found.is_accurate, lambda last: replace(last, step=coarse), found)
-            rivals = jnp.where(found.is_accurate, found.next_parts >> 2, _MOST_PARTS)
+            rivals = jnp.where(found.is_accurate, found.next_parts >> 2, MOST_PARTS)
             return (found.step.end.reversed(), rivals), found
 
         # There and back in one loop, so that XLA compiles the density only once more.
-        _, both = lax.scan(search, (start, jnp.asarray(_MOST_PARTS, int)), length=2)
+        _, both = lax.scan(search, (start, jnp.asarray(MOST_PARTS, int)), length=2)
         there: Step = jax.tree.map(lambda ways: ways[0], both.step)
         spent = jnp.sum(both.next_parts - 1)
         return replace(there, extra_gradients=spent, is_reversible=~both.is_accurate[1])
@@ -93,14 +93,14 @@ class Integrator:
 
         def attempt(last: _Attempt) -> _Attempt:
             def part(_: Array, step: Step) -> Step:
-                return self._leapfrog(step.end, value_and_grad, self.step_size / last.next_parts)
+                return self.leapfrog(step.end, value_and_grad, self.step_size / last.next_parts)
 
             step = lax.fori_loop(0, last.next_parts, part, replace(last.step, end=start))
-            return _Attempt(step, _is_accurate(start, step), 2 * last.next_parts)
+            return _Attempt(step, is_accurate(start, step), 2 * last.next_parts)
 
         none = _Attempt(like, jnp.zeros((), bool), jnp.ones((), int))
         return lax.while_loop(lambda at: ~at.is_accurate & (at.next_parts <= most), attempt, none)
 
 
-def _is_accurate(start: End, step: Step) -> Array:
+def is_accurate(start: End, step: Step) -> Array:
     return jnp.abs(step.end.energy - start.energy) <= _TOLERANCE

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from quincunx.mcmc.chain import COLUMNS, REJECTIONS_KEPT, STATISTICS, Block
 
 Rows = NDArray[np.float64]  # Positions, each followed by the held variables.
+Indices = NDArray[np.intp]
 Arrays = Mapping[str, NDArray[Any]]  # Each of shape (chain, draw, ...).
 # Takes a block's rows to the model's coordinates, and gives the log Jacobians of that change.
 ToPoints = Callable[[Any], tuple[Rows, Any]]
@@ -28,6 +29,9 @@ class Recorder(Protocol):
 
     def record(self, sites: Arrays, chain: int, first: int, points: Rows) -> None:
         """Write a chain's draws from number `first` on."""
+
+    def record_each(self, sites: Arrays, chains: Indices, draws: Indices, points: Rows) -> None:
+        """Write each point as a draw of a chain, by one call for them all."""
 
 
 class Kept:
@@ -55,10 +59,47 @@ class Kept:
         if wanted := min(int(block.rejections), REJECTIONS_KEPT - len(self.rejected[chain])):
             self.rejected[chain].extend(to_points(block.rejected_positions[:wanted])[0])
 
-    def copy_from(self, other: "Kept", draws: int) -> None:
-        self.fill(other.first_sites(draws))
-        self.trajectories[:, : draws * self._thin] = other.trajectories[:, : draws * self._thin]
-        self.rejected = list(map(list, other.rejected))
+    def keep_each(
+        self, to_points: ToPoints, chains: Indices, rows: Indices, positions: Rows, statistics: Rows
+    ) -> None:
+        """Trajectories of any chains, each with its chain's number and its own."""
+        self.trajectories[chains, rows] = statistics
+        if self._thin > 1:
+            is_draw = (rows + 1) % self._thin == 0
+            chains, rows, positions = chains[is_draw], rows[is_draw], positions[is_draw]
+        points, log_jacobians = to_points(positions)
+        self.trajectories[chains, rows, COLUMNS["lp"]] -= log_jacobians
+        self._recorder.record_each(self.sites, chains, rows // self._thin, points)
+
+    def with_room(self, draws: int, begun: int, thin: int) -> "Kept":
+        """A copy, since an earlier result may hold the old arrays."""
+        kept = Kept(self._recorder, len(self.trajectories), max(draws, begun), thin)
+        if begun:
+            kept.fill(self.first_sites(begun))
+            kept.trajectories[:, : begun * thin] = self.trajectories[:, : begun * thin]
+            kept.rejected = list(map(list, self.rejected))
+        return kept
+
+    def snapshot(self, finished: int, begun: int) -> dict[str, NDArray[Any]]:
+        """All but the sites of the draws that every chain has `finished`."""
+        rejected = [(n, point) for n, points in enumerate(self.rejected) for point in list(points)]
+        return {
+            "trajectories": self.trajectories[:, : begun * self._thin],
+            "rejected_chains": np.array([chain for chain, _ in rejected], int),
+            "rejected_points": np.array([point for _, point in rejected]),
+            **{f"ahead_{n}": x[:, finished:begun] for n, x in enumerate(self.sites.values())},
+        }
+
+    def restored(self, finished: Arrays, snapshot: Arrays, thin: int) -> "Kept":
+        begun = snapshot["trajectories"].shape[1] // thin
+        kept = Kept(self._recorder, len(self.trajectories), begun, thin)
+        kept.trajectories[:] = snapshot["trajectories"]
+        kept.fill(finished)
+        ahead = {name: snapshot[f"ahead_{n}"] for n, name in enumerate(kept.sites)}
+        kept.fill(ahead, first=begun - snapshot["ahead_0"].shape[1])
+        for chain, point in zip(snapshot["rejected_chains"], snapshot["rejected_points"]):
+            kept.rejected[chain].append(point)
+        return kept
 
     def fill(self, sites: Arrays, first: int = 0) -> None:
         for name, values in sites.items():

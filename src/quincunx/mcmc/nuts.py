@@ -6,6 +6,7 @@ Integration only runs forwards: to grow the other way, the whole trajectory is t
 Momenta are whitened by the metric, which makes kinetic energy and U-turns plain dot products.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -16,7 +17,7 @@ from jax import Array, lax
 from quincunx import splitmix
 from quincunx.compiler.jaxpr.rows import row, with_row
 from quincunx.mcmc.control import when
-from quincunx.mcmc.integrator import End, Integrator, ValueAndGrad
+from quincunx.mcmc.integrator import End, Integrator, Step, ValueAndGrad
 from quincunx.mcmc.metrics import Metric
 from quincunx.records import record
 
@@ -49,7 +50,8 @@ class Trajectory:
 
     front: End
     back: End
-    unmerged: Span  # By level, the span that awaits its sibling.
+    # By level, the span that awaits its sibling. Or only the newest, if the caller keeps the stack.
+    unmerged: Span
     tree_choice: Point
     tree_weight: Array
     subtree_choice: Point
@@ -106,7 +108,13 @@ def extend(
     trajectory: Trajectory, value_and_grad: ValueAndGrad, integrator: Integrator
 ) -> Trajectory:
     """Add one point, nearly always at the cost of one gradient."""
-    step = integrator.step(trajectory.front, value_and_grad)
+    return add(trajectory, integrator.step(trajectory.front, value_and_grad), _merge_subtrees)[0]
+
+
+def add(
+    trajectory: Trajectory, step: Step, merge: Callable[[Trajectory], tuple[Trajectory, Array]]
+) -> tuple[Trajectory, Array]:
+    """Take in the point that a step from the front has reached. Also return its span's level."""
     steps, gradients = trajectory.steps + 1, trajectory.gradients + 1 + step.extra_gradients
     point = Point(step.end.position, step.gradient, step.log_density, step.end.energy)
     trajectory = _weigh(
@@ -114,8 +122,8 @@ def extend(
     )
     # Stopping here leaves the subtree unfinished, so none of its points can be chosen.
     trajectory = replace(trajectory, stopped=trajectory.diverged | ~step.is_reversible)
-    trajectory, level = _merge_subtrees(trajectory)
-    return when(level > trajectory.depth, _double, trajectory)
+    trajectory, level = merge(trajectory)
+    return when(level > trajectory.depth, _double, trajectory), level
 
 
 def _weigh(trajectory: Trajectory, point: Point) -> Trajectory:
@@ -151,7 +159,7 @@ def _merge_subtrees(trajectory: Trajectory) -> tuple[Trajectory, Array]:
     def merge(merging: Merging) -> Merging:
         level, _, first, total = merging
         earlier = _load(trajectory.unmerged, level)
-        turned = _turns(earlier, Span(first, last, total))
+        turned = turns(earlier, Span(first, last, total))
         return level + 1, turned, earlier.first, earlier.total + total
 
     start = (jnp.zeros((), int), trajectory.stopped, last, last)
@@ -160,7 +168,7 @@ def _merge_subtrees(trajectory: Trajectory) -> tuple[Trajectory, Array]:
     return replace(trajectory, unmerged=unmerged, stopped=stopped), level
 
 
-def _turns(earlier: Span, later: Span) -> Array:
+def turns(earlier: Span, later: Span) -> Array:
     """Test the whole, and each half with one point of the other, for turns across the join."""
 
     def doubles_back(first: Array, last: Array, total: Array) -> Array:
@@ -191,16 +199,20 @@ def _double(trajectory: Trajectory) -> Trajectory:
 
 def _turn_round(trajectory: Trajectory) -> Trajectory:
     front, back, depth = trajectory.back, trajectory.front, trajectory.depth
-    tree = Span(-back.momentum, front.momentum, -row(trajectory.unmerged.total, depth))
+    tree = Span(-back.momentum, front.momentum, -_load(trajectory.unmerged, depth).total)
     unmerged = _store(trajectory.unmerged, depth, tree)
     return replace(trajectory, front=front, back=back, unmerged=unmerged)
 
 
 def _load(stack: Span, level: Array) -> Span:
+    if stack.total.ndim == 1:
+        return stack
     span: Span = jax.tree.map(lambda rows: row(rows, level), stack)
     return span
 
 
 def _store(stack: Span, level: Array | int, span: Span) -> Span:
+    if stack.total.ndim == 1:
+        return span
     stored: Span = jax.tree.map(lambda rows, value: with_row(rows, level, value), stack, span)
     return stored

@@ -48,6 +48,9 @@ class Frame(Protocol):
     def refitted(self, rows: Rows, gradients: Rows) -> tuple[Self, Rows]:
         """A frame that suits these draws, of shape (chain, draw, dim), and the draws in it."""
 
+    def carried(self, rows: Rows, into: Self) -> Rows:
+        """The same points in another frame."""
+
 
 class Review:
     """Gathers each chain's draws in a `window` of warm-up, counted from 0, and acts on them."""
@@ -57,13 +60,16 @@ class Review:
         self.positions = np.zeros((chains, len(window), dim))
         self.statistics = np.zeros((chains, len(window), len(COLUMNS)))
         doubt = min(max(_UNSURE_DRAWS / window.stop, 0.5), 1.0)
-        self._margin = doubt * (_NEGLIGIBLE + _UNCERTAINTY * np.sqrt(dim))
+        self.margin = doubt * (_NEGLIGIBLE + _UNCERTAINTY * np.sqrt(dim))
         self.gradients = 0  # That it has spent.
 
     def keep(self, block: Block, chain: int, rows: slice) -> None:
         count = int(block.count)
         self.positions[chain, rows] = block.positions[:count, : self._dim]
         self.statistics[chain, rows] = block.statistics[:count]
+
+    def keep_each(self, chains: Any, rows: Any, positions: Rows, statistics: Rows) -> None:
+        self.positions[chains, rows], self.statistics[chains, rows] = positions, statistics
 
     def widen(self, scouts: int) -> None:
         """Make room for more chains."""
@@ -78,7 +84,7 @@ class Review:
     @property
     def is_settled(self) -> bool:
         """Whether the log density is at one level, in every chain and throughout the window."""
-        halves = self._halves()
+        halves = self.halves()
         usual_spread = np.sort(halves[1].std(axis=-1))[(halves.shape[1] - 1) // 2]
         return bool(np.ptp(halves.mean(axis=-1)) <= _UNSETTLED * usual_spread)
 
@@ -98,9 +104,9 @@ class Review:
     def has_gaps(self) -> bool:
         """Whether some chain is far enough below another that it could be lost."""
         is_long_enough = len(self.window) >= _FEWEST_DRAWS_COMPARED
-        return is_long_enough and bool(np.ptp(self._halves()[1].mean(axis=-1)) > self._margin)
+        return is_long_enough and bool(np.ptp(self.halves()[1].mean(axis=-1)) > self.margin)
 
-    def _halves(self) -> Rows:
+    def halves(self) -> Rows:
         """The log densities by half of the window, chain and draw."""
         log_densities = self.statistics[:, len(self.window) % 2 :, COLUMNS["lp"]]
         return log_densities.reshape(len(log_densities), 2, -1).swapaxes(0, 1)
@@ -113,13 +119,18 @@ class Review:
         """
         if not self.has_gaps:
             return {}
-        margin, (earlier, levels) = self._margin, self._halves().mean(axis=-1)
-        masses = levels + [x.tuning.estimator.metric.log_volume(self._dim) for x in chains]
+        volumes = [x.tuning.estimator.metric.log_volume(self._dim) for x in chains]
+        lost, hosts = self.lost_and_hosts(np.array(volumes))
+        return dict(zip(lost.tolist(), cycle(hosts.tolist())))
+
+    def lost_and_hosts(self, log_volumes: Rows) -> tuple[Any, Any]:
+        """The numbers of the chains that have stalled in a negligible mode, and of the best."""
+        margin, (earlier, levels) = self.margin, self.halves().mean(axis=-1)
+        masses = levels + log_volumes
         best = np.argmax(masses)
         gaps = np.minimum(levels[best] - levels, masses[best] - masses)
         lost = np.flatnonzero((gaps > margin) & (levels - earlier < _STALLED * gaps))
-        hosts = np.flatnonzero(masses > masses[best] - _AMONG_THE_BEST * margin)
-        return dict(zip(lost.tolist(), cycle(hosts.tolist())))
+        return lost, np.flatnonzero(masses > masses[best] - _AMONG_THE_BEST * margin)
 
     def rescue(self, chains: Sequence[Chain], count: int) -> list[Chain]:
         """The first chains after their `moves`, each with its own random stream. Scouts go."""

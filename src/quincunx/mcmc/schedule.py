@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from quincunx.mcmc.reviews import Review
+from quincunx.mcmc.runners import Lengths
 from quincunx.mcmc.settings import Options
 
 Observe = Callable[[range], Review]  # Runs the chains to the end of a window, and reviews it.
@@ -28,14 +29,12 @@ _MOST_THINNING = 4
 
 
 @dataclass
-class Schedule:
+class Schedule(Lengths):
     """`warmup` and `thin` are the options', or else what `follow` makes them.
 
     The fields are all that `follow` remembers, so a copy made during a window can go on from it.
     """
 
-    warmup: int
-    thin: int
     next_pause: float  # As a share of warm-up. Infinite once that is over.
     last_pause: int = 0
     main_time: float = math.nan  # The autocorrelation time at the main pause.
@@ -46,10 +45,6 @@ class Schedule:
         return cls(
             _USUAL_WARMUP if options.warmup is None else options.warmup, options.thin or 1, first
         )
-
-    def length(self, draws: int) -> int:
-        """The trajectories of each chain."""
-        return self.warmup + self.thin * draws
 
     def follow(self, options: Options, observe: Observe, act: Act) -> None:
         while self.next_pause in _PAUSE_AFTER:

@@ -2,16 +2,18 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from quincunx.compiler.linking import LARGE, padded_size
 from quincunx.errors import QuincunxError
 
+Precision = Literal["float64", "float32"]
+
 DEFAULT_TREE_DEPTH = 10
 SCOUTS_DEPTH = 5
-_BOUNDS = {"chains": [1], "warmup": [0], "thin": [1], "max_tree_depth": [1, 30]}
+_BOUNDS = {"chains": [1], "warmup": [0], "thin": [1], "max_tree_depth": [1, 30], "superchains": [2]}
 _USUAL_MOST_DRAWS = 100_000
 _AUTOMATIC_TARGETS = (0.75, 0.98)
 
@@ -25,10 +27,13 @@ class Options:
     thin: int | None = None
     target_accept: float | None = None
     max_tree_depth: int = DEFAULT_TREE_DEPTH
+    vectorised: bool | None = None
+    superchains: int | None = None
+    precision: Precision = "float64"
 
     def __post_init__(self) -> None:
         for name, bounds in _BOUNDS.items():
-            if (count := getattr(self, name)) is not None or name not in ("warmup", "thin"):
+            if (count := getattr(self, name)) is not None or name in ("chains", "max_tree_depth"):
                 require_integer(name, count, *bounds)
                 object.__setattr__(self, name, int(count))  # NumPy's can overflow.
         target: Any = self.target_accept
@@ -36,6 +41,19 @@ class Options:
             raise QuincunxError(
                 f"target_accept must be a number above 0 and below 1, but it is {target!r}. "
                 "Values near 1, such as 0.95, give smaller steps."
+            )
+        if self.vectorised not in (None, True, False):
+            raise QuincunxError(
+                f"vectorised must be True, False or None, but it is {self.vectorised!r}."
+            )
+        if self.precision not in ("float64", "float32"):
+            raise QuincunxError(
+                f"precision must be 'float64' or 'float32', but it is {self.precision!r}."
+            )
+        if self.superchains and 2 * self.superchains > self.chains:
+            raise QuincunxError(
+                f"{self.superchains} superchains need at least {2 * self.superchains} chains, two "
+                f"for each, but chains is {self.chains}."
             )
 
 

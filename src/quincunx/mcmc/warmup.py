@@ -30,7 +30,7 @@ _AVERAGING = 0.82
 # A smooth posterior never gives an energy error this large at a tuned step size.
 _ROUGH_ENERGY_ERROR = 30.0
 _CAUTION = 80.0  # One rough trajectory in this many halves the rate of rejection aimed for.
-_SMOOTH_DRAWS_ASSUMED = 30.0
+SMOOTH_DRAWS_ASSUMED = 30.0
 
 # After warm-up, a trajectory is rough if refining took more gradients than halving two steps would.
 # What each does to the step size, and the most that all of them do.
@@ -99,12 +99,12 @@ def retreated(tuning: Tuning, trajectory: Trajectory, settings: Settings) -> Tun
         tuned = tuning.search.step_size(is_final=jnp.ones((), bool))
         return jnp.maximum(_RETREAT * step_size, _FURTHEST_RETREAT * tuned)
 
-    is_rough = _is_rough(trajectory) | (trajectory.gradients - trajectory.steps > _MILD_REFINING)
-    is_needed = is_automatic & is_rough & ~trajectory.rejected
+    was_rough = is_rough(trajectory) | (trajectory.gradients - trajectory.steps > _MILD_REFINING)
+    is_needed = is_automatic & was_rough & ~trajectory.rejected
     return replace(tuning, step_size=when(is_needed, smaller, tuning.step_size))
 
 
-def _is_rough(trajectory: Trajectory) -> Array:
+def is_rough(trajectory: Trajectory) -> Array:
     return trajectory.diverged | (trajectory.worst_error > _ROUGH_ENERGY_ERROR)
 
 
@@ -131,15 +131,19 @@ def _refit_if_due(tuning: Tuning, level: Array, iteration: Array, settings: Sett
     return when(is_due, refit, tuning)
 
 
+def cautious_target(roughness: Any, settings: Settings) -> Any:
+    """The acceptance rate to aim for if this share of trajectories is rough, before any cap."""
+    return 1.0 - (1.0 - settings.lowest_target) / (1.0 + _CAUTION * roughness)
+
+
 def _tune_step_size(
     tuning: Tuning, trajectory: Trajectory, iteration: Array, settings: Settings
 ) -> Tuning:
     """Aim for more acceptance the more often trajectories blow up, which foretells divergences."""
     settled_draws = jnp.maximum(iteration - _SETTLED * settings.warmup, 0.0)
-    rough_draws = tuning.rough_draws + (_is_rough(trajectory) & (settled_draws > 0.0))
-    roughness = rough_draws / (settled_draws + _SMOOTH_DRAWS_ASSUMED)
-    rejection = (1.0 - settings.lowest_target) / (1.0 + _CAUTION * roughness)
-    target = jnp.minimum(1.0 - rejection, settings.highest_target)
+    rough_draws = tuning.rough_draws + (is_rough(trajectory) & (settled_draws > 0.0))
+    roughness = rough_draws / (settled_draws + SMOOTH_DRAWS_ASSUMED)
+    target = jnp.minimum(cautious_target(roughness, settings), settings.highest_target)
 
     counts = iteration >= _AVERAGING * settings.warmup
     search = tuning.search.update(trajectory.acceptance_rate - target, counts)

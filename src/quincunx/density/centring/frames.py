@@ -1,9 +1,10 @@
 """A hierarchy's change of variables, compiled. The evidence is data, so it can change."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from quincunx import checks
 from quincunx.compiler.jaxpr import foreign
 from quincunx.compiler.native import Executable
-from quincunx.density.batches import Batched
+from quincunx.density.batches import Batched, SideBySide
 from quincunx.density.centring.evidence import Evidence, Roles, Rows, fit_evidence
 from quincunx.density.centring.families import Placed
 from quincunx.density.centring.hierarchy import Hierarchy
@@ -28,6 +29,8 @@ _NUMBERS_AT_ONCE = 2**16  # Fitting makes some thirty arrays of this size.
 
 class Centring:
     """`of_model` is the model's own gradient, from the same `compiler`."""
+
+    survey: Batched | SideBySide
 
     def __init__(
         self, flat: FlatModel, hierarchy: Hierarchy, compiler: Compiler, of_model: Any
@@ -42,7 +45,7 @@ class Centring:
             return hierarchy.value_and_grad(to_model, flat.value_and_grad, evidence, x)
 
         with jax.enable_x64(True), checks.raising(False):
-            self.survey = Batched(
+            self.survey = self._looped_survey = Batched(
                 compiler, lambda x, _, evidence: hierarchy.survey(evidence, x), flat.dim, none
             )
             outline, link = hierarchy.outline(none), np.zeros(2, np.uint64)
@@ -51,6 +54,14 @@ class Centring:
             else:
                 self._wrapper = compiler(inlined, none, position, bound=1, outline=outline)
         self.as_written = self.frame(none)
+
+    @cached_property
+    def side_by_side(self) -> "Centring":
+        """The same frames, for thousands of positions at a time."""
+        wide = copy.copy(self)
+        wide.survey = self._looped_survey.side_by_side
+        wide.as_written = wide.frame(self.as_written.evidence)
+        return wide
 
     def frame(self, evidence: Rows) -> "Frame":
         if not isinstance(self._of_model, Executable):
@@ -102,6 +113,13 @@ class Frame:
                 evidence = fit_evidence(placed, lens, gradients[some] / deviation, roles)
                 fitted[some], moved[some] = evidence, evidence.through(lens).standardise(placed)
         return self.given(fitted), moved
+
+    def carried(self, rows: Rows, into: "Frame") -> Rows:
+        """The same points in another frame."""
+        _, *fields, offsets, gains = self._survey(rows, len(Placed._fields + Lens._fields))
+        with np.errstate(all="ignore"):
+            evidence = Evidence(*into.evidence).through(Lens(offsets, gains))
+            return evidence.standardise(Placed(*fields))
 
     def _survey(self, rows: Rows, fields: int) -> list[Rows]:
         flat = rows.reshape(-1, rows.shape[-1])

@@ -1,0 +1,86 @@
+"""Choosing how chains run: on which back end, and whether on threads or vectorised."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from quincunx.compiler.jit import Backend
+from quincunx.density.log_density import CompiledDensity, LogDensity
+from quincunx.density.starts import InitialValues
+from quincunx.errors import QuincunxError
+from quincunx.mcmc.settings import Options
+from quincunx.mcmc.vectorised.placement import Placement, default_device
+from quincunx.mcmc.vectorised.superchains import MANY_CHAINS, usual_superchains
+
+
+@dataclass(frozen=True)
+class Plan:
+    compiled: CompiledDensity
+    options: Options  # With `vectorised` and `superchains` decided.
+    fallback_reason: str | None
+    placement: Placement
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self.compiled.backend == "native" else self.placement.device
+
+
+def make_plan(
+    density: LogDensity, backend: Backend, options: Options, initial_values: InitialValues | None
+) -> Plan:
+    demand = _demand(options)
+    if demand and (backend == "native" or options.vectorised is False):
+        refusal = "backend='native'" if backend == "native" else "vectorised=False"
+        raise QuincunxError(f"{demand} needs vectorised chains on XLA, so not {refusal}.")
+    compiled = density.compiled("xla" if demand and backend == "auto" else backend)
+    is_vectorised = bool(demand) or (
+        options.vectorised is None
+        and compiled.backend == "xla"
+        and (options.chains >= MANY_CHAINS or default_device().platform != "cpu")
+    )
+    if is_vectorised and (obstacle := _obstacle(compiled)):
+        if demand:
+            raise QuincunxError(f"{demand} needs vectorised chains, but {obstacle}")
+        is_vectorised = False
+    superchains = _superchains(options, initial_values) if is_vectorised else None
+    return Plan(
+        compiled,
+        replace(options, vectorised=is_vectorised, superchains=superchains),
+        density.fallback_reason if backend == "auto" else None,
+        placement_for(compiled),
+    )
+
+
+def placement_for(compiled: CompiledDensity) -> Placement:
+    return Placement()
+
+
+def _demand(options: Options) -> str | None:
+    """An option that only vectorised chains have."""
+    if options.precision != "float64":
+        return f"precision={options.precision!r}"
+    if options.superchains:
+        return f"superchains={options.superchains}"
+    return "vectorised=True" if options.vectorised else None
+
+
+def _obstacle(compiled: CompiledDensity) -> str | None:
+    if compiled.sweep is not None:
+        return "the model has discrete sites that take Gibbs steps. Leave the option out."
+    if not compiled.dim:
+        return "every latent site of the model is summed out. Leave the option out."
+    gradient, points = compiled.gradient, jax.ShapeDtypeStruct((2, compiled.dim), np.float64)
+    try:
+        with jax.enable_x64(True):
+            jax.eval_shape(jax.vmap(gradient.pure, (None, 0)), gradient.data, points)
+    except NotImplementedError as error:
+        return f"jax.vmap cannot transform the model: {error}"
+    return None
+
+
+def _superchains(options: Options, initial_values: InitialValues | None) -> int | None:
+    """Chains that are each given a start of their own form none."""
+    has_own_starts = isinstance(initial_values, Sequence) and len(initial_values) == options.chains
+    return options.superchains or (None if has_own_starts else usual_superchains(options.chains))

@@ -1,0 +1,1 @@
+"""Many chains in one device loop, which takes one batched gradient at each step."""

@@ -1,0 +1,49 @@
+"""The vectorised loop and the batched gradient, compiled by XLA for one density."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from quincunx.compiler.linking import Pure
+from quincunx.mcmc.metrics import Metric
+from quincunx.mcmc.reviews import Rows as Floats
+from quincunx.mcmc.vectorised.placement import Placement
+from quincunx.mcmc.vectorised.steps import Orders, Rows, Walker, advance
+
+_NUMBERS_PER_BURST = 2**22  # In the draws that it returns.
+
+
+class Programs:
+    """Any `density` that their methods take must be this one, with the same or other data."""
+
+    def __init__(self, density: Pure, chains: int, dim: int) -> None:
+        self._chains = chains
+        room = min(max(_NUMBERS_PER_BURST // (chains * (dim + 8)), 2), 256)
+
+        def burst(data: Any, walkers: Walker, metric: Metric, orders: Orders) -> Any:
+            return advance(walkers, metric, orders, partial(density.pure, data), room)
+
+        def gradients(data: Any, positions: Array) -> Any:
+            return jax.vmap(partial(density.pure, data))(positions)
+
+        self.burst, self.gradients = jax.jit(burst), jax.jit(gradients)
+
+    def advance(
+        self, placement: Placement, density: Pure, walkers: Walker, metric: Metric, orders: Orders
+    ) -> tuple[Walker, Rows, int]:
+        """The walkers stay on the device, and the rows come to the host."""
+        told = placement.shared((metric, Orders(*map(np.asarray, orders))))
+        walkers, *results = self.burst(density.data, walkers, *told)
+        rows, steps = placement.fetch(results)
+        return walkers, rows, int(steps)
+
+    def evaluate(self, placement: Placement, density: Pure, rows: Floats) -> tuple[Floats, Floats]:
+        """The log densities and gradients of positions along any leading axes."""
+        flat = rows.reshape(-1, rows.shape[-1])
+        batches = np.resize(flat, (-(-len(flat) // self._chains), self._chains, flat.shape[1]))
+        results = [self.gradients(density.data, placement.by_chain(x)) for x in batches]
+        values, gradients = (np.concatenate(x)[: len(flat)] for x in zip(*placement.fetch(results)))
+        return values.reshape(rows.shape[:-1]), gradients.reshape(rows.shape)
