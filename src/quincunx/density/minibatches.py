@@ -100,6 +100,7 @@ class MinibatchDensity:
         """For each constant. The likeliest source is in the same place among the whole run's."""
         whole = list(self._flat.terms.recording.constants)
         rows = {probe.sizes: probe.rows for probe in self._probes}
+        whole += [np.arange(size) for size, _ in rows]  # JAX may index by the rows themselves.
         return [
             source_of(part, whole[place : place + 1] + whole, rows)
             for place, part in enumerate(self._terms.recording.constants)

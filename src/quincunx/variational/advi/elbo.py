@@ -37,7 +37,7 @@ class Elbo:
 
     def __call__(self, gaussian: Gaussian) -> Estimate:
         dim, pairs = len(gaussian.mean), self.noise.pairs
-        total, slope, moments = 0.0, np.zeros(dim), np.zeros_like(gaussian.scale)
+        total, slope, moments = 0.0, np.zeros(dim), np.zeros(gaussian.scale.shape)
         lost = patched = 0
         length = _pairs_at_once(dim)
         for first in range(0, pairs, length):

@@ -10,6 +10,7 @@ from itertools import islice
 
 import numpy as np
 
+from quincunx.errors import ModelError
 from quincunx.optimize.target import Vector
 from quincunx.variational.advi.ascent import Memory, climb
 from quincunx.variational.advi.densities import Densities, OutOfGradientsError
@@ -21,7 +22,7 @@ from quincunx.variational.proposal import Task
 
 _WORST_TO_TYPICAL = 4.0  # How far one parameter's error may exceed the tolerance.
 
-_FIRST_SCALE, _FIRST_TOLERANCE = 0.1, 0.1
+_FIRST_SCALE, _FIRST_TOLERANCE = 0.1, 0.5
 _FEWEST_STARTS, _MOST_STARTS, _STEPS_TO_EXPLORE = 3, 8, 500
 _SAME_HEIGHT = 1.0  # Of two optima.
 _FIRST_ROWS_PER_DIMENSION = 20
@@ -33,6 +34,7 @@ _MOST_STEPS, _MOST_STEPS_ON_MINIBATCHES = 2000, 100
 _ALWAYS_SURVEYED, _STEPS_BETWEEN_SURVEYS = 400, 30  # Larger models are if their climbs are slow.
 _THOROUGH = 0.003
 _MOST_SHRINKINGS = 20
+_FARTHEST = 1e60
 
 
 class Stages:
@@ -83,6 +85,7 @@ class Stages:
             if self._leave_minibatches(pairs, fewest):
                 pairs, growth = fewest, None
             before, is_at_top = self.gaussian, self._solve(pairs)
+            self._refuse_runaway()
             self.errors = None
             if is_at_top and growth:
                 # The difference has the variance of this optimum, and `growth` times it again.
@@ -94,6 +97,15 @@ class Stages:
                 # With a margin, since the errors are only estimates.
                 growth = max(min(growth, 2.0 * self.excess * self.excess), _SLOWEST_GROWTH)
             pairs = round(growth * pairs)
+
+    def _refuse_runaway(self) -> None:
+        reach = np.abs(self.gaussian.mean) + self.gaussian.deviations
+        if reach.max() > _FARTHEST:
+            raise ModelError(
+                f"ADVI's approximation of {self._task.name_of(int(reach.argmax()))} grew beyond "
+                f"{_FARTHEST:.0e} with the ELBO still rising, so the posterior is probably "
+                "improper. Give that parameter a proper prior."
+            )
 
     def _leave_minibatches(self, pairs: int, instead: int) -> bool:
         """Once a step on them takes as long as one on all the rows, which has far less noise."""
