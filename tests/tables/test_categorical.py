@@ -67,6 +67,7 @@ def test_groups_index_effects_and_label_their_plate(column, labels):
         grouped(lambda a, g: a[g.cat.codes], lambda g: g.cat.categories),
         grouped(lambda a, g: a[np.unique(g, return_inverse=True)[1]], np.unique),
         grouped(labels=lambda g: ["b", "c", "a"]),
+        grouped(labels=np.asarray),
         grouped(lambda a, g: jax.nn.one_hot(g, g.max() + 1) @ a),
         grouped(lambda a, g: jnp.take(a, jnp.asarray(g))),
         grouped(lambda a, g: qx.map(lambda own: a[own], g)),

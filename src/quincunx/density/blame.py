@@ -45,16 +45,16 @@ class DataGaps:
         self._arguments = arguments
         self.origins: dict[str, Origin] = {}
         self.masks: dict[str, NDArray[np.bool_]] = {}
-        self._columns: dict[str, NDArray[Any]] = {}
+        self.columns: dict[str, NDArray[Any]] = {}
         for origin, column in arguments.columns():
             if (gaps := gaps_in(column)) is not None:
                 path = origin.path
-                self.origins[path], self.masks[path], self._columns[path] = origin, gaps, column
+                self.origins[path], self.masks[path], self.columns[path] = origin, gaps, column
 
     def keeping(self, kept: Mapping[str, NDArray[np.bool_]]) -> Arguments:
         """The data with all gaps filled but these."""
         columns: dict[str, NDArray[Any]] = {}
-        for path, column in self._columns.items():
+        for path, column in self.columns.items():
             values = np.where(
                 kept.get(path, False), np.asarray(column), filled(column, self.masks[path])
             )

@@ -11,6 +11,8 @@ from quincunx.probability.arrays import Numeric, as_numeric, is_traced
 from quincunx.probability.distribution import Distribution
 from quincunx.tables.categorical import Categorical
 from quincunx.tables.columns import read_column
+from quincunx.tables.frames import row_labels
+from quincunx.tables.origins import Origin
 
 _OF_CATEGORIES = ("Bernoulli", "Categorical", "Ordered")  # How such families' names start.
 
@@ -24,7 +26,7 @@ def as_observed(value: Any, distribution: Distribution) -> Numeric:
     if isinstance(value, jax.Array):
         return value
     try:
-        column = read_column(value)
+        column = read_column(value, Origin("", row_labels(value)))
     except ValueError:  # Ragged.
         return value
     if isinstance(column, Categorical) and _takes_codes(distribution, column):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from quincunx.tables.categorical import NO_CATEGORY, Categorical, Coding, Labels
+from quincunx.tables.categorical import NO_CATEGORY, Categorical, Coding, Labels, coding_behind
 from quincunx.tables.origins import Origin
 
 _ABSENT = {"NoneType", "NAType", "NaTType", "MaskedConstant"}  # By name, to import nothing.
@@ -55,6 +55,9 @@ def plate_labels(given: Any) -> Labels | None:
     A column that has each category once may instead name its rows, in their order. That is taken
     to be so until the model uses its codes: see `with_agreed_codes`.
     """
+    if type(given) is np.ndarray and (behind := coding_behind(given)):  # As from `np.asarray`.
+        given = given.view(Categorical)
+        given.coding = behind
     if not (isinstance(given, Categorical) or hasattr(given, "to_list")):
         return None
     if not isinstance(column := read_column(given), Categorical) or column.ndim == 0:

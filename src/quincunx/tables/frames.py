@@ -210,7 +210,7 @@ class Table(_FromFrame):
 
     def _column(self, frame: Frame, name: str) -> np.ndarray:
         array = frame.column(name)
-        if isinstance(array, Categorical):
+        if type(array) is not np.ndarray:
             return array
         is_numeric = array.dtype.kind in "biuf"
         column = (private_copy(array, widest_type(array)) if is_numeric else array).view(Column)
