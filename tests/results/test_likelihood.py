@@ -88,6 +88,19 @@ def test_sites_in_loops_and_branches():
     np.testing.assert_allclose(found["size"], (np.log(rate) - rate * Y)[..., [0, 2]])
 
 
+def test_gaps_in_a_loop():
+    gappy = np.array([0.5, np.nan, 2.0])
+
+    def model():
+        mu = qx.sample("mu", dist.Normal())
+        qx.map(lambda y: qx.sample("y", dist.Normal(mu, 1.0), obs=y), gappy)
+
+    flat, mu = FlatModel(model), positive()
+    np.testing.assert_array_equal(observations(flat)["y"].values, gappy)
+    found = pointwise_log_likelihood(flat, {"mu": mu})["y"]
+    np.testing.assert_allclose(found, stats.norm(mu[..., None]).logpdf([0.5, 2.0]))
+
+
 def test_it_is_of_the_model_as_it_was_fitted():
     spread = 1.0
 

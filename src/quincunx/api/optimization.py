@@ -72,6 +72,8 @@ def optimize(
         {name: values[0] for name, values in sites.items()},
         density.flat.labels,
         partial(_pareto_k, compiled, summit.position, generator),
+        categories=density.flat.categories,
+        observed=tuple(density.flat.terms.observed),
         log_density=summit.value,
         message=message,
         iterations=summit.iterations,

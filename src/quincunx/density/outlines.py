@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from quincunx import checks
 from quincunx.compiler import cache
 from quincunx.compiler.jaxpr.importer import trace
 from quincunx.compiler.jaxpr.solvers import guard_solvers
@@ -84,11 +85,13 @@ def compile_from(
     examples: Sequence[Any],
     target: Target,
     bound: int = 0,
+    raises: bool = False,
 ) -> Executable:
     """Compiles `function(replay, *examples)`, unless it has done so for an equal outline.
 
     The function is known by its name, so all that it closes over must follow from the types.
-    The first `bound` examples are data, as for `compile_jaxpr`.
+    The first `bound` examples are data, as for `compile_jaxpr`. A solver that fails gives NaN,
+    unless it `raises`.
     """
 
     def whole(first: Sequence[Any], data: Sequence[Any] | None, rest: Sequence[Any]) -> Any:
@@ -102,18 +105,19 @@ def compile_from(
                 "cannot follow. Parameters, and the results of all jax.numpy functions, are "
                 "traced. Make the value an argument of the function that has the rule."
             )
-        return guard_solvers(jaxpr, raises=False)
+        return guard_solvers(jaxpr, raises=raises)
 
     def entry() -> cache.Entry:
         binary, arrays, _ = unbound_code(traced(outline.types), target, len(data))
         # Copies, since the user may change an array in place, or it may be a view of much more.
         return cache.Entry(binary, [np.array(x) for x in arrays[len(data) :]])
 
-    if (description := outline.description) is None:
+    may_call_python = raises and checks.raising.value != checks.ALARM
+    if (description := outline.description) is None or may_call_python:
         return compile_jaxpr(traced(None), target, bound)
     data = [*examples[:bound], *outline.data]
     types = [(x.shape, x.dtype.str) for x in examples]
-    name = f"{function.__module__} {function.__qualname__} {types} {bound}\n{description.text}"
+    name = f"{function.__module__} {function.__qualname__} {types} {bound} {raises}\n"
     kind = None if description.may_hold_data else "graph"
-    binary, constants = cache.fetch(kind, name, target, entry)
+    binary, constants = cache.fetch(kind, name + description.text, target, entry)
     return Executable(binary, [*data, *constants])

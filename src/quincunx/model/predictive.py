@@ -14,7 +14,9 @@ from quincunx.model.handlers import trace
 from quincunx.model.shapes import check_value_shape
 from quincunx.model.site import Site
 from quincunx.probability.arrays import Numeric, append_axes, as_numeric, is_traced, split_shape
+from quincunx.probability.constraints import OrderedVector, without_independence
 from quincunx.probability.distribution import Distribution
+from quincunx.probability.transformed import TransformedDistribution
 from quincunx.probability.validation import errors_at
 from quincunx.probability.wrappers import included_by, unwrapped
 
@@ -45,7 +47,7 @@ class PredictiveTrace(trace):
 
     @property
     def log_weights(self) -> dict[str, Numeric]:
-        """What each factor adds to the log density, in all."""
+        """What each factor, or ordering that draws may break, adds to the log density."""
         return {name: jnp.sum(x) for name, x in self._noted(_LOG_WEIGHT).items()}
 
     def process(self, site: Site) -> Site:
@@ -70,7 +72,7 @@ class PredictiveTrace(trace):
         if site.value is None and not site.lacks_observation:
             drawn = _where_there_is_a_prior(site, distribution, drawn)
         value = drawn if site.value is None else _filled(site, drawn)
-        return _predicted(site, value, value)
+        return _predicted(_held_to_order(site, distribution, value), value, value)
 
     def _noted(self, note: str) -> dict[str, Numeric]:
         return {name: site.notes[note] for name, site in self.sites.items() if note in site.notes}
@@ -88,6 +90,16 @@ class PredictiveTrace(trace):
         key = site.key_at_step(jax.random.fold_in(self._key, self._draws_made))
         with errors_at(site.place, site.indices):
             return distribution.sample(key if site.key is None else site.key)
+
+
+def _held_to_order(site: Site, distribution: Distribution, value: Numeric) -> Site:
+    """A family may declare an ordered support and draw without regard to it."""
+    core = unwrapped(distribution)
+    is_ordered = isinstance(without_independence(core.support), OrderedVector)
+    if not is_ordered or isinstance(core, TransformedDistribution):
+        return site
+    log_weight = jnp.where(core.support.check(value), 0.0, -np.inf)
+    return replace(site, notes={**site.notes, _LOG_WEIGHT: log_weight})
 
 
 def _where_there_is_a_prior(site: Site, distribution: Distribution, drawn: Array) -> Array:

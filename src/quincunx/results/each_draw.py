@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from quincunx import garbage
+from quincunx import checks, garbage
 from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.compiler.jit import Backend, check_backend, jit
 from quincunx.compiler.loops.machine import host
@@ -73,7 +73,9 @@ class EachDraw:
         if backend != "xla":
             blocks = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in self._inputs]
             try:
-                return partial(_in_place, compile_from(outline, _over_block, blocks, host()), size)
+                raises = bool(checks.raising.value)
+                code = compile_from(outline, _over_block, blocks, host(), raises=raises)
+                return partial(_in_place, code, size)
             except UnsupportedError as error:
                 if backend == "native":
                     raise

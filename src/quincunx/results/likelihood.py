@@ -36,6 +36,8 @@ def observations(flat: FlatModel) -> dict[str, Observed]:
     for name, known in terms.observed.items():
         values, axes, counted = known._replace(**traced.get(name, {}))
         shape = terms.recording.types.terms[name][0].shape
+        if name in flat.gaps:  # The recording may have filled them.
+            values = np.where(flat.gaps[name], np.nan, values)
         found[name] = Observed(np.array(values), axes, np.broadcast_to(counted, shape))
     return found
 
@@ -59,40 +61,39 @@ def pointwise_log_likelihood(
     stored = tuple(name for name in flat.site_names if name in draws)
     known = _programs.setdefault(flat, {})
     if (stored, backend) not in known:
-        known[stored, backend] = _compile(flat, stored, backend)
+        with jax.enable_x64(True), checks.raising(False), garbage.collection_paused():
+            known[stored, backend] = _compile(flat, stored, backend)
     program, names = known[stored, backend]
     results = program(count, [_as_input(flat, name, draws[name], count) for name in names])
     return {name: x.reshape(size + x.shape[1:]) for name, x in zip(flat.terms.observed, results)}
 
 
-@garbage.collection_paused()
 def _compile(
     flat: FlatModel, stored: Sequence[str], backend: Backend
 ) -> tuple[EachDraw, list[str]]:
     """The program, and the sites whose draws it takes."""
     omitted = [name for name in flat.latent_names if name not in stored]
     counted = {name: x.counted for name, x in observations(flat).items()}
-    with jax.enable_x64(True), checks.raising(False):
-        # A deterministic site that was stored may stand in for latent ones that were not.
-        terms = pinned(flat.terms, stored if omitted else flat.latent_names)
+    # A deterministic site that was stored may stand in for latent ones that were not.
+    terms = pinned(flat.terms, stored if omitted else flat.latent_names)
 
-        def pointwise(*values: Array) -> list[Array]:
-            inputs = dict(zip(terms.pieces, values))
-            if flat.marginal.summed_out:
-                found = [Pointwise(terms, name).log_likelihood(inputs) for name in counted]
-            else:
-                found = terms.replay(inputs, [terms.results.terms[name][0] for name in counted])
-            return list(map(_without_gaps, found, counted.values()))
+    def pointwise(*values: Array) -> list[Array]:
+        inputs = dict(zip(terms.pieces, values))
+        if flat.marginal.summed_out:
+            found = [Pointwise(terms, name).log_likelihood(inputs) for name in counted]
+        else:
+            found = terms.replay(inputs, [terms.results.terms[name][0] for name in counted])
+        return list(map(_without_gaps, found, counted.values()))
 
-        types = dict(zip(terms.pieces, (x.aval for x in terms.recording.jaxpr.invars)))
-        whole = Recording(pointwise, *types.values())
-        names = list(compress(types, whole.inputs_behind(whole.results)))
+    types = dict(zip(terms.pieces, (x.aval for x in terms.recording.jaxpr.invars)))
+    whole = Recording(pointwise, *types.values())
+    names = list(compress(types, whole.inputs_behind(whole.results)))
 
-        def of_those_needed(*values: Array) -> Any:
-            given = dict(zip(names, values))
-            return whole.replay([], *(given.get(name, _blank(x)) for name, x in types.items()))
+    def of_those_needed(*values: Array) -> Any:
+        given = dict(zip(names, values))
+        return whole.replay([], *(given.get(name, _blank(x)) for name, x in types.items()))
 
-        recording = Recording(of_those_needed, *map(types.get, names))
+    recording = Recording(of_those_needed, *map(types.get, names))
     if lacking := [name for name in omitted if name in names]:
         raise QuincunxError(
             f"The log likelihood needs draws of {quoted(lacking)}, which the fit did not store. "

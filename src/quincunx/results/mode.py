@@ -30,6 +30,8 @@ class Mode(Mapping[str, NDArray[Any]]):
         labels: Labels,
         judge: Callable[[], float] | None,
         *,
+        categories: Mapping[str, Any],
+        observed: tuple[str, ...],
         log_density: float,
         message: str,
         iterations: int,
@@ -38,6 +40,7 @@ class Mode(Mapping[str, NDArray[Any]]):
         fallback_reason: str | None,
     ) -> None:
         self._values, self.labels, self._judge = values, labels, judge
+        self.categories, self.observed = categories, observed  # For `predict`.
         self.log_density, self.message, self.converged = log_density, message, not message
         self.iterations, self.gradient_evaluations = iterations, gradient_evaluations
         self.backend, self.fallback_reason = backend, fallback_reason

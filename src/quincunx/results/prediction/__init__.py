@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -36,6 +37,12 @@ class Predictions(dict[str, NDArray[Any]]):
         self.categories = of.categories
         self.observed = tuple(name for name in of.observed if name in draws)
         self.is_prior = is_prior
+
+
+# JAX would take a subclass of dict for a leaf.
+jax.tree_util.register_pytree_node(
+    Predictions, lambda x: (x.values(), tuple(x)), lambda names, values: dict(zip(names, values))
+)
 
 
 def predict(

@@ -42,7 +42,7 @@ def allowed_seeds(
             raise ModelError(
                 f"{places[is_refused.sum(axis=1).argmax()]} rules out nearly every draw: after "
                 f"{tries:,} tries, only {count - len(waiting):,} of {count:,} were allowed. Put "
-                "the constraint in the distribution, with Truncated or an OrderedTransform."
+                "the constraint in the distribution, by Truncated or an OrderedTransform."
             )
     return seeds
 

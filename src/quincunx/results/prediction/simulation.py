@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 
 from quincunx import checks
-from quincunx.compiler.jaxpr.solvers import guard_solvers
 from quincunx.compiler.jit import Backend
 from quincunx.density.codes import check_codes
 from quincunx.density.data import Arguments, quoted, suggestion
@@ -72,16 +71,15 @@ class Simulation:
 
     @cached_property
     def _values(self) -> EachDraw:
-        recording = self._recording.narrowed([self._recording.results[0][x] for x in self.names])
-        recording.jaxpr = guard_solvers(recording.jaxpr, raises=True)
-        return EachDraw(recording, self._backend)
+        wanted = [self._recording.results[0][name] for name in self.names]
+        return EachDraw(self._recording.narrowed(wanted), self._backend)
 
     @cached_property
     def _log_weights(self) -> EachDraw:
         with checks.raising(False):  # A draw that is to be rejected may make a parameter invalid.
             recording = self._record()
-        wanted = [recording.results[1][name] for name in self._factors]
-        return EachDraw(recording.narrowed(wanted), self._backend)
+            wanted = [recording.results[1][name] for name in self._factors]
+            return EachDraw(recording.narrowed(wanted), self._backend)
 
     def _record(self) -> Recording:
         with jax.enable_x64(True):
