@@ -44,6 +44,8 @@ class Posterior:
     `stats` holds the sampler's record of each draw, under ArviZ's names. Each chain spent `warmup`
     trajectories on tuning, and then `thin` on each draw. `rejections` says where and why proposals
     had no density. `fallback_reason` says why `backend` is not the native one, if that was wanted.
+    `device` is the kind that it ran on. With `superchains`, neighbouring chains shared so many
+    starts, and R-hat is nested.
     `pareto_k` judges an approximation. `notes` are further problems, in plain words. `omitted`
     names the latent sites that were not stored. `flat` is the model that was fitted, which
     neither a file nor a pickle keeps.
@@ -61,6 +63,8 @@ class Posterior:
         thin: int = 1,
         rejections: Sequence[str] = (),
         fallback_reason: str | None = None,
+        device: str = "cpu",
+        superchains: int | None = None,
         method: Method = "nuts",
         pareto_k: float | None = None,
         interrupted: bool = False,
@@ -78,6 +82,8 @@ class Posterior:
         self.thin = thin
         self.rejections = list(rejections)
         self.fallback_reason = fallback_reason
+        self.device = device
+        self.superchains = superchains
         self.method = method
         self.pareto_k = pareto_k
         self.interrupted = interrupted
@@ -124,7 +130,7 @@ class Posterior:
         if not 0.0 < prob < 1.0:
             raise QuincunxError(f"prob must be between 0 and 1, but it is {prob}.")
         if prob not in self._summaries:
-            self._summaries[prob] = summarise(self._rows, prob, self.is_of_chains)
+            self._summaries[prob] = summarise(self._rows, prob, self.is_of_chains, self.superchains)
         return self._summaries[prob]
 
     def problems(self) -> list[str]:
@@ -236,7 +242,7 @@ class Posterior:
 
     @cached_property
     def _overview(self) -> Cells:
-        return overview(self._rows, _USUAL_PROB, self.is_of_chains, _MOST_ROWS)
+        return overview(self._rows, _USUAL_PROB, self.is_of_chains, _MOST_ROWS, self.superchains)
 
     @property
     def _heading(self) -> str:
@@ -247,7 +253,8 @@ class Posterior:
             size = f"{_count(chains * draws, 'draw')} from {_APPROXIMATIONS[self.method]}"
         judged = "" if self.pareto_k is None else f", with Pareto k {self.pareto_k:.2f}"
         stopped = ", interrupted" if self.interrupted else ""
-        return f"{size} on the {self.backend} back end{judged}{stopped}"
+        device = "" if self.device == "cpu" else f" ({self.device})"
+        return f"{size} on the {self.backend} back end{device}{judged}{stopped}"
 
     @property
     def _remarks(self) -> list[str]:
@@ -257,6 +264,8 @@ class Posterior:
             remarks.append(f"print(fit.summary()) shows all {rows:,} rows.")
         if gaps := [f"{count:,} of {name}" for name, count in self.missing.items() if count]:
             remarks.append(f"Missing observations were left out: {', '.join(gaps)}.")
+        if self.superchains:
+            remarks.append(f"R-hat is nested: it compares {self.superchains} superchains.")
         if self.omitted:
             remarks.append(f"Not stored, and so not checked: {', '.join(self.omitted)}.")
         remarks += self._problems

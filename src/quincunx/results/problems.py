@@ -10,6 +10,7 @@ from quincunx.errors import ConvergenceWarning, warn_user
 from quincunx.results.diagnostics import FEWEST_DRAWS
 from quincunx.results.divergences import whereabouts
 from quincunx.results.mixing import HIGHEST_R_HAT, LEAST_ESS_PER_CHAIN, seems_mixed, worst_mixing
+from quincunx.results.nested import LONG_CHAIN, least_ess_wanted, nested_mixing
 from quincunx.results.rows import Indices, Rows
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ _FEWEST_DRAWS_FOR_BFMI = 50
 _HOPELESS_R_HAT = 1.1  # Past which more draws seldom help.
 _HARMLESS_SHARE_OF_DEEP_TREES = 0.05
 _MOST_SITES_NAMED = 8
+_MOST_NESTED_SUSPECTS = 8
 
 
 def warn_of_problems(fit: "Posterior") -> None:
@@ -39,7 +41,9 @@ def find_problems(fit: "Posterior") -> Iterator[str]:
     yield from _of_trajectories(fit, rows)
     yield from _of_energies(fit)
     yield from _of_values(fit, rows)
-    if fit.is_of_chains:
+    if fit.superchains:
+        yield from _of_superchains(rows, fit.superchains)
+    elif fit.is_of_chains:
         yield from _of_mixing(rows)
 
 
@@ -56,7 +60,11 @@ def _seems_good(fit: "Posterior") -> bool:
     rows = Rows(fit.draws, fit.labels)
     if rejected or diverging or deep > _HARMLESS_SHARE_OF_DEEP_TREES * rows.chains * rows.length:
         return False
-    return not any(_of_energies(fit)) and seems_mixed(rows, fit.parameters)
+    if any(_of_energies(fit)):
+        return False
+    if fit.superchains:
+        return not any(_of_superchains(rows, fit.superchains, most=_MOST_NESTED_SUSPECTS))
+    return seems_mixed(rows, fit.parameters)
 
 
 def _of_the_run(fit: "Posterior") -> Iterator[str]:
@@ -105,6 +113,8 @@ def _of_energies(fit: "Posterior") -> Iterator[str]:
     energy = fit.stats.get("energy")
     if energy is None or energy.shape[1] < _FEWEST_DRAWS_FOR_BFMI:
         return
+    if fit.superchains:  # Of hundreds of chains, some would look bad by chance.
+        energy = energy.reshape(1, -1)
     steps, shifted = energy[:, 1:] - energy[:, :-1], energy - energy[:, :1]
     sums = np.vecdot(steps, steps), np.vecdot(shifted, shifted), np.add.reduce(shifted, axis=1)
     lows = [
@@ -113,8 +123,9 @@ def _of_energies(fit: "Posterior") -> Iterator[str]:
         if jumps < _LEAST_BFMI * (spread := squares - total * total / energy.shape[1])
     ]
     if lows:
+        where = "all chains together" if fit.superchains else f"{len(lows)} of {len(energy)} chains"
         yield (
-            f"E-BFMI is below {_LEAST_BFMI} in {len(lows)} of {len(energy)} chains, and as low as "
+            f"E-BFMI is below {_LEAST_BFMI} in {where}, and as low as "
             f"{min(lows):.2g}. The sampler moves slowly between the bulk and the tails, "
             "and may not have reached them. Give heavy-tailed parameters tighter priors, and write "
             "those that a scale governs as mean + scale * z."
@@ -170,6 +181,29 @@ def _of_mixing(rows: Rows) -> Iterator[str]:
             f"The effective sample size is below {least:,} for {count(ess < least)}, and lowest "
             f"for {rows.name(indices[worst])} at {int(ess[worst]):,}. Take more draws"
             f"{', once the chains mix' if is_hopeless else ''}."
+        )
+
+
+def _of_superchains(rows: Rows, superchains: int, **limits: int) -> Iterator[str]:
+    mixing = nested_mixing(rows, superchains, **limits)
+    indices, r_hat, ess = mixing.indices, mixing.r_hat, mixing.ess
+    if mixing.is_unmixed.any():
+        worst = np.nanargmax(r_hat)
+        yield (
+            f"The chains have not forgotten their starts for "
+            f"{_sites(rows, indices[mixing.is_unmixed])}, so the estimates are unreliable. Nested "
+            f"R-hat is above {HIGHEST_R_HAT} by more than chance, and worst for "
+            f"{rows.name(indices[worst])} at {r_hat[worst]:.4g}. Give a longer warmup, and if that "
+            "does not help, look for several modes, a funnel, or parameters that the data cannot "
+            "tell apart."
+        )
+    if mixing.is_imprecise.any():
+        worst = np.nanargmin(ess)
+        causes = ", and look for modes that chains cannot leave" if rows.length >= LONG_CHAIN else ""
+        yield (
+            f"Means and intervals are imprecise for {_sites(rows, indices[mixing.is_imprecise])}. "
+            f"The effective sample size is below {least_ess_wanted(rows):,}, and lowest for "
+            f"{rows.name(indices[worst])} at {int(ess[worst]):,}. Take more draws{causes}."
         )
 
 

@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ Indices = NDArray[np.intp]
 
 _DRAWS_IN_A_BLOCK = 2**16  # So that work on a block stays in the processor's cache.
 _BLOCKS_WORTH_THREADS = 4
+_BUFFER = 1024
 
 
 class Rows:
@@ -81,7 +83,7 @@ class Rows:
         np.empty(_DRAWS_IN_A_BLOCK * 32)
 
         def apply(block: Indices) -> Floats:
-            with np.errstate(all="ignore"):
+            with arithmetic_on_rows():
                 return function(self.gather(block))
 
         if len(blocks) < _BLOCKS_WORTH_THREADS:
@@ -95,6 +97,14 @@ class Rows:
             range(size) if plate is None or plate.labels is None else plate.labels
             for size, plate in zip(shape, self._labels.get(site) or [None] * len(shape))
         ]
+
+
+@contextmanager
+def arithmetic_on_rows() -> Iterator[None]:
+    """NaN is expected. And NumPy would copy rows shorter than its buffer before it broadcast."""
+    with np.errstate(all="ignore"):  # Which also restores the buffer's size.
+        np.setbufsize(_BUFFER)
+        yield
 
 
 def _name(site: str, position: Sequence[object]) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.results.rows import Floats
+from quincunx.results.rows import Floats, arithmetic_on_rows
 
 FEWEST_SCREENED = 16  # Draws in a chain.
 _STRETCHES = 8  # Of each chain.
@@ -43,7 +43,8 @@ def rough_diagnostics(sites: list[NDArray[Any]]) -> Floats:
     step = math.ceil(draws / (_STRETCHES * _WORD))
     length = draws // step // _STRETCHES
     to_means, to_variances, floor = _averages(chains, length)
-    counts = np.concatenate([_counts(block, length) for block in _blocks(sites, step, length)])
+    with arithmetic_on_rows():
+        counts = np.concatenate([_counts(block, length) for block in _blocks(sites, step, length)])
     means = (_STEPS @ counts) @ to_means
     scores, mean_squares = means[:, :_KINDS], means[:, _KINDS:, -1:]
     squares = scores * scores

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from quincunx.results.diagnostics import diagnostics_and_order
+from quincunx.results.nested import nested_diagnostics
 from quincunx.results.ranks import quantile
 from quincunx.results.rows import Floats, Indices, Rows
 from quincunx.results.tables import Cells, as_html, as_text
@@ -66,28 +67,30 @@ class Summary:
         return _cells(names, table, len(self), self.prob, self.is_of_chains)
 
 
-def summarise(rows: Rows, prob: float, is_of_chains: bool) -> Summary:
-    table = rows.map(partial(_statistics, prob, is_of_chains), np.arange(len(rows)))
+def summarise(rows: Rows, prob: float, is_of_chains: bool, superchains: int | None = None) -> Summary:
+    table = rows.map(partial(_statistics, prob, is_of_chains, superchains), np.arange(len(rows)))
     sites = tuple(site for site, size in zip(rows.sites, rows.sizes) for _ in range(size))
     columns = dict(zip([*_ESTIMATES, *_DIAGNOSTICS], table))
     return Summary(tuple(rows.names()), sites, columns, prob, is_of_chains)
 
 
-def overview(rows: Rows, prob: float, is_of_chains: bool, most_rows: int) -> Cells:
+def overview(rows: Rows, prob: float, is_of_chains: bool, most_rows: int, superchains: int | None = None) -> Cells:
     """The cells of a short table, for which only the rows that it shows are computed."""
     shown = shown_rows(rows.sizes, most_rows)
-    table = rows.map(partial(_statistics, prob, is_of_chains), shown)
+    table = rows.map(partial(_statistics, prob, is_of_chains, superchains), shown)
     names = {index: rows.name(index) for index in shown.tolist()}
     return _cells(names, table, len(rows), prob, is_of_chains)
 
 
-def _statistics(prob: float, is_of_chains: bool, draws: Floats) -> Floats:
+def _statistics(prob: float, is_of_chains: bool, superchains: int | None, draws: Floats) -> Floats:
     """The columns, for draws of shape (row, chain, draw)."""
     rows, count = len(draws), math.prod(draws.shape[1:])
     table = np.full((len(_ESTIMATES) + len(_DIAGNOSTICS), rows), np.nan)
     if not draws.size:
         return table
-    if is_of_chains:
+    if superchains:
+        table[len(_ESTIMATES) :] = nested_diagnostics(superchains, draws)[: len(_DIAGNOSTICS)]
+    if is_of_chains and not superchains:
         table[len(_ESTIMATES) :], ordered = diagnostics_and_order(draws)
     else:
         ordered = np.sort(draws.reshape(rows, count))

@@ -25,6 +25,8 @@ _SCALARS = {
     "interrupted": bool,
     "pareto_k": float,
     "fallback_reason": str,
+    "device": str,
+    "superchains": int,
 }
 _TEXTS = ("rejections", "notes", "omitted")
 _NAMES = ("parameters", "observed")
@@ -90,7 +92,7 @@ def rebuild(manifest: Manifest, read: Callable[[Entry], NDArray[Any]]) -> Poster
         arrays("draws"),
         arrays("stats"),
         labels={site: axes(numbers) for site, numbers in manifest["axes"].items()},
-        **{name: decode(manifest[name]) for name in _SCALARS},
+        **{name: decode(manifest[name]) for name in _SCALARS if name in manifest},
         **{name: manifest[name] for name in _TEXTS},
     )
     fit.parameters, fit.observed = (tuple(manifest[name]) for name in _NAMES)

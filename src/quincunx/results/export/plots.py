@@ -14,6 +14,7 @@ from quincunx.results.divergences import associated
 from quincunx.results.export.groups import Dimension, Group, Namer, Variable, as_tree
 from quincunx.results.export.schema import Draws, arrange, evidence_of, of_statistics
 from quincunx.results.mixing import worst_mixing
+from quincunx.results.nested import nested_mixing
 from quincunx.results.posterior import Names, Posterior
 from quincunx.results.prediction import predict
 from quincunx.results.rows import Floats, Indices, Rows
@@ -140,7 +141,7 @@ def _by_interest(fit: Posterior, rows: Rows, wanted: Indices) -> list[int]:
     """Those with a problem, then parameters, then the rest, with the sites taking turns."""
     trouble = np.zeros(len(rows))
     if fit.is_of_chains:
-        mixing = worst_mixing(rows)
+        mixing = nested_mixing(rows, fit.superchains) if fit.superchains else worst_mixing(rows)
         is_bad = mixing.is_unmixed | mixing.is_imprecise
         trouble[mixing.indices[is_bad]] = 1 / mixing.ess[is_bad]
     if np.any(fit.stats.get("diverging", False)):
