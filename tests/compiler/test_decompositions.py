@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import mpmath
 import numpy as np
+import pytest
 from jax import lax
 from jax.experimental.sparse import BCOO
 from scipy import special
@@ -11,6 +12,7 @@ from scipy import special
 from quincunx.compiler.jit import jit
 from tests.compiler.agreement import (
     EQUAL,
+    ROUNDED,
     SUMMED,
     Tolerance,
     assert_agrees,
@@ -25,6 +27,16 @@ def test_bessel_functions():
     x = np.array([0, 1e-200, -1e-5, 0.7, -8, 19.99, 20.01, -300, 1e12, np.nan])
     ours = jit(lambda x: (lax.bessel_i0e(x), lax.bessel_i1e(x)), backend="native")(x)
     assert_same(ours, (special.i0e(x), special.i1e(x)), Tolerance(relative=64))
+
+
+@pytest.mark.skipif(not hasattr(lax, "sinpi"), reason="This JAX has no such primitives.")
+def test_functions_of_half_turns():
+    def functions(x):
+        names = "sinpi", "cospi", "tanpi", "asinpi", "acospi", "atanpi", "exp2m1", "log2p1"
+        return {name: getattr(lax, name)(x) for name in names}, lax.atan2pi(x, x[::-1])
+
+    x = np.array([0, 1e-30, -0.3, 0.5, 1, -1.5, 2.499, 3 + 1e-9, -1e15 - 0.25, np.inf, np.nan])
+    assert_agrees(functions, x, tolerance=ROUNDED)
 
 
 def test_incomplete_functions_with_their_limits_at_a_shape_of_zero():

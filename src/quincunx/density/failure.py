@@ -12,6 +12,7 @@ from quincunx.model.site import Site
 from quincunx.probability.arrays import Numeric
 from quincunx.probability.validation import element, first_index, show
 
+_NUMPYRO_IMPORTER = "quincunx.density.importers.numpyro.model"
 _TRACER_ERRORS = (
     jax.errors.ConcretizationTypeError,
     jax.errors.NonConcreteBooleanIndexError,
@@ -37,6 +38,14 @@ def explaining_tracer_errors() -> Iterator[None]:
             "of all jax.numpy functions, are traced. For parameters use jax.numpy, with jnp.where "
             "in place of if, and jnp.asarray(x)[i] to index data by one; compute sizes and indices "
             "from the data with NumPy."
+        ) from error
+    except AssertionError as error:  # NumPyro's, when it has no key to draw with.
+        modules = {x.f_globals.get("__name__") for x, _ in traceback.walk_tb(error.__traceback__)}
+        if "numpyro.primitives" not in modules or _NUMPYRO_IMPORTER in modules:
+            raise
+        raise ModelError(
+            f"{raising_location(error)} is a NumPyro statement. Pass qx.from_numpyro(model, data) "
+            "in place of the model and its data."
         ) from error
     except TypeError as error:
         if not str(error).startswith("Indexer must have integer"):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from numpyro import deterministic, factor, handlers, plate, sample
@@ -160,6 +161,22 @@ def test_a_deterministic_dictionary_makes_a_site_of_each_array():
         deterministic("powers", {"square": a**2, "cube": a**3})
 
     assert qx.from_numpyro(model).constrain([2.0]) == {"a": 2, "powers.cube": 8, "powers.square": 4}
+
+
+def test_a_categorical_argument_labels_the_plate_of_its_name():
+    def model(county, y):
+        with plate("county", county.max() + 1):
+            effect = sample("effect", dist.Normal())
+        sample("y", dist.Normal(effect[county]), obs=y)
+
+    density = qx.from_numpyro(model, pd.DataFrame({"county": list("bab"), "y": [1.0, 4, 2]}))
+    assert density.flat.labels["effect"][0].labels == ("a", "b")
+    assert_allclose(density.value_and_grad([0, 0])[1], [4, 3])
+
+
+def test_a_model_that_was_not_imported():
+    with pytest.raises(qx.ModelError, match=r"test_numpyro.py:\d+ .* qx.from_numpyro"):
+        qx.mcmc(after_a_latent(print))
 
 
 def after_a_latent(statement):

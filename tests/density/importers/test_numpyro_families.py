@@ -74,8 +74,8 @@ def test_a_family_is_ours_only_if_the_densities_are_the_same(make, value):
         original = make()
         translated = translator.distribution(original)
     assert isinstance(translated, ForeignDistribution) == any(make is x for x, _ in THEIRS)
-    ours, theirs = qx.jit(lambda: (translated.log_prob(value), original.log_prob(value)))()
-    assert_allclose(ours, theirs, rtol=1e-12)
+    both = qx.jit(lambda: (translated.log_prob(value), original.log_prob(value)), backend="native")
+    assert_allclose(*both(), rtol=1e-12)
 
 
 def test_families_and_supports_that_we_lack_compile():

@@ -1,5 +1,6 @@
 """JAX's special functions that have no polynomial of their own."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,18 @@ from quincunx.special.incomplete_gamma import gammainc, gammaincc
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 # A negative argument takes one step for each unit that it lies below zero.
 _LOWEST = -1e6
+
+
+def _sinpi(x: Array) -> Array:
+    """The nearest whole number is taken off first, which is exact."""
+    whole = jnp.round(x)
+    value = jnp.where(whole % 2 == 0, 1, -1) * jnp.sin(np.pi * (x - whole))
+    return jnp.where(x == whole, 0 * x, value)
+
+
+def _cospi(x: Array) -> Array:
+    whole = jnp.round(x)
+    return jnp.where(whole % 2 == 0, 1, -1) * jnp.sin(np.pi * (0.5 - abs(x - whole))) + 0.0
 
 
 def _lower_gamma(a: Array, x: Array) -> Array:
@@ -94,4 +107,14 @@ SPECIAL_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "regularized_incomplete_beta": _incomplete_beta,
     "polygamma": _polygamma,
     "zeta": _zeta,
+    # From JAX 0.12.
+    "sinpi": lambda x, **_: _sinpi(x),
+    "cospi": lambda x, **_: _cospi(x),
+    "tanpi": lambda x, **_: _sinpi(x) / _cospi(x),
+    "asinpi": lambda x, **_: jnp.arcsin(x) / np.pi,
+    "acospi": lambda x, **_: jnp.arccos(x) / np.pi,
+    "atanpi": lambda x, **_: jnp.arctan(x) / np.pi,
+    "atan2pi": lambda y, x, **_: jnp.arctan2(y, x) / np.pi,
+    "exp2m1": lambda x, **_: jnp.expm1(math.log(2) * x),
+    "log2p1": lambda x, **_: jnp.log1p(x) / math.log(2),
 }

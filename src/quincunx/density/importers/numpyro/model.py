@@ -13,6 +13,7 @@ from quincunx.density.importers.numpyro.foreign import in_jax
 from quincunx.density.importers.numpyro.statements import History, Restater
 from quincunx.errors import ModelError, ValidationError, raising_location
 from quincunx.model.stack import Model
+from quincunx.tables.categorical import Categorical
 
 _running = threading.RLock()  # All threads share NumPyro's stack of handlers.
 
@@ -50,6 +51,9 @@ class RestatedModel:
     def __call__(self, /, **data: Any) -> None:
         # NumPyro passes data on as they come, so its models rely on `x[latent]` and `x.dot(beta)`.
         data |= {name: in_jax(data[name]) for name in self._given_in_jax & data.keys()}
+        self.history.labels = {
+            name: x.categories for name, x in data.items() if isinstance(x, Categorical)
+        }
         call = self._signature.bind_partial()
         call.arguments.update({x: data.pop(x) for x in self._signature.parameters if x in data})
         with _running, Translator() as translator, Restater(translator, self.history):

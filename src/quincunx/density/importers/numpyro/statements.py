@@ -32,10 +32,11 @@ _NO_SITES = SimpleNamespace(trace={})  # A body's sites are restated as it runs,
 
 @dataclass
 class History:
-    """What the runs of a model have shown about its sites."""
+    """What the runs of a model have shown about its sites and plates."""
 
     observed: set[str] = field(default_factory=set)
     subsampled: dict[str, tuple[int, int]] = field(default_factory=dict)  # Both of a plate's sizes.
+    labels: dict[str, Any] = field(default_factory=dict)  # Of the categorical arguments.
     gaps: Gaps = field(default_factory=Gaps)
 
 
@@ -104,7 +105,9 @@ class Restater(Messenger):  # type: ignore[misc]
         with ExitStack() as stack:
             for name, dim, rows in reversed(message["cond_indep_stack"]):
                 size, subsample_size = self._history.subsampled.get(name, (rows, None))
-                stack.enter_context(plate(name, size, dim, subsample_size=subsample_size))
+                labels = self._history.labels.get(name, ())
+                extent = labels if len(labels) == size else size
+                stack.enter_context(plate(name, extent, dim, subsample_size=subsample_size))
                 if rows != size and message["type"] == "sample":  # Or it would be scaled up twice.
                     message["scale"] = message["scale"] * rows / size
             yield
