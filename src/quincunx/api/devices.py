@@ -2,17 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from importlib.util import find_spec
 
 import jax
 import numpy as np
 
 from quincunx.compiler.jit import Backend
+from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import CompiledDensity, LogDensity
 from quincunx.density.starts import InitialValues
 from quincunx.errors import QuincunxError
 from quincunx.mcmc.settings import Options
 from quincunx.mcmc.vectorised.placement import Placement, default_device
 from quincunx.mcmc.vectorised.superchains import MANY_CHAINS, usual_superchains
+
+_CHAINS_FOR_GPU = 256
+_NUMBERS_FOR_GPU = 2**24  # That all chains read for one gradient each.
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,10 @@ def make_plan(
     if demand and (backend == "native" or options.vectorised is False):
         refusal = "backend='native'" if backend == "native" else "vectorised=False"
         raise QuincunxError(f"{demand} needs vectorised chains on XLA, so not {refusal}.")
-    compiled = density.compiled("xla" if demand and backend == "auto" else backend)
+    if backend == "auto" and (demand or _should_take_gpu(density, options)):
+        compiled = density.compiled("xla")
+    else:
+        compiled = density.compiled(backend)
     is_vectorised = bool(demand) or (
         options.vectorised is None
         and compiled.backend == "xla"
@@ -51,6 +60,35 @@ def make_plan(
         density.fallback_reason if backend == "auto" else None,
         placement_for(compiled),
     )
+
+
+def suits_gpu(flat: FlatModel, chains: int) -> bool:
+    """Whether a step has work enough to repay compiling for a GPU, and launching its kernels.
+
+    The data that count are what a gradient reads, once any have been reduced to statistics.
+    """
+    if not 0 < flat.continuous_dim == flat.dim:
+        return False
+    numbers = flat.dim + sum(array.size for array in flat.outline().data)
+    return chains >= _CHAINS_FOR_GPU or chains * numbers >= _NUMBERS_FOR_GPU
+
+
+def _should_take_gpu(density: LogDensity, options: Options) -> bool:
+    """Asking JAX starts its devices, so that comes after the tests that cost nothing."""
+    return (
+        options.vectorised is None
+        and _has_plugins()
+        and density.is_free_to_move
+        and suits_gpu(density.flat, options.chains)
+        and default_device().platform == "gpu"
+        and _obstacle(density.compiled("xla")) is None
+    )
+
+
+@cache
+def _has_plugins() -> bool:
+    """JAX's support for each kind of GPU is a package in this namespace."""
+    return find_spec("jax_plugins") is not None
 
 
 def placement_for(compiled: CompiledDensity) -> Placement:

@@ -113,7 +113,7 @@ class _Recorder:
 
     def record_each(self, sites: Arrays, chains: Indices, draws: Indices, points: Vector) -> None:
         seeds = self.seeds[chains] + draws.astype(np.uint64)
-        for some, values in self.compiled._constrainer(self.names).side_by_side.over(points, seeds):
+        for some, values in self.compiled.constrainer(self.names).side_by_side.over(points, seeds):
             for site, rows in zip(sites.values(), values):
                 site[chains[some], draws[some]] = rows
 
@@ -133,7 +133,7 @@ def _split(starts: list[Start], sweep: Sweep | None) -> tuple[list[ChainStart], 
 def _programs(compiled: CompiledDensity, density: XlaFunction, options: Options) -> Programs:
     known, key = _vectorised.setdefault(compiled, {}), (options.chains, options.precision)
     if key not in known:
-        known[key] = Programs(density, options.chains, compiled.dim)
+        known[key] = Programs(density, options.chains, compiled.dim, options.precision)
     return known[key]
 
 

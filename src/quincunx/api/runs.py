@@ -17,8 +17,10 @@ from quincunx.mcmc.runners import Report, Runner
 from quincunx.mcmc.settings import Goal
 from quincunx.memory import in_units, require_memory
 from quincunx.results.diagnostics import least_ess
+from quincunx.results.nested import least_nested_ess
 from quincunx.results.posterior import Posterior
 from quincunx.results.problems import warn_of_problems
+from quincunx.results.rows import Rows
 
 _SPARE = 1.1  # An estimate of ESS is noisy, and falling just short would take another round.
 _LEAST_GROWTH, _MOST_GROWTH = 1.2, 4.0
@@ -71,6 +73,8 @@ class Sampling:
             labels={name: self.flat.labels[name] for name in sites},
             gradient_evaluations=run.gradient_evaluations,
             fallback_reason=self.plan.fallback_reason,
+            device=self.plan.device,
+            superchains=run.options.superchains,
             interrupted=interrupted,
             notes=notes,
             omitted=[name for name in self.flat.latent_names if name not in sites],
@@ -92,7 +96,7 @@ class Sampling:
             run.advance_to(draws, report)
             if goal.target_ess is None:
                 return draws, []
-            ess = least_ess(run.kept.first_sites(draws))
+            ess = self._least_ess(draws)
             if ess >= goal.target_ess:
                 return draws, []
             shortfall = (
@@ -109,6 +113,10 @@ class Sampling:
             except QuincunxError as refusal:
                 return draws, [f"{shortfall} {refusal}"]
             draws = more
+
+    def _least_ess(self, draws: int) -> float:
+        sites, superchains = self.run.kept.first_sites(draws), self.run.options.superchains
+        return least_nested_ess(Rows(sites, {}), superchains) if superchains else least_ess(sites)
 
     def _require_room(self, draws: int) -> None:
         names, thin = tuple(self.run.kept.sites), self.run.schedule.thin

@@ -58,6 +58,7 @@ class LogDensity:
         self.dim = flat.dim
         self._hierarchy = find_hierarchy(flat)  # Now, before the data or any global can change.
         self._default = self._compile(backend)
+        self.is_free_to_move = backend == "auto"  # To a GPU, if a fit would be faster there.
 
     @property
     def backend(self) -> str:
@@ -139,7 +140,7 @@ class CompiledDensity(ABC):
         with jax.enable_x64(True):
             point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
             self.gradient = self._compile(flat.differentiate, point, outline=flat.outline())
-        self._constrainer(flat.site_names)
+        self.constrainer(flat.site_names)
 
     @abstractmethod
     def _compile(
@@ -185,14 +186,14 @@ class CompiledDensity(ABC):
     def empty_sites(self, *shape: int, names: tuple[str, ...] = ()) -> Sites:
         """Zeros for the sites of these `names`, by default for them all."""
         names = names or self._flat.site_names
-        types = zip(names, self._constrainer(names).types)
+        types = zip(names, self.constrainer(names).types)
         return {name: np.zeros(shape + site.shape, site.dtype) for name, site in types}
 
     def constrain_into(self, sites: Sites, points: Vector, first_seed: int) -> None:
         """Write the sites' values at each point, with consecutive seeds, to their leading rows."""
-        self._constrainer(tuple(sites)).into(list(sites.values()), points, first_seed)
+        self.constrainer(tuple(sites)).into(list(sites.values()), points, first_seed)
 
-    def _constrainer(self, names: tuple[str, ...]) -> Batched:
+    def constrainer(self, names: tuple[str, ...]) -> Batched:
         def constrain(x: Any, seed: Any) -> list[Any]:
             return list(map(self._flat.constrain(x, seed).get, names))
 

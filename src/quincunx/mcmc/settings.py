@@ -50,6 +50,8 @@ class Options:
             raise QuincunxError(
                 f"precision must be 'float64' or 'float32', but it is {self.precision!r}."
             )
+        if self.precision == "float32" and self.warmup == 0:
+            raise QuincunxError("precision='float32' is checked in warm-up, so warmup cannot be 0.")
         if self.superchains and 2 * self.superchains > self.chains:
             raise QuincunxError(
                 f"{self.superchains} superchains need at least {2 * self.superchains} chains, two "

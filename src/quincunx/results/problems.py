@@ -199,7 +199,9 @@ def _of_superchains(rows: Rows, superchains: int, **limits: int) -> Iterator[str
         )
     if mixing.is_imprecise.any():
         worst = np.nanargmin(ess)
-        causes = ", and look for modes that chains cannot leave" if rows.length >= LONG_CHAIN else ""
+        causes = (
+            ", and look for modes that chains cannot leave" if rows.length >= LONG_CHAIN else ""
+        )
         yield (
             f"Means and intervals are imprecise for {_sites(rows, indices[mixing.is_imprecise])}. "
             f"The effective sample size is below {least_ess_wanted(rows):,}, and lowest for "

@@ -67,14 +67,18 @@ class Summary:
         return _cells(names, table, len(self), self.prob, self.is_of_chains)
 
 
-def summarise(rows: Rows, prob: float, is_of_chains: bool, superchains: int | None = None) -> Summary:
+def summarise(
+    rows: Rows, prob: float, is_of_chains: bool, superchains: int | None = None
+) -> Summary:
     table = rows.map(partial(_statistics, prob, is_of_chains, superchains), np.arange(len(rows)))
     sites = tuple(site for site, size in zip(rows.sites, rows.sizes) for _ in range(size))
     columns = dict(zip([*_ESTIMATES, *_DIAGNOSTICS], table))
     return Summary(tuple(rows.names()), sites, columns, prob, is_of_chains)
 
 
-def overview(rows: Rows, prob: float, is_of_chains: bool, most_rows: int, superchains: int | None = None) -> Cells:
+def overview(
+    rows: Rows, prob: float, is_of_chains: bool, most_rows: int, superchains: int | None = None
+) -> Cells:
     """The cells of a short table, for which only the rows that it shows are computed."""
     shown = shown_rows(rows.sizes, most_rows)
     table = rows.map(partial(_statistics, prob, is_of_chains, superchains), shown)

@@ -66,7 +66,9 @@ class Pause:
         levels = self.review.statistics[..., COLUMNS["lp"], None]
         draws = np.concatenate([self.review.positions, levels], axis=2).transpose(2, 0, 1)
         log_tries, variances = np.log(len(draws)), Variances.of(draws, self.groups)
-        limits = _NEGLIGIBLE + variances.by_chance(self._chains, self.groups, log_tries)
+        limits = _NEGLIGIBLE + variances.by_chance(
+            variances.share_of_chains, self._chains, self.groups, log_tries
+        )
         changes = draws[..., -1] - draws[..., 0]
         noise = 2.0 * (log_tries + np.log(100.0)) * changes.var(axis=1) / self._chains
         drifts = changes.mean(axis=1) ** 2 > noise + _NEGLIGIBLE * draws[..., -1].var(axis=1)

@@ -8,9 +8,12 @@ import numpy as np
 from jax import Array
 
 from quincunx.compiler.linking import Pure
+from quincunx.mcmc.integrator import ValueAndGrad
 from quincunx.mcmc.metrics import Metric
 from quincunx.mcmc.reviews import Rows as Floats
+from quincunx.mcmc.settings import Precision
 from quincunx.mcmc.vectorised.placement import Placement
+from quincunx.mcmc.vectorised.single import in_single_precision
 from quincunx.mcmc.vectorised.steps import Orders, Rows, Walker, advance
 
 _NUMBERS_PER_BURST = 2**22  # In the draws that it returns.
@@ -19,17 +22,22 @@ _NUMBERS_PER_BURST = 2**22  # In the draws that it returns.
 class Programs:
     """Any `density` that their methods take must be this one, with the same or other data."""
 
-    def __init__(self, density: Pure, chains: int, dim: int) -> None:
+    def __init__(self, density: Pure, chains: int, dim: int, precision: Precision) -> None:
         self._chains = chains
         room = min(max(_NUMBERS_PER_BURST // (chains * (dim + 8)), 2), 256)
 
+        def bound(data: Any) -> ValueAndGrad:
+            exact = partial(density.pure, data)
+            return exact if precision == "float64" else in_single_precision(exact, dim)
+
         def burst(data: Any, walkers: Walker, metric: Metric, orders: Orders) -> Any:
-            return advance(walkers, metric, orders, partial(density.pure, data), room)
+            return advance(walkers, metric, orders, bound(data), room)
 
         def gradients(data: Any, positions: Array) -> Any:
-            return jax.vmap(partial(density.pure, data))(positions)
+            return jax.vmap(bound(data))(positions)
 
         self.burst, self.gradients = jax.jit(burst), jax.jit(gradients)
+        self._exact_gradients = jax.jit(jax.vmap(density.pure, (None, 0)))
 
     def advance(
         self, placement: Placement, density: Pure, walkers: Walker, metric: Metric, orders: Orders
@@ -40,10 +48,13 @@ class Programs:
         rows, steps = placement.fetch(results)
         return walkers, rows, int(steps)
 
-    def evaluate(self, placement: Placement, density: Pure, rows: Floats) -> tuple[Floats, Floats]:
+    def evaluate(
+        self, placement: Placement, density: Pure, rows: Floats, *, in_double: bool = False
+    ) -> tuple[Floats, Floats]:
         """The log densities and gradients of positions along any leading axes."""
         flat = rows.reshape(-1, rows.shape[-1])
         batches = np.resize(flat, (-(-len(flat) // self._chains), self._chains, flat.shape[1]))
-        results = [self.gradients(density.data, placement.by_chain(x)) for x in batches]
+        program = self._exact_gradients if in_double else self.gradients
+        results = [program(density.data, placement.by_chain(x)) for x in batches]
         values, gradients = (np.concatenate(x)[: len(flat)] for x in zip(*placement.fetch(results)))
         return values.reshape(rows.shape[:-1]), gradients.reshape(rows.shape)

@@ -22,6 +22,7 @@ from quincunx.mcmc.vectorised.pauses import Pause
 from quincunx.mcmc.vectorised.placement import Placement
 from quincunx.mcmc.vectorised.pooling import corrected_step, diagonal_metric
 from quincunx.mcmc.vectorised.programs import Programs
+from quincunx.mcmc.vectorised.single import require_accuracy
 from quincunx.mcmc.vectorised.stages import Stages
 from quincunx.mcmc.vectorised.steps import Orders, Walker, new_walker
 from quincunx.mcmc.vectorised.superchains import membership
@@ -193,6 +194,12 @@ class VectorisedRun:
         )
         self._review = None
         with np.errstate(all="ignore"):
+            if self.options.precision == "float32" and review.window.stop == self.schedule.warmup:
+                density = self._density_in(self._standing.frame)
+                exact, _ = self._programs.evaluate(
+                    self.placement, density, review.positions, in_double=True
+                )
+                require_accuracy(self._evaluate(self._standing.frame, review.positions)[0], exact)
             self._standing = self._pooled(self._standing, review)
 
     def _pooled(self, now: Standing, review: Review) -> Standing:

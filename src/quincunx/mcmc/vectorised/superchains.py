@@ -56,12 +56,18 @@ class Variances(NamedTuple):
         """Nested R-hat squared, less one."""
         return self.of_superchains / (self.of_chains + self.of_draws)
 
-    def by_chance(self, chains: int, superchains: int, log_tries: Any) -> Floats:
+    @property
+    def share_of_chains(self) -> Floats:
+        """Of the variance within a superchain. It is one over a chain's effective draws, or near."""
+        return self.of_chains / (self.of_chains + self.of_draws)
+
+    @staticmethod
+    def by_chance(share_of_chains: Floats, chains: int, superchains: int, log_tries: Any) -> Floats:
         """The excess that converged chains reach once in a hundred times so many tries.
 
         It goes as a chi-squared variable, whose tail Laurent and Massart (2000) bound.
         """
         rarity = (log_tries + math.log(100.0)) / (superchains - 1)
-        usual = self.of_chains / (self.of_chains + self.of_draws) * superchains / chains
+        usual = share_of_chains * superchains / chains
         limit: Floats = usual * (1.0 + 2.0 * np.sqrt(rarity) + 2.0 * rarity)
         return limit
