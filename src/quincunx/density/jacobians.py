@@ -28,7 +28,9 @@ def compile_log_jacobian(flat: FlatModel, compiler: Callable[..., Any]) -> Any:
         )
 
     def log_jacobian(*values: Array) -> Array:
-        unused = {name: np.zeros(x.shape, x.dtype) for name, x in terms.pieces.items()}
+        unused: dict[str, Any] = {
+            name: np.zeros(x.shape, x.dtype) for name, x in terms.pieces.items()
+        }
         inputs = unused | {piece.name: value for piece, value in zip(flat.pieces, values)}
         first, *rest = map(total, terms.replay(inputs, wanted))
         return sum(rest, start=first)

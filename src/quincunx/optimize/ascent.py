@@ -80,6 +80,7 @@ def find_mode(
         if ends[-1].verdict in (Verdict.MODE, Verdict.UNFINISHED):
             break
     best = max(ends, key=lambda end: end.value + _NEARLY_THERE * (end.verdict is Verdict.MODE))
+    report(best.iterations, best.iterations)
     return replace(best, evaluations=sum(end.evaluations for end in ends))
 
 

@@ -103,11 +103,13 @@ def held_pairs(search: Search) -> Array:
 
 
 def row(rows: Array, number: Array) -> Array:
-    return lax.dynamic_index_in_dim(rows, number, keepdims=False, allow_negative_indices=False)
+    found: Array = lax.dynamic_index_in_dim(rows, number, keepdims=False)
+    return found
 
 
 def with_row(rows: Array, number: Array, value: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(rows, value, number, 0, allow_negative_indices=False)
+    changed: Array = lax.dynamic_update_index_in_dim(rows, value, number, 0)
+    return changed
 
 
 def newton_step(search: Search) -> Array:

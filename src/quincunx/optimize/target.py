@@ -61,7 +61,7 @@ class Target:
     ) -> State:
         """Run `algorithm(value_and_grad, state, *arguments)`, which returns the next state."""
         leaves = self._linker.run(algorithm, self._weights, state, *arguments, helpers=helpers)
-        after: State = jax.tree.structure(state).unflatten(leaves)
+        after: State = jax.tree.unflatten(jax.tree.structure(state), leaves)
         return after
 
     def pace(self, gradients: int, began: float) -> None:

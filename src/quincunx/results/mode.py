@@ -28,7 +28,7 @@ class Mode(Mapping[str, NDArray[Any]]):
         self,
         values: Mapping[str, NDArray[Any]],
         labels: Labels,
-        judge: Callable[[], float] | None,
+        judge: Callable[[], float | None] | None,
         *,
         categories: Mapping[str, Any],
         observed: tuple[str, ...],

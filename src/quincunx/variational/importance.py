@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quincunx.optimize.target import Target, Vector
 from quincunx.variational.proposal import Proposal
@@ -59,7 +60,9 @@ def smooth(log_weights: Vector) -> tuple[Vector, float]:
     return smoothed, k
 
 
-def resample(log_weights: Vector, k: float, count: int, generator: np.random.Generator) -> Vector:
+def resample(
+    log_weights: Vector, k: float, count: int, generator: np.random.Generator
+) -> NDArray[np.intp]:
     """The indices of `count` draws, chosen systematically by weight and then shuffled.
 
     Unreliable weights would give many copies of a few draws, with far too little spread. So they
@@ -102,7 +105,7 @@ def _fit_pareto(excesses: Vector) -> tuple[float, float]:
 
 
 def _tempered(log_weights: Vector, fewest: float) -> Vector:
-    tempered = log_weights - log_weights.max()
+    tempered: Vector = log_weights - log_weights.max()
     for _ in range(100):
         weights = np.exp(tempered)
         if weights.sum() ** 2 >= fewest * (weights @ weights):

@@ -51,22 +51,23 @@ def pathfinder(
     candidates = max(_FEWEST_CANDIDATES, task.count)
     require_memory(8 * candidates * target.dim, "Pathfinder's draws", "Use method='advi'.")
     ends = [_new_path(target, start, history) for start in task.starts(paths)]
-    streams = task.generator.spawn(paths)
+    streams, helpers = task.generator.spawn(paths), max(len(usable_cores()) // paths - 1, 0)
+    limits = Limits(np.float64(_TOLERANCE), np.int64(max_iterations), None)
 
     def bursts(number: int) -> Iterator[None]:
         noise = target.padded(streams[number].standard_normal((_ELBO_DRAWS, target.dim)))
-        limits = Limits(np.float64(_TOLERANCE), np.int64(max_iterations), None)
-        helpers = max(len(usable_cores()) // paths - 1, 0)
         while not has_ended((path := ends[number]).search, limits):
             began, spent = time.perf_counter(), int(path.search.evaluations)
-            limits = limits._replace(evaluations=np.int64(spent + target.budget))
-            arguments = limits, noise, np.int64(target.dim)
+            burst = limits._replace(evaluations=np.int64(spent + target.budget))
+            arguments = burst, noise, np.int64(target.dim)
             ends[number] = path = target.advance(_follow, path, *arguments, helpers=helpers)
             target.pace(int(path.search.evaluations) - spent, began)
             yield
 
     def report() -> None:
-        task.report(sum(int(path.search.iterations) for path in ends), paths * max_iterations)
+        done = sum(int(path.search.iterations) for path in ends)
+        running = (path.search for path in ends if not has_ended(path.search, limits))
+        task.report(done, done + sum(max_iterations - int(x.iterations) for x in running))
 
     run_in_turns(map(bursts, range(paths)), report)
     normals = [LowRankNormal(path.best, target.dim) for path in ends if path.elbo > -np.inf]
@@ -117,7 +118,6 @@ def _consider(density: ValueAndGrad, noise: Array, dim: Array, path: Path) -> Pa
     )
 
 
-@np.errstate(all="ignore")
 def _draw_from_mixture(
     normals: list[LowRankNormal], count: int, dim: int, generator: np.random.Generator
 ) -> tuple[Vector, Vector]:
@@ -134,7 +134,9 @@ def _draw_from_mixture(
         for first in range(0, each, block):
             rows = number, slice(first, first + block)
             points[rows] = drawn = normals[number].place(stream.standard_normal(points[rows].shape))
-            scores[rows] = np.transpose([normal.log_density(drawn) for normal in normals])
+            with np.errstate(all="ignore"):  # One path's draws may be far out in another's tails.
+                by_path = [normal.log_density(drawn) for normal in normals]
+            scores[rows] = np.fmax(np.transpose(by_path), np.finfo(float).min)
             yield
 
     run_in_turns(map(blocks, range(len(normals)), generator.spawn(len(normals))), lambda: None)
