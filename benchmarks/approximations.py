@@ -77,7 +77,7 @@ def _quincunx(model, data, method, *, traces=False):
 
 
 @cache
-def _stan_program(model):
+def stan_program(model):
     import cmdstanpy
 
     from benchmarks.models.stan_models import program_path
@@ -92,7 +92,7 @@ def _cmdstan(model, data, method):
 
     from benchmarks.models.stan_models import with_sizes
 
-    program, file = _stan_program(model), f"{tempfile.mkdtemp()}/data.json"
+    program, file = stan_program(model), f"{tempfile.mkdtemp()}/data.json"
     cmdstanpy.write_stan_json(file, with_sizes(data))
     calls = {
         "optimize": partial(program.optimize, require_converged=False),
@@ -186,10 +186,10 @@ def _reference(case, folder):
 
     draws = DRAWS if case.simulated else 10 * DRAWS
     fit = qx.mcmc(MODELS[case.model], case.data(folder), draws=draws, seed=0, progress=False)
-    return _moments({x: np.concatenate(fit[x]) for x in POSTERIORS[case.model].parameters})
+    return moments({x: np.concatenate(fit[x]) for x in POSTERIORS[case.model].parameters})
 
 
-def _moments(draws):
+def moments(draws):
     joined = np.column_stack([values.reshape(len(values), -1) for values in draws.values()])
     return joined.mean(axis=0), joined.std(axis=0)
 
@@ -216,7 +216,7 @@ def _errors(case, method, folder, results):
     mean, sd = _reference(case, folder)
 
     def errors(result):
-        own_mean, own_sd = _moments(result.values)
+        own_mean, own_sd = moments(result.values)
         with np.errstate(divide="ignore"):
             return np.sqrt(np.mean(np.square([(own_mean - mean) / sd, np.log(own_sd / sd)]), 1))
 

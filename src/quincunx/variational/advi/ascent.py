@@ -41,8 +41,8 @@ class Memory:
         self._inverse[:], self.count, self._gain, self.guide = 0.0, 0, 1.0, None
 
     def add(self, step: Vector, fall: Vector, gaussian: Gaussian) -> None:
-        product, size = step @ fall, fall @ self._guess(gaussian, fall)
-        if not 0.0 < 1e-12 * size < product < math.inf:
+        product, size = float(step @ fall), float(fall @ self._guess(gaussian, fall))
+        if not (size > 0.0 and _ROUNDING * size < product < math.inf):
             return
         slot, inverse = self.count % len(self._steps), self._inverse
         self._steps[slot], self._falls[slot], self._products[slot] = step, fall, product
@@ -71,7 +71,8 @@ def climb(elbo: Elbo, at: Estimate, memory: Memory, tolerance: float) -> Iterato
     next_rescaling, milestone, next_milestone = 0, -math.inf, 0
     for count in itertools.count():
         # At a kink of the density the slope stays, though it no longer yields any gain.
-        if at.value > milestone + _NEGLIGIBLE_GAIN * min(1 / elbo.noise.pairs, at.steepness**2):
+        expected_gain = min(1 / elbo.noise.pairs, at.steepness * at.steepness)
+        if at.value > milestone + _NEGLIGIBLE_GAIN * expected_gain:
             milestone, next_milestone = at.value, count + _PATIENCE
         if count == next_milestone:
             return
@@ -113,10 +114,11 @@ def _is_misfit(at: Estimate) -> bool:
 
 def _search(elbo: Elbo, at: Estimate, direction: Vector) -> tuple[Vector, Estimate] | None:
     """A step that meets the weak Wolfe conditions, or at least gains, and where it leads."""
-    slope = direction @ at.gradient
+    slope = float(direction @ at.gradient)
     if not 0.0 < slope < math.inf:
         return None
-    longest = _LONGEST_SCALE_STEP / (np.abs(direction[len(at.gaussian.mean) :]).max() + 1e-300)
+    largest_scale_step = float(np.abs(direction[len(at.gaussian.mean) :]).max())
+    longest = _LONGEST_SCALE_STEP / largest_scale_step if largest_scale_step else math.inf
     length, has_overshot, best = min(1.0, longest), False, None
     for _ in range(_MOST_TRIALS):
         trial = elbo(at.gaussian.moved(length * direction))
@@ -134,6 +136,6 @@ def _search(elbo: Elbo, at: Estimate, direction: Vector) -> tuple[Vector, Estima
             break
         else:
             has_overshot = True
-            parabolic = 0.5 * slope * length / (slope * length - gain)
-            length *= min(max(parabolic, 0.1), 0.5)
+            # To the top of a parabola, but by a factor from 2 to 10.
+            length /= min(max(2.0 - 2.0 * gain / slope / length, 2.0), 10.0)
     return best

@@ -56,7 +56,7 @@ class Elbo:
 
         curvature = gaussian.whitened(moments) / (2 * pairs)
         gradient = np.concatenate([slope / (2 * pairs), gaussian.scale_gradient(curvature)])
-        value = total / (2 * max(pairs - lost, 1)) + gaussian.log_volume
+        value = float(total) / (2 * max(pairs - lost, 1)) + gaussian.log_volume
         if 2 * patched > pairs or not math.isfinite(value + gradient.sum()):
             value = -math.inf
         return Estimate(gaussian, value, gradient, curvature, lost / pairs, patched / pairs)
@@ -67,7 +67,7 @@ def _patch(gradients: Vector, gaussian: Gaussian, noise: Vector) -> int:
 
     That pulls on neither the mean nor the scale, where a zero would widen the scale.
     """
-    is_bad = ~np.isfinite(gradients).all(axis=0)
+    is_bad = ~(np.isfinite(gradients[0]) & np.isfinite(gradients[1]))
     pairs = np.flatnonzero(is_bad.any(axis=1))
     own = gaussian.log_density_gradient(noise[pairs])
     gradients[:, pairs] = np.where(is_bad[pairs], [own, -own], gradients[:, pairs])

@@ -11,10 +11,13 @@ from functools import lru_cache
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quincunx.optimize.target import Vector
 
 _FLATTEST = 1e-2  # Of the curvatures that `rescaled` believes, so a scale grows at most tenfold.
+# A unit change in the logarithm of a scale is worth this many standard deviations of a mean.
+_ROOT_TWO = math.sqrt(2.0)
 
 
 @dataclass(frozen=True)
@@ -84,10 +87,6 @@ class Gaussian(ABC):
         return -0.5 * squares - constant
 
 
-# A unit change in the logarithm of a scale is worth this many standard deviations of a mean.
-_ROOT_TWO = math.sqrt(2.0)
-
-
 class Diagonal(Gaussian):
     @property
     def size(self) -> int:
@@ -148,7 +147,7 @@ class FullRank(Gaussian):
         return noise @ self.scale.T
 
     def log_density_gradient(self, noise: Vector) -> Vector:
-        return -np.linalg.solve(self.scale.T, noise.T).T
+        return -np.asarray(np.linalg.solve(self.scale.T, noise.T), np.float64).T
 
     def moments(self, gradients: Vector, noise: Vector) -> Vector:
         return gradients.T @ noise
@@ -169,7 +168,7 @@ class FullRank(Gaussian):
     def rescaled(self, curvature: Vector) -> Self:
         values, vectors = np.linalg.eigh(0.5 * (curvature + curvature.T))
         # Unlike Cholesky's, this way to a triangle does not square the condition number.
-        upper = np.linalg.qr((vectors * _best_factors(values)).T, mode="r")
+        upper = np.asarray(np.linalg.qr((vectors * _best_factors(values)).T, mode="r"))
         return type(self)(self.mean, self.scale @ (upper.T * np.sign(upper.diagonal())))
 
     def distances(self, other: Self) -> Vector:
@@ -183,5 +182,5 @@ def _best_factors(curvatures: Vector) -> Vector:
 
 
 @lru_cache(maxsize=4)
-def _below_diagonal(dim: int) -> Vector:
+def _below_diagonal(dim: int) -> NDArray[np.bool_]:
     return np.tri(dim, k=-1, dtype=bool)

@@ -43,7 +43,7 @@ class Noise:
     def __getitem__(self, rows: slice) -> Vector:
         if self._shuffles is None:
             return self._table[rows]
-        blocks = self._table.take(self._shuffles[rows], axis=0)
+        blocks: Vector = self._table.take(self._shuffles[rows], axis=0)
         return blocks.reshape(len(blocks), -1)[:, : self._dim]
 
 
@@ -52,4 +52,5 @@ def _strata(count: int) -> Vector:
     """The root mean square of each of so many equally likely ranges of a normal's magnitude."""
     edges = np.array([NormalDist().inv_cdf(0.5 + 0.5 * at / count) for at in range(count)])
     boundary_terms = edges * np.exp(-0.5 * edges**2) * np.sqrt(2.0 / np.pi)
-    return np.sqrt(1.0 - count * np.diff(boundary_terms, append=0.0))
+    squares: Vector = 1.0 - count * np.diff(boundary_terms, append=0.0)
+    return np.sqrt(squares)
