@@ -8,7 +8,7 @@ and return one array. A later call's time is the least of several.
 
 NumPyro's whole call is under `jax.jit`, and the quicker of its `vmap` and its loop counts. Its
 like in Quincunx is a call on a `LogDensity`; a call on the model also traces that again. CmdStan's
-time is that of `generate_quantities` on all cores, without reading its files. It is scaled up from
+time is that of `generate_quantities` on all cores, without reading its files. It is extrapolated from
 fewer draws where there are many rows, and its first call includes building the program.
 """
 
@@ -139,12 +139,9 @@ def stan_engine():
     source = shutil.copy(program_path("prediction"), folder)
     program = cmdstanpy.CmdStanModel(stan_file=source, stanc_options={"O1": True})
     building = perf_counter() - start
+    data_file = folder / "data.json"
 
-    def with_stan(task, family, data, draws):
-        options = {"family": FAMILIES.index(family), "predicts": int(task == "predict")}
-        data_file = str(folder / "data.json")
-        cmdstanpy.write_stan_json(data_file, with_sizes(data) | options)
-        count = min(DRAWS, MOST_STAN_VALUES // (CHAINS * len(data["y"])))
+    def seconds_for(draws, count):
         files = [_as_stan_output(draws, count, folder / f"{x}.csv") for x in range(CHAINS)]
         command = [program.exe_file, "data", f"file={data_file}", "generate_quantities"]
         start = perf_counter()
@@ -154,7 +151,14 @@ def stan_engine():
         ]
         if {process.wait() for process in running} != {0}:
             raise RuntimeError("CmdStan failed.")
-        later = (perf_counter() - start) * DRAWS / count
+        return perf_counter() - start
+
+    def with_stan(task, family, data, draws):
+        options = {"family": FAMILIES.index(family), "predicts": int(task == "predict")}
+        cmdstanpy.write_stan_json(str(data_file), with_sizes(data) | options)
+        count = min(DRAWS, MOST_STAN_VALUES // (CHAINS * len(data["y"])))
+        one, some = seconds_for(draws, 1), seconds_for(draws, count)
+        later = one + (some - one) * (DRAWS - 1) / (count - 1)
         return {"first": building + later, "later": later}
 
     return with_stan

@@ -88,12 +88,19 @@ def test_sites_in_loops_and_branches():
     np.testing.assert_allclose(found["size"], (np.log(rate) - rate * Y)[..., [0, 2]])
 
 
-def test_gaps_in_a_loop():
+def test_gaps_in_a_loop_and_in_a_branch_on_a_parameter():
     gappy = np.array([0.5, np.nan, 2.0])
 
     def model():
         mu = qx.sample("mu", dist.Normal())
-        qx.map(lambda y: qx.sample("y", dist.Normal(mu, 1.0), obs=y), gappy)
+
+        def row(y):
+            def observe(mean):
+                return lambda: qx.sample("y", dist.Normal(mean, 1.0), obs=y)
+
+            qx.cond(mu > 0, observe(mu), observe(0.0))
+
+        qx.map(row, gappy)
 
     flat, mu = FlatModel(model), positive()
     np.testing.assert_array_equal(observations(flat)["y"].values, gappy)

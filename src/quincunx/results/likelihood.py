@@ -36,8 +36,9 @@ def observations(flat: FlatModel) -> dict[str, Observed]:
     for name, known in terms.observed.items():
         values, axes, counted = known._replace(**traced.get(name, {}))
         shape = terms.recording.types.terms[name][0].shape
-        if name in flat.gaps:  # The recording may have filled them.
-            values = np.where(flat.gaps[name], np.nan, values)
+        if (gaps := flat.gaps.get(name)) is not None:
+            values = np.where(gaps, np.nan, values)  # The recording may have filled them.
+            counted = counted & ~gaps.all(tuple(range(len(shape), gaps.ndim)))
         found[name] = Observed(np.array(values), axes, np.broadcast_to(counted, shape))
     return found
 
@@ -119,7 +120,7 @@ def _as_input(flat: FlatModel, name: str, draws: NDArray[Any], count: int) -> ND
     return draws.reshape(count, *draws.shape[2:])
 
 
-def _traced_observations(terms: Terms) -> dict[str, dict[str, NDArray[Any]]]:
+def _traced_observations(terms: Terms) -> dict[str, dict[str, Any]]:
     """Those that come out of a loop or a JAX function. A mask that can change hides nothing."""
     wanted = {
         name: {

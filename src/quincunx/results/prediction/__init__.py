@@ -25,6 +25,7 @@ from quincunx.results.prediction.simulation import Simulation
 _latest: WeakKeyDictionary[LogDensity, tuple[object, Simulation]] = WeakKeyDictionary()
 
 
+@jax.tree_util.register_pytree_node_class
 class Predictions(dict[str, NDArray[Any]]):
     """Draws by site, with the `labels` and `categories` that a `Posterior` would have.
 
@@ -38,11 +39,14 @@ class Predictions(dict[str, NDArray[Any]]):
         self.observed = tuple(name for name in of.observed if name in draws)
         self.is_prior = is_prior
 
+    # JAX would otherwise take a subclass of dict for a leaf.
 
-# JAX would take a subclass of dict for a leaf.
-jax.tree_util.register_pytree_node(
-    Predictions, lambda x: (x.values(), tuple(x)), lambda names, values: dict(zip(names, values))
-)
+    def tree_flatten(self) -> tuple[list[NDArray[Any]], tuple[str, ...]]:
+        return list(self.values()), tuple(self)
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], values: list[Any]) -> dict[str, Any]:
+        return dict(zip(names, values))
 
 
 def predict(
@@ -91,7 +95,7 @@ def predict(
         return Predictions(results, simulation, is_prior=posterior is None)
 
     def trace(arguments: Arguments) -> Simulation:
-        fitted = contents and Fitted(contents, Groups(new_groups), redraw)
+        fitted = Fitted(contents, Groups(new_groups), redraw) if contents else None
         with garbage.collection_paused():
             return Simulation(arguments, fitted, sites, backend)
 
