@@ -6,6 +6,7 @@ The indices are worked out with NumPy, since running a JAX operation would compi
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from quincunx.dataflow import IN_NUMPY, in_numpy
 from quincunx.density.moves import MOVES
 from quincunx.errors import ModelError
 
+_PACKAGE = str(Path(__file__).parents[1])
 _MOST_COLUMNS = 16
 # Code that bounds an index, as `bincount` does, has its own plan for those out of range.
 _FOLLOWED = IN_NUMPY.keys() - {"max", "min"}
@@ -70,8 +72,10 @@ def check_indices(
 
 
 def line_of(equation: Any) -> str:
-    """The file and line that made it."""
-    place = re.search(r"[^/\\]+?:\d+(?=:\d+ )", summarize(equation.source_info))
+    """The innermost file and line of the user's that made it."""
+    frames = summarize(equation.source_info, num_frames=16).splitlines()
+    own = (x for x in reversed(frames) if not x.startswith(_PACKAGE))
+    place = re.search(r"[^/\\]+?:\d+(?=:\d+ )", next(own, ""))
     return place[0] if place else "The model"
 
 

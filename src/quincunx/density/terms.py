@@ -186,7 +186,8 @@ class Terms:
                 found = Observed(site.value, site.axes, site.is_counted)
                 parts = {"values": found.values, "counted": found.counted}
                 traced[name] = {field: x for field, x in parts.items() if is_traced(x)}
-                self.observed[name] = found._replace(**dict.fromkeys(traced[name]))
+                blanks: dict[str, Any] = dict.fromkeys(traced[name])
+                self.observed[name] = found._replace(**blanks)
         return traced
 
     def _terms_of(self, site: Site) -> list[Numeric]:

@@ -110,7 +110,7 @@ class plate:
         dim = self.dim or max(set(range(-len(taken) - 1, 0)) - set(taken))
         entered = Plate(self.name, self.size, dim, self.labels, self.subsample_size)
         if self.subsample_size and (choose_rows := subsampler.get()):
-            rows = choose_rows(entered)
+            rows: NDArray[np.int_] = choose_rows(entered)
             entered = replace(entered, size=len(rows), labels=None)
         else:
             rows = np.arange(self.size)
