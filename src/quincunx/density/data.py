@@ -19,7 +19,7 @@ from quincunx.records import layout_of
 from quincunx.tables.alignment import check_alignment
 from quincunx.tables.categorical import Categorical, Coding, Labels
 from quincunx.tables.columns import as_categorical, read_column, widest_type
-from quincunx.tables.frames import Change, Frame, column_names, row_labels, select, snapshot
+from quincunx.tables.frames import Frame, column_names, row_labels, select, snapshot
 from quincunx.tables.origins import Origin
 
 Data = Any  # A mapping from the model's parameter names to values, a data frame, or a Dataset.
@@ -92,9 +92,7 @@ class Arguments:
 
     def columns(self, also: Container[str] = ()) -> Iterator[tuple[Origin, np.ndarray]]:
         """Every array. Of a frame, those that the model has read, and those with these paths."""
-        leaves: dict[str, Any] = {}
-        _mapped(leaves.__setitem__, self._data)
-        for path, leaf in leaves.items():
+        for path, leaf in self._leaves().items():
             if isinstance(leaf, np.ndarray) or (path in also and np.isscalar(leaf)):
                 yield self._origins[path], np.asanyarray(leaf)
             for name in leaf.names if isinstance(leaf, Frame) else ():
@@ -103,11 +101,16 @@ class Arguments:
 
     def refuse_text_in_matrices(self, location: str) -> None:
         """Raise if a frame was last taken as a table with a column that is not numbers."""
-        _mapped(lambda _, x: isinstance(x, Frame) and x.refuse_text(x.taken, location), self._data)
+        for leaf in self._leaves().values():
+            if isinstance(leaf, Frame):
+                leaf.refuse_text(leaf.taken, location)
 
     def replaced(self, columns: Mapping[str, np.ndarray]) -> "Arguments":
         """With these arrays in place of those at their paths."""
-        change: Change = lambda origin, column: columns.get(origin.path, column)  # noqa: E731
+
+        def change(origin: Origin, column: np.ndarray) -> np.ndarray:
+            return columns.get(origin.path, column)
+
         other = copy.copy(self)
         other._shared = None
         other._data = _mapped(
@@ -134,6 +137,11 @@ class Arguments:
             for path, column in columns.items()
         }
         self._data = self.replaced(recoded)._data
+
+    def _leaves(self) -> dict[str, Any]:
+        leaves: dict[str, Any] = {}
+        _mapped(leaves.__setitem__, self._data)
+        return leaves
 
 
 def _mapped(change: Callable[[str, Any], Any], value: Any, path: str = "") -> Any:
@@ -210,7 +218,8 @@ def by_parameter(model: Model, data: Data) -> Mapping[str, Any]:
     """The data as a mapping. Of a frame or a Dataset, only the columns that the model names."""
     if not callable(model):
         raise ModelError(
-            f"A model is a function, but this is {model!r}. Pass the function without calling it."
+            f"A model is a function, but this is {model!r}. Pass the function without calling it, "
+            "or for a PyMC model pass qx.from_pymc(model)."
         )
     if (columns := column_names(data)) is None:
         if isinstance(data, Mapping | None):

@@ -108,8 +108,9 @@ class Runs:
                         "gap spreads to all through a mean or a sum: use np.nanmean and the like."
                     )
                 continue
-            values = [x._first.values.get(name) for x in (self, complete)]
-            is_given = values[0] is not None and np.may_share_memory(*values)
+            is_given = np.may_share_memory(
+                self._first.values.get(name, ()), complete._first.values.get(name, ())
+            )
             if (lines := complete._first.invalid_at) and not is_given:
                 raise ValidationError(
                     f"{place}: {element(name, first_index(left))} is NaN, but not because the data "

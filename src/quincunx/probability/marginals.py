@@ -71,8 +71,10 @@ class EllipticalMarginal(_Wrapper):
     def _log_density(self, value: Array) -> Numeric:
         family = self.base_dist._with_arrays()
         assert isinstance(family, MultivariateNormal | MultivariateStudentT)
-        is_normal = isinstance(family, MultivariateNormal)
-        scale = self._scale(family.covariance_matrix if is_normal else gram(family.scale_tril))
+        if isinstance(family, MultivariateNormal):
+            scale = self._scale(family.covariance_matrix)
+        else:
+            scale = self._scale(gram(family.scale_tril))
         residuals = self._with_zeros(self._with_zeros(value) - family.loc)
         squares = jnp.sum(jnp.square(scale.whiten_vectors(residuals)), -1)
         count = self.present.sum(-1).astype(float)

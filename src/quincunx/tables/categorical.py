@@ -194,10 +194,9 @@ class Categorical(np.ndarray[Any, Any]):
         return np.where(self.isna(), 0, self.codes).max(*args, **options)
 
     def __getitem__(self, key: Any) -> Any:
-        part = super().__getitem__(key)
+        part: Any = super().__getitem__(key)
         if not isinstance(part, Categorical):
-            part = np.asarray(part).view(Categorical)
-            part.coding = self.coding
+            part = with_coding(np.asarray(part), self.coding)
             if not self.coding.is_numeric or self.coding.is_plain:
                 return part.tolist()
         return part if coding_behind(np.asarray(part)) else part.copy()
@@ -287,6 +286,12 @@ def coding_behind(array: Any) -> Coding | None:
     while isinstance(array, np.ndarray) and not isinstance(array, Categorical):
         array = array.base
     return array.coding if isinstance(array, Categorical) else None
+
+
+def with_coding(codes: np.ndarray, coding: Coding) -> Categorical:
+    part = codes.view(Categorical)
+    part.coding = coding
+    return part
 
 
 def _replaced(values: Any, change: Callable[[Categorical], Any]) -> Any:

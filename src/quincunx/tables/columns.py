@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from quincunx.tables.categorical import NO_CATEGORY, Categorical, Coding, Labels, coding_behind
+from quincunx.tables.categorical import (
+    NO_CATEGORY,
+    Categorical,
+    Coding,
+    Labels,
+    coding_behind,
+    with_coding,
+)
 from quincunx.tables.origins import Origin
 
 _ABSENT = {"NoneType", "NAType", "NaTType", "MaskedConstant"}  # By name, to import nothing.
@@ -28,7 +35,8 @@ def read_column(value: Any, origin: Origin = Origin("")) -> np.ndarray:  # noqa:
     if array.dtype.name == "bfloat16":  # JAX's, which NumPy does not know for a float.
         array = array.astype(np.float32)
     if np.ma.is_masked(value):
-        array = np.where(value.mask, np.nan if array.dtype.kind in "biuf" else None, array)
+        gap: Any = np.nan if array.dtype.kind in "biuf" else None
+        array = np.where(value.mask, gap, array)
     if array.dtype.kind in "US" and isinstance(value, list | tuple):
         array = np.array(value, object)  # NumPy would have spelt NaN out.
     if array.dtype.kind not in "OUT":
@@ -56,8 +64,7 @@ def plate_labels(given: Any) -> Labels | None:
     to be so until the model uses its codes: see `with_agreed_codes`.
     """
     if type(given) is np.ndarray and (behind := coding_behind(given)):  # As from `np.asarray`.
-        given = given.view(Categorical)
-        given.coding = behind
+        given = with_coding(given, behind)
     if not (isinstance(given, Categorical) or hasattr(given, "to_list")):
         return None
     if not isinstance(column := read_column(given), Categorical) or column.ndim == 0:

@@ -56,7 +56,7 @@ def compile_probe(
     """From the pieces, and values for these constant `variables`, to the `results`."""
 
     @jit
-    def run(point: Point, values: list[Any]) -> Any:
+    def run(point: list[Any], values: list[Any]) -> Any:
         return with_constants(recording, dict(zip(variables, values))).replay(point, only=results)
 
     return lambda point, values: list(map(np.asarray, run(point, [values[x] for x in variables])))
