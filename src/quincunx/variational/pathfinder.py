@@ -126,7 +126,7 @@ def _draw_from_mixture(
     Were each draw scored by its own path alone, a mode's weight would grow with the number of paths
     that found it.
     """
-    each, block = math.ceil(count / len(normals)), max(_ELEMENTS_PER_BLOCK // dim, 1)
+    each, block = math.ceil(count / len(normals)), max(_ELEMENTS_PER_BLOCK // dim, 8)
     points = np.empty((len(normals), each, dim))
     scores = np.empty((len(normals), each, len(normals)))
 
