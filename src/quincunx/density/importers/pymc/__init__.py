@@ -12,6 +12,7 @@ import numpy as np
 
 from quincunx import garbage
 from quincunx.compiler.jit import Backend, jit
+from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.guesses import guess
 from quincunx.density.log_density import LogDensity, Vector, log_density
 from quincunx.errors import ModelError
@@ -31,20 +32,18 @@ def from_pymc(model: Any, *, backend: Backend = "auto") -> LogDensity:
         function = PymcModel(model)
     density = log_density(function, backend=backend)
     if function.initial_values:
-        density.flat.start = _start(density, function.initial_values)
+        density.flat.start = _start(density.flat, function.initial_values)
     return density
 
 
-def _start(density: LogDensity, values: dict[str, Any]) -> Vector:
+def _start(flat: FlatModel, values: dict[str, Any]) -> Vector:
     """The point with these values, and the origin's for the other variables."""
-    flat, generator = density.flat, np.random.default_rng(0)
+    generator = np.random.default_rng(0)
     parts = [
         guess(x, generator).ravel() if x.is_discrete else np.zeros(x.size) for x in flat.pieces
     ]
     origin = np.concatenate(parts)
-    shapes = {name: np.shape(value) for name, value in density.constrain(origin).items()}
-    given = {name: np.broadcast_to(value, shapes[name]) for name, value in values.items()}
     with jax.enable_x64(True):
-        point = jit(lambda x: flat.unconstrain(flat.constrain(x) | given))(origin)
+        point = jit(lambda x: flat.unconstrain(flat.constrain(x) | values))(origin)
     # A variable whose bounds have moved may no longer be inside them.
     return np.where(np.isfinite(point), point, origin)

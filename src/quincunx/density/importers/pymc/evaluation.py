@@ -5,8 +5,8 @@ So every shape is known while the model is traced, and work on the data is done 
 
 import sys
 from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -20,11 +20,11 @@ from pytensor.tensor.random.type import RandomType
 
 from quincunx import checks
 from quincunx.density.importers.pymc import families, host
-from quincunx.density.importers.pymc.graphs import Expression, body_of, entry_for, is_from
+from quincunx.density.importers.pymc.graphs import Expression, body_of, entry_for
 from quincunx.density.importers.pymc.scalars import scalar_function
 from quincunx.density.importers.pymc.scans import scan
 from quincunx.density.importers.pymc.tensors import OPERATIONS, sizes
-from quincunx.errors import ModelError, ValidationError
+from quincunx.errors import ModelError, QuincunxError, ValidationError
 from quincunx.probability.arrays import Numeric, is_traced, namespace
 from quincunx.probability.validation import errors_at
 
@@ -70,7 +70,9 @@ class Evaluation:
             elif unknown := [needed for needed in x.owner.inputs if needed not in values]:
                 pending += unknown
             else:
-                results = self._apply(x.owner, [values[needed] for needed in x.owner.inputs])
+                inputs = [values[needed] for needed in x.owner.inputs]
+                with _explaining_misfits(x.owner.op, inputs):
+                    results = self._apply(x.owner, inputs)
                 for output, result in zip(x.owner.outputs, results, strict=True):
                     self[output] = result
         return values[wanted]
@@ -88,24 +90,15 @@ class Evaluation:
         return key
 
     def _apply(self, node: Any, inputs: list[Any]) -> Sequence[Any]:
-        op = node.op
-        if rule := entry_for(op, _ALWAYS):
+        if rule := entry_for(node.op, _ALWAYS):
             results = rule(self, node, inputs)
-        elif not (
-            isinstance(op, HasInnerGraph) or is_traced(inputs) or is_from(node.outputs[0], "JAXOp")
-        ):
-            results = self._with_numpy(node, inputs)
+        elif not (is_traced(inputs) or isinstance(node.op, HasInnerGraph)):
+            results = host.perform(node, inputs)
         elif function := self._in_jax(node):
             results = function(*inputs)
         else:
             results = host.call_back(node, inputs, self._function)
         return results if isinstance(results, list | tuple) else [results]
-
-    def _with_numpy(self, node: Any, inputs: list[Any]) -> list[Any]:
-        try:
-            return host.perform(node, inputs)
-        except (IndexError, TypeError, ValueError) as error:
-            raise ModelError(f"PyTensor's {node.op} fails on the data: {error}") from error
 
     def _in_jax(self, node: Any) -> Callable[..., Any] | None:
         op = node.op
@@ -139,31 +132,23 @@ class Evaluation:
     def _blockwise(self, node: Any, inputs: list[Any]) -> Any:
         if not hasattr(node.tag, "core"):
             node.tag.core = node.op._create_dummy_core_node(node.inputs)
-        core, rank = node.tag.core, node.op.batch_ndim(node)
+        op, core, rank = node.op, node.tag.core, node.op.batch_ndim(node)
+        varying = [at for at, x in enumerate(inputs) if set(x.shape[:rank]) - {1}]
+        if varying and not (is_traced(inputs) or isinstance(core.op, HasInnerGraph)):
+            return host.perform(node, inputs)
         # An input that is the same for the whole batch stays known, as a size must.
-        shared = {
-            at: x.reshape(x.shape[rank:])
-            for at, x in enumerate(inputs)
-            if x.shape[:rank] == (1,) * rank
-        }
-        batch = np.broadcast_shapes(*(x.shape[:rank] for x in inputs))
-        if len(shared) == len(inputs):
-            return [
-                x.reshape(batch + np.shape(x)) for x in self._apply(core, list(shared.values()))
-            ]
-        if not (is_traced(inputs) or isinstance(core.op, HasInnerGraph)):
-            return self._with_numpy(node, inputs)
-        cores = [
-            f"({','.join(axes)})" for at, axes in enumerate(node.op.inputs_sig) if at not in shared
-        ]
-        signature = f"{','.join(cores)}->{node.op.signature.partition('->')[2]}"
+        shared = set(range(len(inputs))) - set(varying)
+        operands = [x.reshape(x.shape[rank:]) if at in shared else x for at, x in enumerate(inputs)]
+        if not varying:
+            return [x.reshape((1,) * rank + x.shape) for x in self._apply(core, operands)]
 
         def one(*operands: Any) -> Any:
             results = self._apply(core, list(operands))
             return results[0] if len(results) == 1 else tuple(results)
 
-        operands = [shared.get(at, x) for at, x in enumerate(inputs)]
-        return jnp.vectorize(one, excluded=set(shared), signature=signature)(*operands)
+        cores = ",".join(f"({','.join(op.inputs_sig[at])})" for at in varying)
+        signature = f"{cores}->{op.signature.partition('->')[2]}"
+        return jnp.vectorize(one, excluded=shared, signature=signature)(*operands)
 
     def _checked(self, node: Any, inputs: list[Any]) -> Numeric:
         """A failed check of parameters gives minus infinity, as in PyMC. Any other gives NaN."""
@@ -213,14 +198,30 @@ class Evaluation:
         return [following, *host.on_host(draw, [result], jax.random.key_data(key), *parameters)]
 
 
+@contextmanager
+def _explaining_misfits(op: Any, inputs: list[Any]) -> Iterator[None]:
+    try:
+        yield
+    except QuincunxError:
+        raise
+    except (IndexError, TypeError, ValueError) as error:
+        shapes = " and ".join(str(x.shape) for x in inputs if hasattr(x, "shape"))
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise ModelError(
+            f"{op} fails on arrays of shapes {shapes}: {reason}. "
+            "Check that the data agree in length, and that indices start at 0."
+        ) from error
+
+
 # The Ops that never run their own code, even on data.
 _ALWAYS: dict[str, Callable[[Evaluation, Any, list[Any]], Any]] = {
     "AllocEmpty": lambda _, __, shape: np.zeros(sizes(*shape)),
     "Blockwise": Evaluation._blockwise,
     "CheckAndRaise": Evaluation._checked,
     "IfElse": Evaluation._chosen,
+    "JAXOp": lambda _, node, inputs: node.op.jax_func(*map(jnp.asarray, inputs)),  # wrap_jax
     "RandomVariable": Evaluation._drawn,
     "Scan": lambda self, node, inputs: scan(node.op, self._body(node), inputs),
     "Shape": lambda _, __, inputs: np.array(inputs[0].shape, np.int64),
-    "Shape_i": lambda _, node, inputs: inputs[0].shape[node.op.i],
+    "Shape_i": lambda _, node, inputs: np.int64(inputs[0].shape[node.op.i]),
 }

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from pytensor.graph.basic import Constant, Variable
 
 from quincunx import distributions as dist
-from quincunx.density.importers.pymc.graphs import Expression, entry_for, is_from
+from quincunx.density.importers.pymc.graphs import Expression, is_from, library_name
 from quincunx.density.importers.pymc.idioms import argument_of, bare, ordinal_arguments
 from quincunx.density.importers.pymc.tensors import sizes
 from quincunx.errors import ModelError
@@ -27,9 +27,10 @@ Recipe: TypeAlias = Any
 def recipe_for(variable: Expression) -> Recipe | None:
     """How to make the distribution of a random variable, if we have it."""
     node = variable.owner
-    if is_from(variable, "TruncatedRV"):
+    name = node and library_name(type(node.op))  # Not a base's: a subclass may have another logp.
+    if name == "TruncatedRV":
         return _bounded(dist.Truncated, recipe_for(_untruncated(variable)), *node.inputs[-2:])
-    translate = node and entry_for(node.op, _FAMILIES)
+    translate = _FAMILIES.get(name)
     return translate and translate(*node.op.dist_params(node))
 
 
@@ -46,7 +47,8 @@ def of_shape(distribution: Distribution, shape: Shape) -> Distribution:
     batch = split_shape(shape, distribution.event_dim)[0]
     if common_shape(batch, distribution.batch_shape) != batch:
         raise ModelError(
-            f"It has shape {shape}, but its parameters have shape {distribution.shape()}."
+            f"It has shape {shape}, from its observations, dims or shape, but its parameters have "
+            f"shape {distribution.shape()}. Make them agree."
         )
     return distribution.expand(batch)
 
@@ -138,7 +140,7 @@ def _hurdle(weights: Expression, _: Expression, other: Expression) -> Recipe | N
 
 
 def _random_walk(first: Expression, later: Expression, steps: Expression) -> Recipe | None:
-    if not (is_from(first, "NormalRV") and is_from(later, "NormalRV")):
+    if not all(rv.owner and library_name(type(rv.owner.op)) == "NormalRV" for rv in (first, later)):
         return None
     parameters = [bare(x) for rv in (first, later) for x in rv.owner.op.dist_params(rv.owner)]
     if any(x.ndim == later.ndim for x in parameters):  # They have an axis for time.
@@ -161,6 +163,7 @@ def _zero_sum_normal(scale: Numeric, shape: Numeric) -> Distribution:
 
 _FAMILIES: dict[str, Callable[..., Recipe | None]] = {
     "BetaRV": _family(dist.Beta, "concentration1", "concentration0"),
+    "BetaClippedRV": _family(dist.Beta, "concentration1", "concentration0"),
     "CauchyRV": _family(dist.Cauchy, "loc", "scale"),
     "ExponentialRV": lambda scale: _recipe(dist.Exponential, rate=1 / bare(scale).astype(float)),
     "FlatRV": lambda: Partial(dist.ImproperUniform, dist.constraints.real),

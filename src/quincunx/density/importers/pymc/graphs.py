@@ -37,12 +37,15 @@ def without_compilers() -> Iterator[None]:
         yield
 
 
+def library_name(kind: type) -> str:
+    """A class's name, or "" if it is the user's. Names outlast PyTensor's modules."""
+    return kind.__name__ if kind.__module__.startswith(("pytensor.", "pymc.")) else ""
+
+
 def entry_for(op: Any, table: Mapping[str, _Entry]) -> _Entry | None:
-    """Look an Op up by the name of its class or a base. Names outlast PyTensor's modules."""
-    for base in type(op).__mro__:
-        if base.__module__.startswith(("pytensor.", "pymc.")) and base.__name__ in table:
-            return table[base.__name__]
-    return None
+    """Look an Op up by the name of its class, or else of a base."""
+    names = map(library_name, type(op).__mro__)
+    return next((table[name] for name in names if name in table), None)
 
 
 def is_from(x: Expression, *names: str) -> bool:

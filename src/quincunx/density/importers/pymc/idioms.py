@@ -1,10 +1,11 @@
 """Finding what the user wrote, behind the expressions that PyMC has wrapped it in."""
 
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import islice, permutations
 
 import pymc as pm
-from pytensor.graph.basic import equal_computations
+import pytensor.tensor as pt
+from pytensor.graph.basic import Constant, equal_computations
 
 from quincunx.density.importers.pymc.graphs import Expression, is_from
 
@@ -40,19 +41,27 @@ def ordinal_arguments(p: Expression) -> tuple[Expression, Expression, Expression
     if not any(is_from(x, "Join") for x in _behind(p, 2)):
         return None
     nearby = dict.fromkeys(_behind(p, _DEEPEST))
-    divisors = dict.fromkeys(_unpadded(x.owner.inputs[1]) for x in nearby if is_from(x, "TrueDiv"))
-    for difference in (x for x in nearby if is_from(x, "Sub")):
+    quotients = (x.owner.inputs for x in nearby if is_from(x, "TrueDiv"))
+    divisors = (_as_given(scale) for offset, scale in quotients if is_from(offset, "Sub"))
+    scales = [pt.constant(1), *islice(divisors, 1)]
+    for difference in (x for x in nearby if is_from(x, "Sub") and x.ndim == p.ndim):
         for column, cutpoints in permutations(difference.owner.inputs):
             is_column = is_from(column, "DimShuffle") and column.owner.op.new_order[-1:] == ("x",)
-            if not (is_column and _unpadded(cutpoints).ndim):
+            if not (is_column and (cutpoints := _as_given(cutpoints)).ndim):
                 continue
-            predictor, cutpoints = column.owner.inputs[0], _unpadded(cutpoints)
+            predictor = column.owner.inputs[0]
             if _is_same(p, pm.OrderedLogistic.compute_p(predictor, cutpoints)):
                 return predictor, cutpoints, None
-            for scale in (x for x in divisors if x.ndim < p.ndim):
+            for scale in scales:
                 if _is_same(p, pm.OrderedProbit.compute_p(predictor, cutpoints, scale)):
                     return predictor, cutpoints, scale
     return None
+
+
+def _as_given(x: Expression) -> Expression:
+    """PyTensor 3 pads a constant with no Op to show for it."""
+    x = _unpadded(x)
+    return pt.constant(x.data.squeeze()) if isinstance(x, Constant) else x
 
 
 def _behind(x: Expression, depth: int) -> Iterator[Expression]:

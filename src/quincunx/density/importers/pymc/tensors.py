@@ -36,12 +36,16 @@ class VaryingSizeError(ModelError):
 
 
 def sizes(*values: Numeric) -> Shape:
+    _require_known(values)
+    return tuple(int(size) for value in values for size in np.ravel(value))
+
+
+def _require_known(values: Any) -> None:
     if is_traced(values):
         raise VaryingSizeError(
             "The size of an array depends on a random variable, but compiled code needs fixed "
             "sizes. Use the largest size, and select from it with pm.math.switch."
         )
-    return tuple(int(size) for value in values for size in np.ravel(value))
 
 
 def _plain(function: Callable[..., Numeric]) -> Callable[..., Numeric]:
@@ -61,7 +65,7 @@ def _shuffled(op: Any, x: Numeric) -> Numeric:
     return (x if is_in_order else x.transpose([*op.shuffle, *op.drop])).reshape(shape)
 
 
-def _index(op: Any, inputs: tuple[Numeric, ...]) -> tuple[Any, ...]:
+def _index(op: Any, x: Numeric, inputs: tuple[Numeric, ...]) -> tuple[Any, ...]:
     parts = indices_from_subtensor(inputs, op.idx_list) if hasattr(op, "idx_list") else inputs
 
     def plain(part: Any) -> Any:
@@ -69,18 +73,21 @@ def _index(op: Any, inputs: tuple[Numeric, ...]) -> tuple[Any, ...]:
             ends = (part.start, part.stop, part.step)
             return slice(*(None if end is None else sizes(end)[0] for end in ends))
         if getattr(part, "dtype", None) == np.bool_:
-            sizes(part if is_traced(part) else 0)
+            _require_known(part)
         return part.item() if isinstance(part, np.ndarray) and not part.ndim else part
 
-    return tuple(map(plain, parts))
+    index = tuple(map(plain, parts))
+    if not is_traced(inputs):
+        np.broadcast_to(False, x.shape)[index]  # NumPy objects to an index that JAX would clamp.
+    return index
 
 
 def _selected(op: Any, x: Numeric, *index: Numeric) -> Numeric:
-    return jnp.asarray(x)[_index(op, index)]
+    return jnp.asarray(x)[_index(op, x, index)]
 
 
 def _updated(op: Any, x: Numeric, y: Numeric, *index: Numeric) -> Numeric:
-    part = jnp.asarray(x).at[_index(op, index)]
+    part = jnp.asarray(x).at[_index(op, x, index)]
     y = y.astype(x.dtype)
     if getattr(op, "ignore_duplicates", False) and not op.set_instead_of_inc:
         return part.set(part.get() + y)
@@ -168,7 +175,7 @@ OPERATIONS: dict[str, Callable[..., Numeric]] = {
     "FillDiagonal": _plain(partial(jnp.fill_diagonal, inplace=False)),
     "IncSubtensor": _updated,
     "MakeSlice": _plain(slice),
-    "Nonzero": _plain(sizes),
+    "Nonzero": _plain(_require_known),
     "Subtensor": _selected,
     # Along an axis
     "Argmax": _argmax,
@@ -206,6 +213,4 @@ OPERATIONS: dict[str, Callable[..., Numeric]] = {
     ),
     "StructuredDot": _sparse_product,
     "SVD": lambda op, a: jnp.linalg.svd(a, op.full_matrices, op.compute_uv),
-    # What `pytensor.wrap_jax` makes
-    "JAXOp": lambda op, *inputs: op.jax_func(*inputs),
 }
