@@ -8,8 +8,8 @@ and return one array. A later call's time is the least of several.
 
 NumPyro's whole call is under `jax.jit`, and the quicker of its `vmap` and its loop counts. Its
 like in Quincunx is a call on a `LogDensity`; a call on the model also traces that again. CmdStan's
-time is that of `generate_quantities` on all cores, without reading its files. It is extrapolated from
-fewer draws where there are many rows, and its first call includes building the program.
+time is that of `generate_quantities` on all cores, without reading its files. It is extrapolated
+from fewer draws where there are many rows, and its first call includes building the program.
 """
 
 import argparse
@@ -39,6 +39,7 @@ CASES = [
     ("bernoulli", 200, 3, 10),
     ("poisson", 2000, 5, 50),
     ("normal", 5000, 25, 10),
+    ("normal", 2000, 200, 10),
     ("bernoulli", 20_000, 5, 500),
     ("normal", 20_000, 2, 500),
 ]

@@ -120,6 +120,18 @@ def test_it_is_of_the_model_as_it_was_fitted():
     np.testing.assert_allclose(found["y"], stats.norm(mu[..., None]).logpdf(Y))
 
 
+def test_products_with_wide_matrices():
+    X, y = RANDOM.normal(size=(1000, 40)), RANDOM.normal(size=1000)
+
+    def model():
+        beta = qx.sample("beta", dist.Normal().expand([40]))
+        qx.sample("y", dist.Normal(X @ beta + jnp.tanh(beta) @ jnp.sin(X.T), 1.0), obs=y)
+
+    beta = RANDOM.normal(size=(2, 130, 40))
+    expected = stats.norm(beta @ X.T + np.tanh(beta) @ np.sin(X.T)).logpdf(y)
+    np.testing.assert_allclose(log_likelihood(model, {"beta": beta})["y"], expected)
+
+
 def test_labels_of_one_row_are_summed_out_and_shared_ones_are_given():
     chances, others = np.array([[0.3, 0.7], [0.9, 0.1]]), np.array([1, 0, 0, 1])
 

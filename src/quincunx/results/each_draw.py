@@ -18,12 +18,15 @@ from quincunx.density.outlines import Outline, compile_from
 from quincunx.errors import warn_user
 from quincunx.mcmc.threads import run_in_turns, usable_cores
 from quincunx.recording import Recording
+from quincunx.results.products import wide_products, with_products_first
 
 Stacks = Sequence[NDArray[Any]]  # Each has a row for each draw.
 # From the inputs and the results, split into blocks, to a function that fills the nth block.
 _Writer = Callable[[Stacks, Stacks], Callable[[int], None]]
 
 _ELEMENTS_PER_BLOCK = 2**16  # Enough to make a call from Python cheap beside its work.
+_ELEMENTS_PER_BLOCK_OF_PRODUCTS = 2**20  # These gain from having many draws.
+_LEAST_BLOCK_OF_PRODUCTS = 5
 _BLOCKS = (250, 100, 50, 25, 10, 5, 2)  # Sizes that divide the usual numbers of draws.
 _ELEMENTS_PER_THREAD = 2**17  # Fewer take less time than starting it does.
 
@@ -40,7 +43,13 @@ class EachDraw:
         self._types: list[Any] = recording.types
         self._inputs = [variable.aval for variable in recording.jaxpr.invars]
         self._elements = sum(x.size for x in (*self._inputs, *self._types))
-        self._block = next((x for x in _BLOCKS if x * self._elements <= _ELEMENTS_PER_BLOCK), 1)
+        self._products = wide_products(recording) if backend != "xla" else []
+        if self._products:
+            each = self._elements + sum(x.outvars[0].aval.size for x in self._products)
+            most = max(_ELEMENTS_PER_BLOCK_OF_PRODUCTS // each, _LEAST_BLOCK_OF_PRODUCTS)
+        else:
+            most = _ELEMENTS_PER_BLOCK // max(self._elements, 1)
+        self._block = next((size for size in _BLOCKS if size <= most), 1)
         with jax.enable_x64(True), garbage.collection_paused():
             self._writer = self._compile(recording, backend)
 
@@ -74,13 +83,22 @@ class EachDraw:
             blocks = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in self._inputs]
             try:
                 raises = bool(checks.raising.value)
-                code = compile_from(outline, _over_block, blocks, host(), raises=raises)
+                if self._products:
+                    whole = partial(with_products_first, recording, self._products)
+                    source, function = Outline(Recording(whole, *blocks)), _as_recorded
+                else:
+                    source, function = outline, _over_block
+                code = compile_from(source, function, blocks, host(), raises=raises)
                 return partial(_in_place, code, size)
             except UnsupportedError as error:
                 if backend == "native":
                     raise
                 warn_user(UserWarning(f"Running on XLA, since {error}."))
         return partial(_copying, jit(partial(_over_block, outline.replay), backend="xla"), size)
+
+
+def _as_recorded(replay: Callable[..., list[Array]], *blocks: Array) -> list[Array]:
+    return replay(*blocks)
 
 
 def _over_block(replay: Callable[..., list[Array]], *blocks: Array) -> list[Array]:
