@@ -125,6 +125,7 @@ def test_discrete_variables_are_summed_out_or_sampled():
     density = qx.from_pymc(model)
     assert [piece.name for piece in density.flat.pieces] == ["noise", "tries"]
     fit, (labels, counts) = qx.mcmc(density, seed=0), np.mgrid[:2, 1:60]
+    assert fit.backend == "native"
     weights = stats.bernoulli.pmf(labels, 0.3) * stats.geom.pmf(counts, 0.4)
     weights *= stats.norm.pdf(3.0, labels + counts, np.sqrt(2))
     assert_mean(fit["label"], np.average(labels, weights=weights))

@@ -21,7 +21,7 @@ class DriftingWalk(Distribution):
     first_scale: Numeric = parameter(positive, is_logged=True)
     drift: Numeric = parameter(real)
     scale: Numeric = parameter(positive)
-    length: int = static()
+    length: int = static(default=1)
     support = real_vector
 
     @property
@@ -32,9 +32,11 @@ class DriftingWalk(Distribution):
     def steps(self) -> tuple[Array, Array]:
         """The mean and the scale of the step to each element, of which the first is from zero."""
         is_first = np.arange(self.length) == 0
-        pairs = (self.first_loc, self.drift), (self.first_scale, self.scale)
-        loc, scale = (jnp.where(is_first, *(jnp.expand_dims(x, -1) for x in xs)) for xs in pairs)
-        return loc, scale
+
+        def by_step(first: Numeric, later: Numeric) -> Array:
+            return jnp.where(is_first, jnp.expand_dims(first, -1), jnp.expand_dims(later, -1))
+
+        return by_step(self.first_loc, self.drift), by_step(self.first_scale, self.scale)
 
     def _log_density(self, value: Array) -> Numeric:
         first = Normal(self.first_loc, self.first_scale, validate_args=False)

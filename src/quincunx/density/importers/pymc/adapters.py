@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from quincunx import checks
 from quincunx.density.importers.pymc.evaluation import Evaluation
 from quincunx.density.importers.pymc.graphs import stabilised
 from quincunx.density.importers.pymc.reading import Bijection, Score
@@ -56,11 +57,12 @@ class Scored(Distribution):
 
     @property
     def can_sample(self) -> bool:
+        """A fit does without draws that call Python, which would move all of it to XLA."""
         try:
-            jax.eval_shape(lambda: self._draw(jax.random.key(0), self.batch_shape))
+            draw = jax.make_jaxpr(lambda: self._draw(jax.random.key(0), self.batch_shape))()
         except ModelError:
             return False
-        return True
+        return bool(checks.raising.value) or "pure_callback" not in str(draw)
 
     @property
     def support(self) -> Constraint:

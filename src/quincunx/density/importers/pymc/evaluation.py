@@ -77,7 +77,7 @@ class Evaluation:
                     self[output] = result
         return values[wanted]
 
-    def _stream(self, x: Expression) -> Array:
+    def _stream(self, x: Expression) -> Numeric:
         """JAX's keys stand in for NumPy's generators."""
         if not isinstance(x.type, RandomType):
             raise ModelError(f"It uses {x}, which is not a variable or data of this model.")

@@ -43,25 +43,27 @@ def ordinal_arguments(p: Expression) -> tuple[Expression, Expression, Expression
     nearby = dict.fromkeys(_behind(p, _DEEPEST))
     quotients = (x.owner.inputs for x in nearby if is_from(x, "TrueDiv"))
     divisors = (_as_given(scale) for offset, scale in quotients if is_from(offset, "Sub"))
-    scales = [pt.constant(1), *islice(divisors, 1)]
+    scales = [1, *islice(divisors, 1)]
     for difference in (x for x in nearby if is_from(x, "Sub") and x.ndim == p.ndim):
         for column, cutpoints in permutations(difference.owner.inputs):
             is_column = is_from(column, "DimShuffle") and column.owner.op.new_order[-1:] == ("x",)
-            if not (is_column and (cutpoints := _as_given(cutpoints)).ndim):
+            if not (is_column and getattr(cutpoints := _as_given(cutpoints), "ndim", 0)):
                 continue
             predictor = column.owner.inputs[0]
             if _is_same(p, pm.OrderedLogistic.compute_p(predictor, cutpoints)):
                 return predictor, cutpoints, None
             for scale in scales:
                 if _is_same(p, pm.OrderedProbit.compute_p(predictor, cutpoints, scale)):
-                    return predictor, cutpoints, scale
+                    return predictor, cutpoints, pt.as_tensor(scale)
     return None
 
 
 def _as_given(x: Expression) -> Expression:
     """PyTensor 3 pads a constant with no Op to show for it."""
     x = _unpadded(x)
-    return pt.constant(x.data.squeeze()) if isinstance(x, Constant) else x
+    if not isinstance(x, Constant):
+        return x
+    return x.data.item() if x.data.size == 1 else pt.constant(x.data.squeeze())
 
 
 def _behind(x: Expression, depth: int) -> Iterator[Expression]:

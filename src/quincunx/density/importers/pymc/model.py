@@ -92,7 +92,8 @@ def _resized(shape: Shape, distribution: Distribution) -> Shape:
 
 def _plates(site: Site, dims: tuple[str | None, ...], contents: Contents) -> tuple[Plate, ...]:
     """They only name the axes, which have their sizes already."""
-    shape = np.shape(site.value) if site.value is not None else site.distribution.shape()
+    latent = site.distribution if site.value is None else None
+    shape = latent.shape() if latent else np.shape(site.value)
     event_dim = site.distribution.event_dim if site.distribution else 0
     plates = []
     for dim, (name, size) in enumerate(zip(dims, shape), start=event_dim - len(shape)):
