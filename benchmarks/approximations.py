@@ -243,7 +243,8 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     options = parser.parse_args()
     engines = [x for x in ENGINES if x not in PEERS or x in options.peers]
-    pools = {x: ProcessPoolExecutor(1, get_context("spawn")) for x in engines}
+    pools = {x: ProcessPoolExecutor(1, get_context("spawn")) for x in ("Quincunx", *PEERS[:2])}
+    pools |= {"with tracing": pools["Quincunx"], "NumPyro with SciPy": pools["NumPyro"]}
 
     print(f"Milliseconds on {cores_in_use()} cores (errors), and the best peer's time over ours.\n")
     print(f"| Method | Case | {' | '.join(engines)} | Ratio |")
