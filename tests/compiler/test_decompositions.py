@@ -109,3 +109,11 @@ def test_tridiagonal_solves():
     matrix = np.diag(below[1:], -1) + np.diag(diagonal) + np.diag(above[:-1], 1)
     ours = jit(lax.linalg.tridiagonal_solve, backend="native")(below, diagonal, above, b)
     assert_same(ours, np.linalg.solve(matrix, b), SUMMED)
+
+
+def test_iterative_solves():
+    def solved(b):
+        return jax.scipy.sparse.linalg.cg(lambda x: jnp.arange(1, 4) * x, b, tol=1e-14)[0]
+
+    b = normal(3)
+    assert_same(jit(solved, backend="native")(b), b / np.arange(1, 4), SUMMED)

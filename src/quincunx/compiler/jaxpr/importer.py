@@ -109,6 +109,9 @@ class _Importer:
 
     def _equation(self, equation: Any, args: list[Node]) -> list[Node]:
         name, params = equation.primitive.name, equation.params
+        if name == "call_hi_primitive":  # JAX 0.12 leaves some unlowered in the bodies of solvers.
+            lowered = partial(equation.primitive.bind, **params)
+            return self._traced(lowered, [x.aval for x in equation.invars], args)
         if name not in KNOWN:
             if (rule := eager_rule(equation)) is None:
                 raise UnsupportedError
