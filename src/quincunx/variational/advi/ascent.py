@@ -83,7 +83,7 @@ def climb(elbo: Elbo, at: Estimate, memory: Memory, tolerance: float) -> Iterato
                 yield (at := rescaled)
                 continue
             next_rescaling = 2 * count + 1
-        direction = memory.direction(at)
+        direction = _tamed(memory.direction(at), at)
         if _is_at_top(at, direction, tolerance):
             return
         if found := _search(elbo, at, direction):
@@ -94,6 +94,18 @@ def climb(elbo: Elbo, at: Estimate, memory: Memory, tolerance: float) -> Iterato
             memory.forget()
         else:
             return
+
+
+def _tamed(direction: Vector, at: Estimate) -> Vector:
+    """Far from the top, the memory ties a wild change of scale to the long step of the mean.
+
+    Shortening the whole step for that would make the mean crawl.
+    """
+    dim = len(at.gaussian.mean)
+    if np.abs(direction[dim:]).max() <= _LONGEST_SCALE_STEP:
+        return direction
+    tamed = np.concatenate([direction[:dim], np.clip(0.1 * at.gradient[dim:], -0.1, 0.1)])
+    return tamed if direction[:dim] @ at.gradient[:dim] > 0.0 else direction
 
 
 def _is_at_top(at: Estimate, direction: Vector, tolerance: float) -> bool:

@@ -20,14 +20,14 @@ from quincunx.variational.advi.noise import MOST_WHITENED_TOGETHER, Noise, block
 from quincunx.variational.advi.ridges import pairs_to_survey, survey
 from quincunx.variational.proposal import Task
 
-_WORST_TO_TYPICAL = 4.0  # How far one parameter's error may exceed the tolerance.
+_WORST_TO_TYPICAL = 3.0  # How far one parameter's error may exceed the tolerance.
 
 _FIRST_SCALE, _FIRST_TOLERANCE = 0.1, 0.5
 _FEWEST_STARTS, _MOST_STARTS, _STEPS_TO_EXPLORE = 3, 8, 500
 _SAME_HEIGHT = 1.0  # Of two optima.
 _FIRST_ROWS_PER_DIMENSION = 20
 
-_FIRST_PAIRS, _SECOND_PAIRS, _FEWEST_PAIRS_TO_STOP = 4, 16, 64
+_FIRST_PAIRS, _SECOND_PAIRS, _FEWEST_PAIRS_TO_STOP, _PAIRS_TO_TRUST = 4, 16, 64, 256
 _SLOWEST_GROWTH, _FASTEST_GROWTH = 2.0, 4.0
 _ROWS_PER_GATHERED_ROW = 4  # That a gradient reads in order, in the time of one at random.
 _MOST_STEPS, _MOST_STEPS_ON_MINIBATCHES = 2000, 100
@@ -92,7 +92,8 @@ class Stages:
                 self.errors = self.gaussian.distances(before) / math.sqrt(1.0 + growth)
             growth = _FASTEST_GROWTH
             if pairs >= _FEWEST_PAIRS_TO_STOP:
-                if self.excess <= 1.0:
+                # Small samples miss the tails, and so may agree by chance.
+                if self.excess <= min(math.sqrt(pairs / _PAIRS_TO_TRUST), 1.0):
                     return
                 # With a margin, since the errors are only estimates.
                 growth = max(min(growth, 2.0 * self.excess * self.excess), _SLOWEST_GROWTH)
