@@ -101,8 +101,7 @@ class Checkpoint:
         draws, arrays = self._sampling.run.snapshot()
         arrays["identity"] = np.frombuffer(self._identity.encode(), np.uint8)
         fit = self._sampling.posterior(draws, interrupted=not is_finished)
-        if self._sampling.plan.placement.is_writer:
-            storage.save(fit, self._path, log_likelihood=False, extra={_GROUP: arrays})
+        storage.save(fit, self._path, log_likelihood=False, extra={_GROUP: arrays})
         now = time.monotonic()
         self._due = now + max(_LEAST_SECONDS_APART, _SAMPLING_PER_WRITING * (now - began))
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,7 +15,6 @@ from quincunx.density.log_density import CompiledDensity, LogDensity
 from quincunx.density.starts import InitialValues
 from quincunx.errors import QuincunxError
 from quincunx.mcmc.settings import Options
-from quincunx.mcmc.vectorised.placement import Placement, default_device
 from quincunx.mcmc.vectorised.superchains import MANY_CHAINS, usual_superchains
 
 _CHAINS_FOR_GPU = 256
@@ -26,11 +26,10 @@ class Plan:
     compiled: CompiledDensity
     options: Options  # With `vectorised` and `superchains` decided.
     fallback_reason: str | None
-    placement: Placement
 
     @property
     def device(self) -> str:
-        return "cpu" if self.compiled.backend == "native" else self.placement.device
+        return "cpu" if self.compiled.backend == "native" else str(default_device().device_kind)
 
 
 def make_plan(
@@ -58,7 +57,6 @@ def make_plan(
         compiled,
         replace(options, vectorised=is_vectorised, superchains=superchains),
         density.fallback_reason if backend == "auto" else None,
-        placement_for(compiled),
     )
 
 
@@ -91,8 +89,9 @@ def _has_plugins() -> bool:
     return find_spec("jax_plugins") is not None
 
 
-def placement_for(compiled: CompiledDensity) -> Placement:
-    return Placement()
+def default_device() -> Any:
+    (device,) = jax.device_put(0).devices()  # This heeds `jax.default_device`.
+    return device
 
 
 def _demand(options: Options) -> str | None:
@@ -120,5 +119,13 @@ def _obstacle(compiled: CompiledDensity) -> str | None:
 
 def _superchains(options: Options, initial_values: InitialValues | None) -> int | None:
     """Chains that are each given a start of their own form none."""
-    has_own_starts = isinstance(initial_values, Sequence) and len(initial_values) == options.chains
-    return options.superchains or (None if has_own_starts else usual_superchains(options.chains))
+    given = len(initial_values) if isinstance(initial_values, Sequence) else 1
+    if options.superchains is None and given == options.chains:
+        return None
+    superchains = options.superchains or usual_superchains(options.chains)
+    if superchains and given not in (1, superchains):
+        raise QuincunxError(
+            f"initial_values has {given:,} entries, but the chains are in {superchains} "
+            "superchains. Give one dictionary for each superchain, or one for all."
+        )
+    return superchains

@@ -80,9 +80,7 @@ def new_run(
         frame = compiled.centring.side_by_side.as_written if compiled.centring else None
         density = compiled.gradient if frame is None else frame.value_and_grad
         programs = _programs(compiled, density, options)
-        run = VectorisedRun(
-            programs, density, moving, streams, options, recorder, frame, plan.placement
-        )
+        run = VectorisedRun(programs, density, moving, streams, options, recorder, frame)
     else:
         frame = compiled.centring.as_written if compiled.centring else None
         scouts = launch_scouts if initial_values is None and frame is None else None
@@ -113,7 +111,8 @@ class _Recorder:
 
     def record_each(self, sites: Arrays, chains: Indices, draws: Indices, points: Vector) -> None:
         seeds = self.seeds[chains] + draws.astype(np.uint64)
-        for some, values in self.compiled.constrainer(self.names).side_by_side.over(points, seeds):
+        constrainer = self.compiled.constrainer(self.names).side_by_side
+        for some, values in constrainer.over(len(sites), points, seeds):
             for site, rows in zip(sites.values(), values):
                 site[chains[some], draws[some]] = rows
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
@@ -78,29 +78,36 @@ class SideBySide:
     def __init__(
         self, compiler: Callable[..., Any], recording: Recording, dim: int, *shared: Any
     ) -> None:
-        def batch(points: Array, seeds: Array, *shared: Array) -> Any:
-            return jax.vmap(lambda *own: recording.replay([], *own, *shared))(points, seeds)
-
-        steps = recording.equations_behind(jax.tree.leaves(recording.results))
+        steps = recording.equations_behind(recording.results)
         largest = max((math.prod(x.aval.shape) for eqn in steps for x in eqn.outvars), default=1)
         self._size = min(max(_ELEMENTS_SIDE_BY_SIDE // max(largest, dim), 1), _MOST_SIDE_BY_SIDE)
         points, seeds = np.zeros((self._size, dim)), np.zeros(self._size, np.uint64)
-        with jax.enable_x64(True):
-            self._batch = compiler(batch, points, seeds, *shared)
+
+        @cache
+        def program(count: int) -> Any:
+            def batch(points: Array, seeds: Array, *shared: Array) -> Any:
+                replay = partial(recording.replay, [], only=recording.results[:count])
+                return jax.vmap(lambda *own: replay(*own, *shared))(points, seeds)
+
+            with jax.enable_x64(True):
+                return compiler(batch, points, seeds, *shared)
+
+        self._program = program
 
     def over(
-        self, points: NDArray[Any], seeds: NDArray[np.uint64], *shared: Any
+        self, count: int, points: NDArray[Any], seeds: NDArray[np.uint64], *shared: Any
     ) -> Iterator[tuple[slice, list[NDArray[Any]]]]:
-        """Some of the points at a time, and the function's values there."""
+        """Some of the points at a time, and the first `count` of the function's values there."""
         for first in range(0, len(points), self._size):
             some = slice(first, min(first + self._size, len(points)))
-            padded = (np.resize(x[some], (self._size, *x.shape[1:])) for x in (points, seeds))
-            yield some, [rows[: some.stop - first] for rows in self._batch(*padded, *shared)]
+            padded = np.minimum(first + np.arange(self._size), len(points) - 1)
+            values = self._program(count)(points[padded], seeds[padded], *shared)
+            yield some, [rows[: some.stop - first] for rows in values]
 
     def into(
         self, results: Sequence[NDArray[Any]], points: NDArray[Any], first_seed: int, *shared: Any
     ) -> None:
         seeds = np.uint64(first_seed) + np.arange(len(points), dtype=np.uint64)
-        for some, values in self.over(points, seeds, *shared):
+        for some, values in self.over(len(results), points, seeds, *shared):
             for destination, rows in zip(results, values):
                 destination[some] = rows

@@ -137,7 +137,7 @@ class Run:
         return finished, arrays
 
     def restore(self, finished: Arrays, arrays: Arrays) -> None:
-        structure = jax.tree.structure(self.sampler.unload(self.standings[0].state))
+        structure: Any = jax.tree.structure(self.sampler.unload(self.standings[0].state))
         states = zip(*(arrays[f"state_{n}"] for n in range(structure.num_leaves)))
         self.standings = [
             Standing(self.sampler.load(structure.unflatten(leaves)), *counts)

@@ -58,6 +58,11 @@ class Options:
                 f"for each, but chains is {self.chains}."
             )
 
+    @property
+    def targets(self) -> list[float]:
+        """The lowest and the highest acceptance rate to tune for."""
+        return [float(self.target_accept or automatic) for automatic in _AUTOMATIC_TARGETS]
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -116,8 +121,9 @@ class Layout:
 
 
 def settings_for(dim: int, options: Options, warmup: int, window: range) -> Settings:
-    targets = [float(options.target_accept or automatic) for automatic in _AUTOMATIC_TARGETS]
-    return Settings(dim, warmup, window.start, window.stop, options.max_tree_depth, *targets)
+    return Settings(
+        dim, warmup, window.start, window.stop, options.max_tree_depth, *options.targets
+    )
 
 
 def layout_for(dim: int, options: Options, held: int = 0) -> Layout:

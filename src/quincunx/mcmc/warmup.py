@@ -131,9 +131,9 @@ def _refit_if_due(tuning: Tuning, level: Array, iteration: Array, settings: Sett
     return when(is_due, refit, tuning)
 
 
-def cautious_target(roughness: Any, settings: Settings) -> Any:
+def cautious_target(roughness: Any, lowest: Any) -> Any:
     """The acceptance rate to aim for if this share of trajectories is rough, before any cap."""
-    return 1.0 - (1.0 - settings.lowest_target) / (1.0 + _CAUTION * roughness)
+    return 1.0 - (1.0 - lowest) / (1.0 + _CAUTION * roughness)
 
 
 def _tune_step_size(
@@ -143,7 +143,9 @@ def _tune_step_size(
     settled_draws = jnp.maximum(iteration - _SETTLED * settings.warmup, 0.0)
     rough_draws = tuning.rough_draws + (is_rough(trajectory) & (settled_draws > 0.0))
     roughness = rough_draws / (settled_draws + SMOOTH_DRAWS_ASSUMED)
-    target = jnp.minimum(cautious_target(roughness, settings), settings.highest_target)
+    target = jnp.minimum(
+        cautious_target(roughness, settings.lowest_target), settings.highest_target
+    )
 
     counts = iteration >= _AVERAGING * settings.warmup
     search = tuning.search.update(trajectory.acceptance_rate - target, counts)

@@ -16,6 +16,7 @@ from quincunx.results.rows import Floats, Rows
 LEAST_ESS = 400
 LONG_CHAIN = 100  # Draws, which are enough to estimate autocorrelations.
 _FEW_DRAWS = 2**21  # Of all rows together. Any more are screened before they are ranked.
+_SCREENED_DRAWS = 32  # Of each chain.
 _TAILS = (0.05, 0.95)
 _HIGHEST_EXCESS = HIGHEST_R_HAT**2 - 1
 _LEAST_ESS_PER_LONG_CHAIN = 3  # With less, each chain may be keeping to a mode of its own.
@@ -57,7 +58,9 @@ def nested_mixing(rows: Rows, superchains: int, most: int = 256) -> Mixing:
     """Of every row if that is quick, or else of the `most` whose plain moments look worst."""
     indices = np.arange(len(rows))
     if len(rows) > most and len(rows) * rows.chains * rows.length > _FEW_DRAWS:
-        unmixed, slow = np.argsort(-rows.map(partial(_screen, superchains), indices))
+        step = -(-rows.length // _SCREENED_DRAWS)
+        thinned = Rows({site: x[:, ::step] for site, x in zip(rows.sites, rows.by_site)}, {})
+        unmixed, slow = np.argsort(-thinned.map(partial(_screen, superchains), indices))
         indices = np.union1d(unmixed[: most // 2], slow[: most // 2])
     r_hat, bulk, tail, share = rows.map(partial(nested_diagnostics, superchains), indices)
     by_chance = Variances.by_chance(share, rows.chains, superchains, rows.log_tries(indices))

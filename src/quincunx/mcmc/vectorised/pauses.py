@@ -46,6 +46,8 @@ class Pause:
         review = self.review
         if self._length < _FEWEST_DRAWS or review.window.stop < _FIRST_RESCUE:
             return
+        # The best and the worst of many chains are far apart by chance.
+        review.margin += np.sqrt(self._dim * np.log(self._chains))
         if np.ptp(review.halves()[1].mean(axis=-1)) <= review.margin:
             return
         _, gradients = self.evaluate(self.frame, review.positions)

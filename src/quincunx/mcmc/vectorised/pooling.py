@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from quincunx.compiler.jit import jit
+from quincunx.mcmc.chain import COLUMNS
 from quincunx.mcmc.estimators import (
     LARGEST_DENSE,
     LARGEST_LOW_RANK,
@@ -59,14 +60,14 @@ def pooled_metric(old: Metric, draws: Rows, gradients: Rows, groups: Any, chains
     return diagonal_metric(scale, chains)
 
 
-def corrected_step(step_sizes: Rows, acceptance_rates: Rows, target: float) -> float:
+def corrected_step(statistics: Rows, target: float) -> float:
     """For a normal posterior the rate is 2 Φ(-c step²) (Beskos and others, 2013), which gives c."""
     found, wanted = (
         NormalDist().inv_cdf(0.5 * min(max(rate, 1e-3), 0.999))
-        for rate in (float(acceptance_rates.mean()), target)
+        for rate in (float(statistics[..., COLUMNS["acceptance_rate"]].mean()), target)
     )
     correction = np.clip(np.sqrt(wanted / found), 1.0 / _MOST_CORRECTION, _MOST_CORRECTION)
-    return float(np.median(step_sizes) * correction)
+    return float(np.median(statistics[..., COLUMNS["step_size"]]) * correction)
 
 
 def _centred(rows: Rows, groups: Any, is_used: Any) -> Rows:

@@ -10,11 +10,10 @@ from jax import Array
 from quincunx.compiler.linking import Pure
 from quincunx.mcmc.integrator import ValueAndGrad
 from quincunx.mcmc.metrics import Metric
-from quincunx.mcmc.reviews import Rows as Floats
+from quincunx.mcmc.reviews import Rows
 from quincunx.mcmc.settings import Precision
-from quincunx.mcmc.vectorised.placement import Placement
 from quincunx.mcmc.vectorised.single import in_single_precision
-from quincunx.mcmc.vectorised.steps import Orders, Rows, Walker, advance
+from quincunx.mcmc.vectorised.steps import Orders, Walker, advance
 
 _NUMBERS_PER_BURST = 2**22  # In the draws that it returns.
 
@@ -36,25 +35,24 @@ class Programs:
         def gradients(data: Any, positions: Array) -> Any:
             return jax.vmap(bound(data))(positions)
 
-        self.burst, self.gradients = jax.jit(burst), jax.jit(gradients)
+        self._burst, self._gradients = jax.jit(burst), jax.jit(gradients)
         self._exact_gradients = jax.jit(jax.vmap(density.pure, (None, 0)))
 
     def advance(
-        self, placement: Placement, density: Pure, walkers: Walker, metric: Metric, orders: Orders
-    ) -> tuple[Walker, Rows, int]:
-        """The walkers stay on the device, and the rows come to the host."""
-        told = placement.shared((metric, Orders(*map(np.asarray, orders))))
-        walkers, *results = self.burst(density.data, walkers, *told)
-        rows, steps = placement.fetch(results)
-        return walkers, rows, int(steps)
+        self, density: Pure, walkers: Walker, metric: Metric, orders: Orders
+    ) -> tuple[Walker, Any, int]:
+        """The walkers stay on the device. Their draws come to the host, with the steps taken."""
+        walkers, *results = self._burst(
+            density.data, walkers, metric, Orders(*map(np.asarray, orders))
+        )
+        draws, steps = jax.device_get(results)
+        return walkers, draws, int(steps)
 
-    def evaluate(
-        self, placement: Placement, density: Pure, rows: Floats, *, in_double: bool = False
-    ) -> tuple[Floats, Floats]:
+    def evaluate(self, density: Pure, rows: Rows, *, in_double: bool = False) -> tuple[Rows, Rows]:
         """The log densities and gradients of positions along any leading axes."""
         flat = rows.reshape(-1, rows.shape[-1])
         batches = np.resize(flat, (-(-len(flat) // self._chains), self._chains, flat.shape[1]))
-        program = self._exact_gradients if in_double else self.gradients
-        results = [program(density.data, placement.by_chain(x)) for x in batches]
-        values, gradients = (np.concatenate(x)[: len(flat)] for x in zip(*placement.fetch(results)))
+        program = self._exact_gradients if in_double else self._gradients
+        results = [program(density.data, x) for x in batches]
+        values, gradients = (np.concatenate(x)[: len(flat)] for x in zip(*jax.device_get(results)))
         return values.reshape(rows.shape[:-1]), gradients.reshape(rows.shape)

@@ -58,7 +58,7 @@ class Walker:
 
 
 @record
-class Rows:
+class Draws:
     """What a chain has finished in a burst. Only the first `count` are filled."""
 
     positions: Array
@@ -87,35 +87,35 @@ def new_walker(start: Start, max_depth: int) -> Walker:
 
 def advance(
     walkers: Walker, metric: Metric, orders: Orders, density: ValueAndGrad, room: int
-) -> tuple[Walker, Rows, Array]:
+) -> tuple[Walker, Draws, Array]:
     """Step until all chains pause, one has filled its `room` for draws, or the budget is spent.
 
     Chains never read each other, so where this stops changes none. It also returns the steps taken.
     """
     step = jax.vmap(partial(_step, metric=metric, orders=orders, density=density))
 
-    def has_work(state: tuple[Walker, Rows, Array]) -> Array:
-        walkers, rows, steps = state
-        has_room = (rows.count.max() < room) & (steps < orders.budget)
+    def has_work(state: tuple[Walker, Draws, Array]) -> Array:
+        walkers, draws, steps = state
+        has_room = (draws.count.max() < room) & (steps < orders.budget)
         return jnp.logical_and(has_room, walkers.iterations.min() < orders.pause)
 
-    def work(state: tuple[Walker, Rows, Array]) -> tuple[Walker, Rows, Array]:
-        walkers, rows = lax.fori_loop(0, STEPS_PER_TEST, lambda _, at: step(*at), state[:2])
-        return walkers, rows, state[2] + STEPS_PER_TEST
+    def work(state: tuple[Walker, Draws, Array]) -> tuple[Walker, Draws, Array]:
+        walkers, draws = lax.fori_loop(0, STEPS_PER_TEST, lambda _, at: step(*at), state[:2])
+        return walkers, draws, state[2] + STEPS_PER_TEST
 
     chains, dim = walkers.rejected_position.shape
     positions, statistics = (jnp.zeros((chains, room, n)) for n in (dim, len(STATISTICS)))
-    empty = Rows(positions, statistics, jnp.zeros(chains, int))
+    empty = Draws(positions, statistics, jnp.zeros(chains, int))
     return lax.while_loop(has_work, work, (walkers, empty, jnp.zeros((), int)))
 
 
 def _step(
-    walker: Walker, rows: Rows, metric: Metric, orders: Orders, density: ValueAndGrad
-) -> tuple[Walker, Rows]:
+    walker: Walker, draws: Draws, metric: Metric, orders: Orders, density: ValueAndGrad
+) -> tuple[Walker, Draws]:
     """Spend one gradient, unless the chain must wait between two draws."""
-    may_begin = (walker.iterations < orders.pause) & (rows.count < len(rows.positions))
+    may_begin = (walker.iterations < orders.pause) & (draws.count < len(draws.positions))
     is_active = may_begin | ~walker.is_between_draws
-    restart = partial(nuts.restart, metric=metric, dim=jnp.asarray(rows.positions.shape[1]))
+    restart = partial(nuts.restart, metric=metric, dim=jnp.asarray(draws.positions.shape[1]))
     # Restarting leaves the chosen point as it is, so a chain that waits need only keep its stream.
     before = when(walker.is_between_draws, restart, walker.trajectory)
 
@@ -130,7 +130,9 @@ def _step(
     stack = _with_row(has_point & ~is_finished, level - 1, walker.stack, grown.unmerged)
     is_kept = is_finished & (walker.iterations >= orders.first_kept)
     draw = after.tree_choice.position, statistics_of(after, integrator.step_size)
-    positions, statistics = _with_row(is_kept, rows.count, (rows.positions, rows.statistics), draw)
+    positions, statistics = _with_row(
+        is_kept, draws.count, (draws.positions, draws.statistics), draw
+    )
 
     excess = after.acceptance_rate - orders.target
     tune = partial(Search.update, excess=excess, counts=jnp.zeros((), bool))
@@ -149,7 +151,7 @@ def _step(
         rejected_position=jnp.where(is_example, after.front.position, walker.rejected_position),
         has_rejected=walker.has_rejected | is_example,
     )
-    return walker, Rows(positions, statistics, rows.count + is_kept)
+    return walker, Draws(positions, statistics, draws.count + is_kept)
 
 
 def _merge_all_levels(

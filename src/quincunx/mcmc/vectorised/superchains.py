@@ -58,7 +58,7 @@ class Variances(NamedTuple):
 
     @property
     def share_of_chains(self) -> Floats:
-        """Of the variance within a superchain. It is one over a chain's effective draws, or near."""
+        """Of the variance within a superchain. It is near one over a chain's ESS."""
         return self.of_chains / (self.of_chains + self.of_draws)
 
     @staticmethod
