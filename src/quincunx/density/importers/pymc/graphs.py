@@ -115,14 +115,15 @@ def _shield_branches(graph: Any) -> None:
 def _entrances(graph: Any, switch: Any, branch: int) -> Sequence[tuple[Any, int]]:
     """Where numbers enter the elementwise work that only this branch uses."""
     uses, pending, entrances = {(switch, branch)}, [(switch, branch)], []
-    pattern = switch.outputs[0].broadcastable
+    condition = switch.inputs[0].broadcastable
     while pending:
         user, position = pending.pop()
         x = user.inputs[position]
         if isinstance(x, Constant) or not x.dtype.startswith("float"):
             continue
         is_elementwise = x.owner is not None and isinstance(x.owner.op, pt.elemwise.Elemwise)
-        if is_elementwise and x.broadcastable == pattern and uses.issuperset(graph.clients[x]):
+        is_as_large = all(c or not own for c, own in zip(condition, x.broadcastable))
+        if is_elementwise and is_as_large and uses.issuperset(graph.clients[x]):
             inputs = [(x.owner, at) for at in range(len(x.owner.inputs))]
             pending += [use for use in inputs if use not in uses]
             uses.update(inputs)
