@@ -63,7 +63,7 @@ def test_a_scalar_distribution_is_replicated_for_each_observation():
 def test_the_draws_do_not_depend_on_the_threads(fit, monkeypatch):
     data = {"x": np.arange(4.0), "y": SERIES}
     alone = qx.predict(regression, data, fit, draws=333, seed=0)["y"]
-    monkeypatch.setattr(each_draw, "_ELEMENTS_PER_THREAD", 1)
+    monkeypatch.setattr(each_draw, "_WORK_PER_THREAD", 1)
     monkeypatch.setattr(each_draw, "usable_cores", lambda: [0, 1, 2])
     np.testing.assert_array_equal(qx.predict(regression, data, fit, draws=333, seed=0)["y"], alone)
     assert len(np.unique(alone)) == alone.size

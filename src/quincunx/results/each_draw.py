@@ -1,18 +1,21 @@
 """A function of one draw, compiled to run over them all on threads."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import jaxprs_in_params
 from numpy.typing import NDArray
 
 from quincunx import checks, garbage
+from quincunx.compiler import panels
 from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.compiler.jit import Backend, check_backend, jit
-from quincunx.compiler.loops.machine import host
+from quincunx.compiler.loops.machine import Effort, host
 from quincunx.compiler.native import Executable
 from quincunx.density.outlines import Outline, compile_from
 from quincunx.errors import warn_user
@@ -21,14 +24,14 @@ from quincunx.recording import Recording
 from quincunx.results.products import wide_products, with_products_first
 
 Stacks = Sequence[NDArray[Any]]  # Each has a row for each draw.
-# From the inputs and the results, split into blocks, to a function that fills the nth block.
-_Writer = Callable[[Stacks, Stacks], Callable[[int], None]]
+# From the number of blocks, the inputs and the results, to a function that fills the nth block.
+_Writer = Callable[[int, Stacks, Stacks], Callable[[int], None]]
 
-_ELEMENTS_PER_BLOCK = 2**16  # Enough to make a call from Python cheap beside its work.
-_ELEMENTS_PER_BLOCK_OF_PRODUCTS = 2**20  # These gain from having many draws.
-_LEAST_BLOCK_OF_PRODUCTS = 5
-_BLOCKS = (250, 100, 50, 25, 10, 5, 2)  # Sizes that divide the usual numbers of draws.
-_ELEMENTS_PER_THREAD = 2**17  # Fewer take less time than starting it does.
+_BLOCKS = (1000, 500, 250, 100, 50, 25, 10, 5, 2)  # Sizes that divide the usual numbers of draws.
+_BLOCKS_OF_PRODUCTS = (50, 25, 10, 5)  # Multiples of a tile.
+_WORK_PER_BLOCK = 2**20  # Enough to make a call from Python cheap beside it.
+_WORK_PER_THREAD = 2**21  # Less takes less time than starting one does.
+_STEPS_OF_A_WHILE = 10  # A guess.
 
 
 class EachDraw:
@@ -42,14 +45,15 @@ class EachDraw:
         check_backend(backend)
         self._types: list[Any] = recording.types
         self._inputs = [variable.aval for variable in recording.jaxpr.invars]
-        self._elements = sum(x.size for x in (*self._inputs, *self._types))
+        self._work = max(_work_in(recording.jaxpr) + sum(x.size for x in self._types), 1)
         self._products = wide_products(recording) if backend != "xla" else []
-        if self._products:
-            each = self._elements + sum(x.outvars[0].aval.size for x in self._products)
-            most = max(_ELEMENTS_PER_BLOCK_OF_PRODUCTS // each, _LEAST_BLOCK_OF_PRODUCTS)
+        if self._products:  # Their results for a block may take as much memory as their data.
+            room = max(sum(x.operands[0].aval.size for x in self._products), 2**16)
+            most = room // sum(x.result.aval.size for x in self._products)
+            self._block = next((size for size in _BLOCKS_OF_PRODUCTS if size <= most), 5)
         else:
-            most = _ELEMENTS_PER_BLOCK // max(self._elements, 1)
-        self._block = next((size for size in _BLOCKS if size <= most), 1)
+            most = _WORK_PER_BLOCK // self._work
+            self._block = next((size for size in _BLOCKS if size <= most), 1)
         with jax.enable_x64(True), garbage.collection_paused():
             self._writer = self._compile(recording, backend)
 
@@ -66,12 +70,12 @@ class EachDraw:
         return results
 
     def _write(self, blocks: int, stacks: Stacks, results: Stacks) -> None:
-        write, waiting = self._writer(stacks, results), iter(range(blocks))
+        write, waiting = self._writer(blocks, stacks, results), iter(range(blocks))
 
         def job() -> Iterator[None]:
             yield from map(write, waiting)
 
-        useful = min(blocks * self._block * self._elements // _ELEMENTS_PER_THREAD, blocks)
+        useful = min(blocks * self._block * self._work // _WORK_PER_THREAD, blocks)
         if useful > 1:
             run_in_turns([job() for _ in usable_cores()[:useful]], report=lambda: None)
         else:
@@ -81,14 +85,11 @@ class EachDraw:
         outline, size = Outline(recording), self._block
         if backend != "xla":
             blocks = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in self._inputs]
+            function = with_products_first if self._products else _over_block
+            bound = [panels.kernel_link()] if self._products else []
+            target, raises = replace(host(), effort=Effort.LIGHT), bool(checks.raising.value)
             try:
-                raises = bool(checks.raising.value)
-                if self._products:
-                    whole = partial(with_products_first, recording, self._products)
-                    source, function = Outline(Recording(whole, *blocks)), _as_recorded
-                else:
-                    source, function = outline, _over_block
-                code = compile_from(source, function, blocks, host(), raises=raises)
+                code = compile_from(outline, function, bound + blocks, target, len(bound), raises)
                 return partial(_in_place, code, size)
             except UnsupportedError as error:
                 if backend == "native":
@@ -97,8 +98,15 @@ class EachDraw:
         return partial(_copying, jit(partial(_over_block, outline.replay), backend="xla"), size)
 
 
-def _as_recorded(replay: Callable[..., list[Array]], *blocks: Array) -> list[Array]:
-    return replay(*blocks)
+def _work_in(jaxpr: Any) -> int:
+    """Roughly how many elements it computes."""
+    work = 0
+    for equation in jaxpr.eqns:
+        work += sum(x.aval.size for x in equation.outvars)
+        steps = _STEPS_OF_A_WHILE if equation.primitive.name == "while" else 1
+        for body in jaxprs_in_params(equation.params):
+            work += equation.params.get("length", steps) * _work_in(body)
+    return work
 
 
 def _over_block(replay: Callable[..., list[Array]], *blocks: Array) -> list[Array]:
@@ -108,15 +116,16 @@ def _over_block(replay: Callable[..., list[Array]], *blocks: Array) -> list[Arra
 
 
 def _in_place(
-    code: Executable, size: int, stacks: Stacks, results: Stacks
+    code: Executable, size: int, blocks: int, stacks: Stacks, results: Stacks
 ) -> Callable[[int], None]:
     places = [(x.ctypes.data, size * x[:1].nbytes) for x in (*stacks, *results)]
-    starts, strides = np.array(places, np.uint64).T
-    return lambda block: code.call_at(starts + block * strides)
+    starts, strides = np.array(places, np.int64).T
+    addresses = starts + strides * np.arange(blocks)[:, None]
+    return lambda block: code.call_at(addresses[block])
 
 
 def _copying(
-    function: Callable[..., Stacks], size: int, stacks: Stacks, results: Stacks
+    function: Callable[..., Stacks], size: int, _: int, stacks: Stacks, results: Stacks
 ) -> Callable[[int], None]:
     def write(block: int) -> None:
         rows = slice(block * size, (block + 1) * size)
