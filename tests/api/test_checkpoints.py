@@ -12,7 +12,10 @@ import pytest
 
 import quincunx as qx
 from quincunx import distributions as dist
+from quincunx import memory
 from quincunx.api.checkpoints import Checkpoint
+from quincunx.density.fingerprint import fingerprint
+from quincunx.density.flat import FlatModel
 from quincunx.mcmc import driver, threads
 from tests.api.breaks import (
     EFFECTS,
@@ -149,6 +152,31 @@ def test_a_number_in_a_loop_is_part_of_the_model(path):
     qx.mcmc(walk, {"scale": 1.5}, draws=1, checkpoint=path)
     with pytest.raises(qx.QuincunxError, match="another model"):
         qx.mcmc(walk, {"scale": 2.5}, draws=1, checkpoint=path)
+
+
+class Unnamed:
+    pass
+
+
+def test_labels_count_but_not_their_addresses_or_the_order_of_a_set():
+    def of(*labels):
+        def model():
+            mean = qx.sample("mean", dist.Normal(0.0, 1.0))
+            with qx.plate("row", labels):
+                qx.sample("y", dist.Normal(mean, 1.0), obs=np.ones(2))
+
+        return fingerprint(FlatModel(model))
+
+    first, second = Unnamed(), Unnamed()
+    assert of(first, frozenset([0, 8])) == of(second, frozenset([8, 0]))
+    assert of("a", "b") != of("a", "c")
+
+
+def test_resuming_without_the_memory_for_it_is_refused(finished, monkeypatch):
+    monkeypatch.setattr(memory, "_NEGLIGIBLE", 0)
+    monkeypatch.setattr(memory, "available_bytes", lambda: finished.stat().st_size)
+    with pytest.raises(qx.QuincunxError, match=r"Resuming from .* would take"):
+        qx.mcmc(hierarchy, draws=10, checkpoint=finished)
 
 
 def test_other_files_are_refused_and_left(finished, path):

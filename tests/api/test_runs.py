@@ -1,6 +1,9 @@
 """Ctrl-C, more draws, and the choice of what to store."""
 
 import pickle
+import re
+import signal
+from threading import current_thread, main_thread
 
 import numpy as np
 import pytest
@@ -134,3 +137,52 @@ def test_extending_needs_the_chains_and_a_goal():
         fit.extend(-5)
     with pytest.raises(qx.QuincunxError, match="draws or target_ess"):
         fit.extend()
+
+
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+
+def as_another_error():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        raise RuntimeError("A callback failed.") from None
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("press", [Finalised, as_another_error])
+def test_a_ctrl_c_that_python_drops_or_disguises_still_stops_the_run(press, monkeypatch):
+    presses = [press]
+
+    def pace(run, *_):
+        run._budget = 37
+        if run.draws_finished and presses and current_thread() is main_thread():
+            presses.pop()()
+
+    monkeypatch.setattr(driver.Run, "_pace", pace)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may ignore it.
+    fit = qx.mcmc(density_of("hierarchy"), draws=5000, seed=0)
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert fit.interrupted and fit.size[1] < 5000
+
+
+def test_the_bar_of_a_run_that_goes_on_starts_where_it_was(capsys):
+    fit = qx.mcmc(density_of("hierarchy"), warmup=50, draws=50, thin=1, seed=0)
+    fit.extend(100, progress=True)
+    assert re.search(r"\d+/\d+", capsys.readouterr().err)[0] == "400/800"
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/memory.limit_in_bytes")],
+)
+def test_the_limit_of_a_job_or_a_container_counts(membership, file, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "_CONTROL_GROUPS", tmp_path)
+    assert memory.available_bytes() > 0
+    (tmp_path / "cgroup").write_text(f"1:cpu:/\n{membership}\n")
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).write_text("1000\n")
+    assert memory.available_bytes() == 0

@@ -19,6 +19,7 @@ from quincunx.density.flat import FlatModel
 from quincunx.density.starts import InitialValues
 from quincunx.errors import QuincunxError, warn_user
 from quincunx.mcmc.settings import Goal, Options
+from quincunx.memory import require_memory
 from quincunx.results.export import storage
 from quincunx.results.posterior import Posterior
 
@@ -75,6 +76,11 @@ class Checkpoint:
         if arrays is None:
             self._write(is_finished=False)  # So a path that cannot be written fails at once.
         else:
+            require_memory(  # The draws are read, and then copied to where there is room for more.
+                2 * self._path.stat().st_size,
+                f"Resuming from {self._path}",
+                "Resume on a machine with more, or use qx.load for the draws so far.",
+            )
             self._sampling.run.restore(storage.load(self._path).draws, arrays)
         self._work_before = self._sampling.run.gradient_evaluations
 
@@ -117,9 +123,9 @@ class Checkpoint:
         return arrays
 
     def _refuse_another(self, stored: Identity, wanted: Identity) -> None:
-        for name in (name for name in wanted if stored.get(name) != wanted[name]):
+        if name := next((name for name in wanted if stored.get(name) != wanted[name]), None):
             difference = _DIFFERENCES.get(name) or (
-                f"with {name}={stored[name]!r}, but this call has {name}={wanted[name]!r}"
+                f"with {name}={stored.get(name)!r}, but this call has {name}={wanted[name]!r}"
             )
             raise QuincunxError(
                 f"The checkpoint {self._path} was made {difference}. qx.load reads the draws that "

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from quincunx.api.arguments import check_progress
 from quincunx.api.devices import Plan
+from quincunx.api.interrupts import remembering_ctrl_c
 from quincunx.api.launching import as_points
 from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import CompiledDensity
@@ -38,10 +40,7 @@ class Sampling:
         """Ctrl-C gives the draws that every chain has finished. It is raised if there are none."""
         run = self.run
         try:
-            with progress_bar(
-                run.options.chains * run.schedule.length(goal.draws), progress
-            ) as show:
-                draws, notes = self._sample(goal, show, after_turn)
+            draws, notes = self._sample(goal, progress, after_turn)
             points = [
                 as_points(self.plan.compiled, x) for chain in run.kept.rejected for x in chain
             ]
@@ -83,17 +82,29 @@ class Sampling:
         )
 
     def _sample(
-        self, goal: Goal, show: Callable[[int, int], None], after_turn: Report
+        self, goal: Goal, progress: bool | None, after_turn: Report
     ) -> tuple[int, list[str]]:
         """Return how many draws that took, and why they fall short of any target."""
-        run, draws, chains = self.run, goal.draws, self.run.options.chains
+        run = self.run
 
-        def report() -> None:
-            show(run.trajectories, max(chains * run.schedule.length(draws), run.trajectories))
+        def total(draws: int) -> int:
+            return max(run.options.chains * run.schedule.length(draws), run.trajectories)
+
+        def report(draws: int) -> None:
+            remind_of_ctrl_c()
+            show(run.trajectories, total(draws))
             after_turn()
 
+        with (
+            remembering_ctrl_c() as remind_of_ctrl_c,
+            progress_bar(total(goal.draws), progress, start=run.trajectories) as show,
+        ):
+            return self._in_rounds(goal, report)
+
+    def _in_rounds(self, goal: Goal, report: Callable[[int], None]) -> tuple[int, list[str]]:
+        draws = goal.draws
         while True:
-            run.advance_to(draws, report)
+            self.run.advance_to(draws, partial(report, draws))
             if goal.target_ess is None:
                 return draws, []
             ess = self._least_ess(draws)

@@ -1,6 +1,7 @@
 """A digest that tells a model with its data from any other, and is the same in every process."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,13 +10,17 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from quincunx.density.flat import FlatModel
+from quincunx.model.site import Plate
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def fingerprint(flat: FlatModel) -> str:
     """Of the sites, the operations, and every number in them. Files and lines do not count."""
-    recording = flat.terms.recording
-    sites = list(flat.terms.places), flat.labels
-    return digest([repr(sites), *recording.constants, *_parts(recording.jaxpr)])
+    terms = flat.terms
+    axes = {**flat.labels, **{site: x.axes for site, x in terms.observed.items()}}
+    names = _spelled((*terms.places, *axes.items(), *flat.categories.values()))
+    return digest([names, *terms.recording.constants, *_parts(terms.recording.jaxpr)])
 
 
 def digest(parts: list[Any]) -> str:
@@ -27,6 +32,18 @@ def digest(parts: list[Any]) -> str:
         hashed.update(f"{array.dtype} {array.shape}".encode())
         hashed.update(array.reshape(-1).view(np.uint8).data)
     return hashed.hexdigest()
+
+
+def _spelled(label: object) -> str:
+    """Without what differs between processes: addresses, and the order of a set."""
+    match label:
+        case Plate():
+            return _spelled((label.name, label.size, label.labels))
+        case tuple():
+            return f"({', '.join(map(_spelled, label))})"
+        case frozenset():
+            return str(sorted(map(_spelled, label)))
+    return repr(_ADDRESS.sub("", str(label)))
 
 
 def _parts(closed: Any) -> Iterator[Any]:

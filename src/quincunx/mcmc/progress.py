@@ -9,7 +9,7 @@ _QUIET_SECONDS = 0.2  # Many fits end before a bar could be read.
 
 @contextmanager
 def progress_bar(
-    total: int, wanted: bool | None, label: str = "Sampling", unit: str = " draws"
+    total: int, wanted: bool | None, label: str = "Sampling", unit: str = " draws", start: int = 0
 ) -> Iterator[Callable[[int, int], None]]:
     """Yield a function that shows a count out of a total. By default, only if someone watches."""
     if not (is_watched() if wanted is None else wanted):
@@ -19,7 +19,7 @@ def progress_bar(
     from tqdm import tqdm  # Imported late because it takes longer than many fits.
 
     delay = 0.0 if wanted else _QUIET_SECONDS
-    with tqdm(total=total, desc=label, unit=unit, delay=delay) as bar:
+    with tqdm(total=total, initial=start, desc=label, unit=unit, delay=delay) as bar:
 
         def show(done: int, total: int) -> None:
             bar.total = total
