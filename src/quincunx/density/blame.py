@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.density.codes import with_agreed_codes
 from quincunx.density.data import Arguments
+from quincunx.density.retries import adapting
 from quincunx.errors import ModelError, raising_location
 from quincunx.tables.categorical import Categorical
-from quincunx.tables.columns import filled, gaps_in
+from quincunx.tables.columns import as_stored, filled, gaps_in
 from quincunx.tables.origins import Origin
 
 _Result = TypeVar("_Result")
@@ -21,7 +21,7 @@ _Result = TypeVar("_Result")
 def blaming_gaps(arguments: Arguments, attempt: Callable[[Arguments], _Result]) -> _Result:
     """Run the `attempt`. If it fails, and would not with some gap filled, the error names that."""
     try:
-        return with_agreed_codes(arguments, attempt)
+        return adapting(arguments, attempt)
     except Exception as error:
         if isinstance(error, TypeError) and re.search(
             r"dtype.{0,3}object|frames\.Table", str(error)
@@ -45,7 +45,7 @@ class DataGaps:
         self._arguments = arguments
         self.origins: dict[str, Origin] = {}
         self.masks: dict[str, NDArray[np.bool_]] = {}
-        self.columns: dict[str, NDArray[Any]] = {}
+        self.columns: dict[str, Any] = {}
         for origin, column in arguments.columns():
             if (gaps := gaps_in(column)) is not None:
                 path = origin.path
@@ -53,22 +53,16 @@ class DataGaps:
 
     def keeping(self, kept: Mapping[str, NDArray[np.bool_]]) -> Arguments:
         """The data with all gaps filled but these."""
-        columns: dict[str, NDArray[Any]] = {}
+        columns: dict[str, Any] = {}
         for path, column in self.columns.items():
             values = np.where(
-                kept.get(path, False), np.asarray(column), filled(column, self.masks[path])
+                kept.get(path, False), as_stored(column), filled(column, self.masks[path])
             )
             if isinstance(column, Categorical):
                 columns[path] = column.with_codes(values)
             else:
-                columns[path] = _as_first_meant(values)
+                columns[path] = values
         return self._arguments.replaced(columns)
-
-
-def _as_first_meant(values: NDArray[Any]) -> NDArray[Any]:
-    """Integers and truth values became floats only to hold their gaps."""
-    is_whole = values.dtype.kind == "f" and np.array_equal(values, np.round(values))
-    return values.astype(np.int64) if is_whole and np.abs(values).max() < 2**53 else values
 
 
 def _culprit(
@@ -78,7 +72,7 @@ def _culprit(
 
     def fails(kept: Mapping[str, NDArray[np.bool_]]) -> bool:
         try:
-            with_agreed_codes(gaps.keeping(kept), attempt)
+            adapting(gaps.keeping(kept), attempt)
         except Exception:
             return True
         return False

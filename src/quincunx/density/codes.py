@@ -14,7 +14,7 @@ from quincunx.density.indices import line_of
 from quincunx.errors import ModelError
 from quincunx.model.site import Plate
 from quincunx.recording import Recording
-from quincunx.tables.categorical import Coding, Labels, coding_behind
+from quincunx.tables.coding import Coding, Labels, coding_behind
 
 _Result = TypeVar("_Result")
 Axes = tuple[Plate | None, ...]

@@ -17,9 +17,10 @@ from quincunx.model.stack import Model
 from quincunx.recording import Recording
 from quincunx.records import layout_of
 from quincunx.tables.alignment import check_alignment
-from quincunx.tables.categorical import Categorical, Coding, Labels
-from quincunx.tables.columns import as_categorical, read_column, widest_type
-from quincunx.tables.frames import Frame, column_names, row_labels, select, snapshot
+from quincunx.tables.categorical import Categorical
+from quincunx.tables.coding import Coding, Labels
+from quincunx.tables.columns import as_categorical, as_stored, read_column, widest_type
+from quincunx.tables.frames import Frame, Masked, Table, column_names, row_labels, select, snapshot
 from quincunx.tables.origins import Origin
 
 Data = Any  # A mapping from the model's parameter names to values, a data frame, or a Dataset.
@@ -42,7 +43,11 @@ class Arguments:
         self.model, data = model, by_parameter(model, data)
         self.forgotten = check_names(model, data)
         self._origins: dict[str, Origin] = {}
+        self._is_as_given = False
         labelled: dict[str, Any] = {}
+        self._masked = [
+            name for name, x in data.items() if np.ma.isMaskedArray(x) and x.dtype.kind in "biuf"
+        ]
 
         def read(path: str, value: Any) -> Any:
             if not isinstance(value, np.ndarray | list | float | int):
@@ -68,7 +73,9 @@ class Arguments:
     def run(self) -> None:
         shared = self._shared or ()
         copies = {name: x if name in shared else _copied(x) for name, x in self._data.items()}
-        self.model(**copies)
+        masked = {name: copies[name].view(Masked) for name in self._masked}
+        given = copies | masked
+        self.model(**(_mapped(_as_given, given) if self._is_as_given else given))
         if self._shared is None:
             self._shared = {
                 name for name, x in copies.items() if _is_shareable(x, self._data[name])
@@ -77,6 +84,27 @@ class Arguments:
                 name: copies[name] if name in self._shared else _copied(x, for_model=False)
                 for name, x in self._data.items()
             }
+
+    @property
+    def has_stand_ins(self) -> bool:
+        """Whether the model is given objects of ours for frames or for text."""
+        kinds = map(type, self._leaves().values())
+        return not (self._is_as_given or {Frame, Categorical}.isdisjoint(kinds))
+
+    @property
+    def used_libraries(self) -> bool:
+        """Whether the model has done with a frame what only the real one does exactly."""
+        frames = (x for x in self._leaves().values() if isinstance(x, Frame))
+        return not self._is_as_given and any(x.used_library for x in frames)
+
+    def as_given(self) -> "Arguments":
+        """With real frames, and plain arrays of labels."""
+        other = self.replaced({})
+        other._is_as_given = True
+        return other
+
+    def become(self, other: "Arguments") -> None:
+        vars(self).update(vars(other))
 
     @property
     def categories(self) -> dict[str, Labels]:
@@ -90,11 +118,13 @@ class Arguments:
     def codings(self) -> list[Coding]:
         return [x.coding for _, x in self.columns() if isinstance(x, Categorical)]
 
-    def columns(self, also: Container[str] = ()) -> Iterator[tuple[Origin, np.ndarray]]:
+    def columns(self, also: Container[str] = ()) -> Iterator[tuple[Origin, Any]]:
         """Every array. Of a frame, those that the model has read, and those with these paths."""
         for path, leaf in self._leaves().items():
-            if isinstance(leaf, np.ndarray) or (path in also and np.isscalar(leaf)):
-                yield self._origins[path], np.asanyarray(leaf)
+            if isinstance(leaf, np.ndarray | Categorical):
+                yield self._origins[path], leaf
+            elif path in also and np.isscalar(leaf):
+                yield self._origins[path], np.asarray(leaf)
             for name in leaf.names if isinstance(leaf, Frame) else ():
                 if name in leaf.read or leaf.origin(name).path in also:
                     yield leaf.origin(name), leaf.column(name)
@@ -105,10 +135,10 @@ class Arguments:
             if isinstance(leaf, Frame):
                 leaf.refuse_text(leaf.taken, location)
 
-    def replaced(self, columns: Mapping[str, np.ndarray]) -> "Arguments":
+    def replaced(self, columns: Mapping[str, Any]) -> "Arguments":
         """With these arrays in place of those at their paths."""
 
-        def change(origin: Origin, column: np.ndarray) -> np.ndarray:
+        def change(origin: Origin, column: Any) -> Any:
             return columns.get(origin.path, column)
 
         other = copy.copy(self)
@@ -131,7 +161,7 @@ class Arguments:
         }
         longer = {labels: dict.fromkeys(labels) for labels in map(tuple, categories.values())}
         for path, column in columns.items():
-            longer[tuple(categories[path])] |= dict.fromkeys(column.unique().tolist())
+            longer[tuple(categories[path])] |= dict.fromkeys(column.present().tolist())
         recoded = {
             path: column.recoded(tuple(longer[tuple(categories[path])]))
             for path, column in columns.items()
@@ -170,9 +200,15 @@ def _read(value: Any, origin: Origin) -> Any:
         array = read_column(value, origin)
     except (TypeError, ValueError):  # Ragged lists, and JAX's random keys.
         array = None
-    if isinstance(value, list) and (array is None or array.dtype == object):
+    if isinstance(value, list) and (array is None or as_stored(array).dtype == object):
         return [_mapped(lambda path, x: _read(x, Origin(path)), x, origin.path) for x in value]
     return value if array is None else array
+
+
+def _as_given(_: str, value: Any) -> Any:
+    if isinstance(value, Table):
+        return value.original()
+    return value.decoded() if isinstance(value, Categorical) else value
 
 
 def _copied(value: Any, for_model: bool = True) -> Any:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +29,7 @@ from quincunx.model.steps import at_step
 from quincunx.probability.arrays import Numeric, as_float
 from quincunx.probability.validation import require
 from quincunx.recording import Recording
-from quincunx.tables.categorical import Labels
+from quincunx.tables.coding import Labels
 
 
 class FlatModel:

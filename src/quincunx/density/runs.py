@@ -19,6 +19,7 @@ from quincunx.model.site import Site
 from quincunx.model.stack import isolated
 from quincunx.probability.arrays import Numeric, append_axes
 from quincunx.probability.validation import element, first_index
+from quincunx.tables.columns import as_stored
 
 
 class Runs:
@@ -66,7 +67,8 @@ class Runs:
         counted = {
             path: gaps
             for path, mask in data.masks.items()
-            if data.columns[path].dtype.kind == "f" and (gaps := self._counted(mask)).any()
+            if as_stored(data.columns[path]).dtype.kind == "f"
+            and (gaps := self._counted(mask)).any()
         }
         if not counted or constants_with_gaps(
             self.terms.recording, self.terms.recording.jaxpr.outvars

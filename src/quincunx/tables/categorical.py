@@ -1,109 +1,41 @@
 """Columns of groups: codes where they index, and labels everywhere else."""
 
+import dis
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from numbers import Real
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from quincunx.errors import ModelError, user_location
-from quincunx.tables.origins import Origin
+from quincunx.tables.coding import NO_CATEGORY, Coding, Labels
 
-Labels = tuple[Hashable, ...]
-
-# Beyond any axis, where pandas' -1 would pick the last group. It survives JAX's 32-bit indices.
-NO_CATEGORY = 2**30 + 48_611
-
-_ON_CODES = {np.shape, np.ndim, np.size, np.reshape, np.ravel, np.squeeze, np.expand_dims}
-_ON_CODES |= {np.transpose, np.repeat, np.tile, np.take, np.bincount, np.may_share_memory}
+_REARRANGING = {"reshape", "ravel", "flatten", "squeeze", "expand_dims", "transpose", "copy"}
+_REARRANGING |= {"repeat", "tile", "take", "broadcast_to"}
+_ON_CODES = {np.shape, np.ndim, np.size, np.bincount, np.may_share_memory, np.take}
 _EQUALITIES = (np.equal, np.not_equal)
 _ORDERINGS = (np.less, np.less_equal, np.greater, np.greater_equal)
+# Python 3.14 counts `x[i]` among its binary operations. The others never ask for an array.
+_SUBSCRIPTS = {"BINARY_SUBSCR", "STORE_SUBSCR", "BINARY_OP"}
 
 
-@dataclass(eq=False)
-class Coding:
-    """What all the parts of one column share."""
+@jax.tree_util.register_pytree_node_class
+class Categorical(NDArrayOperatorsMixin):
+    """An array of codes to JAX and within square brackets, and of labels to everything else.
 
-    labels: Labels
-    codes: np.ndarray  # Of the whole column.
-    origin: Origin
-    is_declared: bool  # Whether the user chose the categories and their order.
-    is_fixed: bool = False  # Whether they come from a fit, or from other columns.
-    is_used: bool = False  # Whether the model has used the codes.
-    names_rows: bool = False  # Whether a plate has taken its labels in the order of the rows.
-
-    @cached_property
-    def values(self) -> np.ndarray:
-        """The labels as an array."""
-        if all(isinstance(x, str) for x in self.labels) or self.is_numeric:
-            return np.array(self.labels)
-        return np.fromiter(self.labels, object, len(self.labels))
-
-    @cached_property
-    def is_numeric(self) -> bool:
-        return all(isinstance(x, Real | np.bool_) for x in self.labels)
-
-    @cached_property
-    def is_plain(self) -> bool:
-        """Whether each label is its own code, so that the two cannot be confused."""
-        return self.is_numeric and self.labels == tuple(range(len(self.labels)))
-
-    @cached_property
-    def stray_text(self) -> str | None:
-        """A sentence on the first word in a column that seems meant to hold numbers."""
-        is_word = np.array([*(not _reads_as_number(x) for x in self.labels), False])
-        words = is_word.take(self.codes, mode="clip")
-        has_digits = any(letter.isdigit() for x in self.labels[:1] for letter in str(x)[:2])
-        if not words.any() or (words.mean() > 0.5 and not has_digits):
-            return None
-        return (
-            f"{self._example(words)}, where a number is needed. Correct it, or tell the reader of "
-            "the file how it marks missing values and decimals."
-        )
-
-    def refusal(self) -> str:
-        """Why the column cannot stand for numbers, as sentences that start in lower case."""
-        if self.is_numeric:
-            return (
-                f"{self.origin.subject} is categorical, and this would compute with its codes in "
-                "place of its values. Use it as an index, or take .astype(float) or .codes."
-            )
-        return self.stray_text or (
-            f"{self._example(self.codes != NO_CATEGORY)}, where a number is needed. Convert it to "
-            "numbers, use it as an index of group effects, compare it with a label, or take .codes."
-        )
-
-    def _example(self, chosen: np.ndarray) -> str:
-        position = tuple(map(int, np.unravel_index(np.argmax(chosen), chosen.shape)))
-        label = self.labels[self.codes[position]]
-        kind = "text" if isinstance(label, str) else "category"
-        return f"{self.origin.subject} has the {kind} {label!r}{self.origin.cell(position)}"
-
-
-class Categorical(np.ndarray[Any, Any]):
-    """Holds the codes, so that it can index any array. NumPy's functions see the labels instead.
-
-    JAX's functions cannot be made to, so `density/codes.py` checks what they did with it.
+    No ndarray could be both, since `np.asarray` shows its memory. Nor does an index have a protocol
+    of its own, so the class looks at who is asking. `density/codes.py` checks what JAX then did.
     """
 
-    coding: Coding
-
-    def __new__(cls, coding: Coding) -> "Categorical":
-        column = super().__new__(cls, coding.codes.shape, np.int64)
-        column[...] = coding.codes
-        column.coding = coding
-        column.flags.writeable = False
-        coding.codes = np.asarray(column)
-        return column
-
-    def __array_finalize__(self, parent: Any) -> None:
-        if isinstance(parent, Categorical):
-            self.coding = parent.coding
+    def __init__(self, coding: Coding, part: np.ndarray | None = None) -> None:
+        self.coding = coding
+        self.raw = coding.mark(coding.codes if part is None else np.asarray(part))
+        self.shape, self.ndim, self.size = self.raw.shape, self.raw.ndim, self.raw.size
 
     # The spellings of pandas and Polars
 
@@ -115,7 +47,7 @@ class Categorical(np.ndarray[Any, Any]):
     @property
     def codes(self) -> np.ndarray:
         self.coding.is_used = True
-        return np.array(self)
+        return self.raw.copy()
 
     cat = values = property(lambda self: self)
 
@@ -129,7 +61,7 @@ class Categorical(np.ndarray[Any, Any]):
         return self.codes
 
     def isna(self) -> np.ndarray:
-        return np.asarray(np.asarray(self) == NO_CATEGORY)
+        return np.asarray(self.raw == NO_CATEGORY)
 
     def isin(self, labels: Sequence[Hashable]) -> np.ndarray:
         wanted = set(labels)
@@ -140,11 +72,11 @@ class Categorical(np.ndarray[Any, Any]):
         return self._by_label(list(map(find, self.coding.labels)))
 
     def unique(self) -> np.ndarray:
-        """In the order of the categories."""
-        return np.asarray(self.coding.values[np.unique(np.asarray(self)[~self.isna()])])
+        self.coding.is_listed = True
+        return self.present()
 
     def nunique(self) -> int:
-        return len(self.unique())
+        return len(self.present())
 
     is_null, is_in, n_unique = isna, isin, nunique
 
@@ -153,6 +85,10 @@ class Categorical(np.ndarray[Any, Any]):
     def decoded(self) -> np.ndarray:
         """The label of each row. A missing one is NaN among numbers, and else None."""
         return self._by_label(self.coding.values, np.nan if self.coding.is_numeric else None)
+
+    def present(self) -> np.ndarray:
+        """The labels that occur, in the order of the categories."""
+        return np.asarray(self.coding.values[np.unique(self.raw[~self.isna()])])
 
     def as_numbers(self) -> np.ndarray:
         if not self.coding.is_numeric:
@@ -174,14 +110,16 @@ class Categorical(np.ndarray[Any, Any]):
     to_list = tolist
 
     def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
+        """Words have no numbers but their codes."""
         if isinstance(dtype, str) and dtype == "category":
             return self
-        kind = np.dtype(dtype).kind
-        if kind in "iu" and (_is_called_by_jax() or not self.coding.is_numeric):
-            return super().astype(dtype, *args, **options)
+        if _is_called_by_jax():
+            return jnp.asarray(self.raw).astype(dtype)
         try:
             return self.decoded().astype(dtype, *args, **options)
         except (TypeError, ValueError):
+            if np.dtype(dtype).kind in "iu" and not self.coding.stray_text:
+                return self
             raise self._refusal() from None
 
     def max(self, *args: Any, **options: Any) -> Any:
@@ -193,51 +131,87 @@ class Categorical(np.ndarray[Any, Any]):
             )
         return np.where(self.isna(), 0, self.codes).max(*args, **options)
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"A column of groups has no attribute {name!r}.")
+        if name in _REARRANGING:
+            return partial(self._rearranged, getattr(np.ndarray, name))
+        return getattr(self.raw if _is_called_by_jax() else self.decoded(), name)
+
     def __getitem__(self, key: Any) -> Any:
-        part: Any = super().__getitem__(key)
-        if not isinstance(part, Categorical):
-            part = with_coding(np.asarray(part), self.coding)
-            if not self.coding.is_numeric or self.coding.is_plain:
-                return part.tolist()
-        return part if coding_behind(np.asarray(part)) else part.copy()
+        part = Categorical(self.coding, self.raw[key])
+        is_ambiguous = self.coding.is_numeric and not self.coding.is_plain
+        return part if part.ndim or is_ambiguous else part.tolist()
+
+    def __len__(self) -> int:
+        return len(self.raw)
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[row] for row in range(len(self)))
+        return iter(self.tolist()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
 
     def __contains__(self, label: object) -> bool:
-        return label in self.unique().tolist()
+        return label in self.present().tolist()
 
-    def __hash__(self) -> int:  # type: ignore[override]
+    def __bool__(self) -> bool:
+        return bool(self.decoded())
+
+    def __float__(self) -> float:
+        return float(self.as_numbers())
+
+    def __hash__(self) -> int:
         return hash(self.tolist())
 
     def __format__(self, specification: str) -> str:
         return format(self.tolist(), specification)
 
     def __repr__(self) -> str:
-        return f"Categorical({self})"
+        return f"Categorical({self.decoded()})"
 
-    def __str__(self) -> str:
-        return str(self.decoded())
+    # What JAX sees
 
-    def __jax_array__(self) -> jax.Array:
-        """Without this, `jnp.asarray(column, float)` would leave no trace of the codes."""
-        if self.ndim == 0:
-            raise self._refusal()
-        return jnp.asarray(np.asarray(self))
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """JAX's indexing takes nothing but arrays, where its functions take `__jax_array__`."""
+        is_index = _is_called_by_jax() and "indexing" in sys._getframe(1).f_globals["__name__"]
+        return np.ndarray if is_index else Categorical
+
+    @property
+    def __jax_array__(self) -> Callable[[], jax.Array] | None:
+        """None for `typeof`, which would otherwise refuse it as an index."""
+        is_typed = sys._getframe(1).f_code.co_name == "typeof"
+        return None if is_typed else partial(jnp.asarray, self.raw)
+
+    def tree_flatten(self) -> tuple[list[np.ndarray], None]:
+        return [self.raw], None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, codes: list[Any]) -> Any:
+        return codes[0]
+
+    # What NumPy sees
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if _is_called_by_jax() or (dtype is None and _is_called_by_subscript()):
+            self.coding.is_used = True
+            return self.raw
+        converted = self.decoded() if dtype is None else self.astype(dtype)
+        return self.codes if converted is self else converted
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function.__name__ in _REARRANGING and args and args[0] is self:
+            return self._rearranged(function, *args[1:], **options)
         if function in _ON_CODES:
-            return super().__array_function__(function, types, args, options)
+            return function(*_replaced(args, lambda x: x.raw), **options)
         if function in (np.max, np.amax):
             return self.max(*args[1:], **options)
         if function is np.unique and len(args) == 1 and not options:
-            return np.sort(self.unique())
+            return np.sort(self.present())
         return self._on_labels(function, args, options)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         function = getattr(ufunc, method)
         if method == "at" or _is_called_by_jax():  # It asks whether any index is negative.
-            return function(*_replaced(args, np.asarray), **options)
+            return function(*_replaced(args, lambda x: x.raw), **options)
         if ufunc is np.isnan:
             return self.isna()
         if any(isinstance(x, Categorical) for x in options.get("out", ())):
@@ -245,6 +219,9 @@ class Categorical(np.ndarray[Any, Any]):
         if method == "__call__" and ufunc in (*_EQUALITIES, *_ORDERINGS):
             return self._compared(ufunc, args)
         return self._on_labels(function, args, options)
+
+    def _rearranged(self, function: Any, *args: Any, **options: Any) -> "Categorical":
+        return Categorical(self.coding, function(self.raw, *args, **options))
 
     def _compared(self, ufunc: np.ufunc, args: tuple[Any, ...]) -> Any:
         """NaN where the group is missing, since neither answer would be right."""
@@ -254,9 +231,9 @@ class Categorical(np.ndarray[Any, Any]):
             raise self._refusal()
         if ufunc in _ORDERINGS and coding.is_declared and not coding.is_numeric:
             rank = np.vectorize({x: code for code, x in enumerate(coding.labels)}.__getitem__)
-            sides = [np.asarray(x) if isinstance(x, Categorical) else rank(x) for x in args]
+            sides = [x.raw if isinstance(x, Categorical) else rank(x) for x in args]
         else:
-            sides = _replaced(args, lambda x: x.coding.values.take(np.asarray(x), mode="clip"))
+            sides = _replaced(args, lambda x: x.coding.values.take(x.raw, mode="clip"))
         answer, is_missing = ufunc(*sides), columns[0].isna() | columns[-1].isna()
         return np.where(is_missing, np.nan, answer) if is_missing.any() else answer
 
@@ -273,25 +250,12 @@ class Categorical(np.ndarray[Any, Any]):
         """Each row's entry in a table with one for each category."""
         if self.isna().any():
             table = np.append(table, [missing]) if len(table) else np.array([missing])
-        return np.asarray(np.take(table, np.asarray(self), axis=0, mode="clip"))
+        return np.asarray(np.take(table, self.raw, axis=0, mode="clip"))
 
     def _refusal(self) -> ModelError:
         error = ModelError(f"{user_location()}: {self.coding.refusal()}")
         vars(error)["unplaced_message"] = self.coding.refusal()  # A site may give its own place.
         return error
-
-
-def coding_behind(array: Any) -> Coding | None:
-    """Of the column whose memory this array shows, if any."""
-    while isinstance(array, np.ndarray) and not isinstance(array, Categorical):
-        array = array.base
-    return array.coding if isinstance(array, Categorical) else None
-
-
-def with_coding(codes: np.ndarray, coding: Coding) -> Categorical:
-    part = codes.view(Categorical)
-    part.coding = coding
-    return part
 
 
 def _replaced(values: Any, change: Callable[[Categorical], Any]) -> Any:
@@ -301,12 +265,13 @@ def _replaced(values: Any, change: Callable[[Categorical], Any]) -> Any:
 
 
 def _is_called_by_jax() -> bool:
-    return str(sys._getframe(2).f_globals.get("__name__")).startswith("jax.")
+    """Of the method that asks, apart from any of NumPy's operators in between."""
+    frame: Any = sys._getframe(2)
+    if frame.f_globals.get("__name__") == NDArrayOperatorsMixin.__module__:
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).startswith("jax.")
 
 
-def _reads_as_number(label: Any) -> bool:
-    try:
-        float(label)
-    except (TypeError, ValueError):
-        return False
-    return True
+def _is_called_by_subscript() -> bool:
+    frame = sys._getframe(2)
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] in _SUBSCRIPTS

@@ -7,21 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from quincunx.tables.categorical import (
-    NO_CATEGORY,
-    Categorical,
-    Coding,
-    Labels,
-    coding_behind,
-    with_coding,
-)
+from quincunx.tables.categorical import Categorical
+from quincunx.tables.coding import NO_CATEGORY, Coding, Labels
 from quincunx.tables.origins import Origin
 
 _ABSENT = {"NoneType", "NAType", "NaTType", "MaskedConstant"}  # By name, to import nothing.
 _NUMBERS = (Real, Decimal, np.bool_)
 
 
-def read_column(value: Any, origin: Origin = Origin("")) -> np.ndarray:  # noqa: B008
+def read_column(value: Any, origin: Origin = Origin("")) -> Any:  # noqa: B008
     """It may share memory with `value`. Dates and other objects are left as NumPy has them."""
     if isinstance(value, Categorical):
         return value
@@ -50,7 +44,7 @@ def read_column(value: Any, origin: Origin = Origin("")) -> np.ndarray:  # noqa:
     return array
 
 
-def as_categorical(column: np.ndarray, origin: Origin) -> Categorical:
+def as_categorical(column: Any, origin: Origin) -> Categorical:
     """Numbers are taken for labels."""
     if isinstance(column, Categorical):
         return column
@@ -63,9 +57,7 @@ def plate_labels(given: Any) -> Labels | None:
     A column that has each category once may instead name its rows, in their order. That is taken
     to be so until the model uses its codes: see `with_agreed_codes`.
     """
-    if type(given) is np.ndarray and (behind := coding_behind(given)):  # As from `np.asarray`.
-        given = with_coding(given, behind)
-    if not (isinstance(given, Categorical) or hasattr(given, "to_list")):
+    if not hasattr(given, "to_list"):
         return None
     if not isinstance(column := read_column(given), Categorical) or column.ndim == 0:
         return None
@@ -88,9 +80,21 @@ def widest_type(array: Any) -> np.dtype[Any]:
     return np.dtype(np.float64 if is_huge else np.int64)
 
 
-def gaps_in(array: np.ndarray) -> np.ndarray | None:
+def as_integers(array: np.ndarray) -> np.ndarray | None:
+    """Floats that are all whole, as integers. None for anything else."""
+    if array.dtype.kind != "f" or not np.array_equal(array, np.round(array)):
+        return None
+    return array.astype(np.int64) if float(np.abs(array).max(initial=0)) < 2**53 else None
+
+
+def as_stored(column: Any) -> np.ndarray:
+    """Numbers, or the codes of categories."""
+    return column.raw if isinstance(column, Categorical) else np.asarray(column)
+
+
+def gaps_in(array: Any) -> np.ndarray | None:
     """Where it has NaN or the code for no category. If nowhere, that takes no memory to find."""
-    array = np.asarray(array)
+    array = as_stored(array)
     if array.dtype.kind == "f":
         return np.isnan(array) if np.isnan(array.max(initial=0)) else None
     if array.dtype.kind == "i" and array.max(initial=0) >= NO_CATEGORY:
@@ -99,9 +103,9 @@ def gaps_in(array: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def filled(array: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+def filled(array: Any, gaps: np.ndarray) -> np.ndarray:
     """A copy with the first value that is present in place of the `gaps`."""
-    array, present = np.asarray(array), ~gaps
+    array, present = as_stored(array), ~gaps
     stand_in = array.flat[np.argmax(present)] if present.any() else array.dtype.kind == "f"
     return np.where(gaps, stand_in, array)
 

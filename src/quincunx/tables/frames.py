@@ -13,7 +13,7 @@ from quincunx.tables.categorical import Categorical
 from quincunx.tables.columns import read_column, widest_type
 from quincunx.tables.origins import Origin
 
-Change = Callable[[Origin, np.ndarray], np.ndarray]
+Change = Callable[[Origin, Any], Any]
 
 
 def column_names(value: Any) -> list[Hashable] | None:
@@ -44,12 +44,18 @@ class Frame:
         self.source, self.path, self._change = source, path, change
         self.names = column_names(source) or []
         self.taken = self.names  # The columns of its latest table.
-        self.read: dict[Hashable, np.ndarray] = {}
+        self.read: dict[Hashable, Any] = {}
+        self.borrowed: list[str] = []  # What the model has asked of it that its library does best.
+
+    @property
+    def used_library(self) -> bool:
+        columns = (x for x in self.read.values() if isinstance(x, Categorical))
+        return bool(self.borrowed) or any(x.coding.is_listed for x in columns)
 
     def origin(self, name: Hashable) -> Origin:
         return Origin(f"{self.path}.{name}", row_labels(self.source))
 
-    def column(self, name: Hashable) -> np.ndarray:
+    def column(self, name: Hashable) -> Any:
         if name not in self.names:
             raise ModelError(
                 f"{user_location()}: {self.path!r} has no column {name!r}. Its columns are: "
@@ -111,10 +117,9 @@ class _FromFrame(np.ndarray[Any, Any]):
         return np.asarray(self, dtype)
 
     def _statistic(self, name: str, usual: dict[str, int], *args: Any, **options: Any) -> Any:
-        """Without arguments it means what it does for a frame: by column, and skipping gaps."""
-        if args or options:
-            return getattr(self.to_numpy(), name)(*args, **options)
-        return getattr(np, f"nan{name}")(self.to_numpy(), axis=self._statistic_axis, **usual)
+        """It means what it does for a frame: by column, and skipping gaps."""
+        axis = {} if args else {"axis": self._statistic_axis}
+        return getattr(np, f"nan{name}")(self.to_numpy(), *args, **(axis | usual | options))
 
     _statistic_axis: int | None = None
     mean: Any = partialmethod(_statistic, "mean", {})
@@ -125,18 +130,40 @@ class _FromFrame(np.ndarray[Any, Any]):
     var: Any = partialmethod(_statistic, "var", {"ddof": 1})
 
 
+class Masked(_FromFrame):
+    """A masked array, with NaN where it is masked."""
+
+    mask = _mask = property(lambda self: np.isnan(self.to_numpy()))
+    std: Any = partialmethod(_FromFrame._statistic, "std", {})
+    var: Any = partialmethod(_FromFrame._statistic, "var", {})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(np.ma.array(self.to_numpy(), mask=self.mask), name)
+
+
 class Column(_FromFrame):
     """A column of numbers from a `Table`. Methods that NumPy lacks are those of its library."""
 
     _source: Any = None  # Unless it has been computed from one.
     _library_type: Any = None
+    _borrowed: list[str]  # Its frame's.
 
     def __array_finalize__(self, parent: Any) -> None:
         self._library_type = getattr(parent, "_library_type", None)
+        self._borrowed = getattr(parent, "_borrowed", [])
+
+    def __getitem__(self, key: Any) -> Any:
+        index = row_labels(self._source)
+        if index is not None and isinstance(key, int) and index[key : key + 1].to_list() != [key]:
+            self._borrowed.append("row labels")
+        return super().__getitem__(key)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self._library_type, name):
             raise AttributeError(f"A column has no attribute {name!r}.")
+        self._borrowed.append(name)
         own = self._library_type(self.to_numpy()) if self._source is None else self._source
         return getattr(own, name)
 
@@ -168,6 +195,8 @@ class Table(_FromFrame):
         return list(dict.fromkeys([*self._names, *self._assigned]))
 
     def to_numpy(self, dtype: Any = None, **_: Any) -> np.ndarray:
+        if self._assigned:
+            return np.asarray(self[self.columns], dtype)
         if self.dtype == object and self._frame is not None:
             self._frame.refuse_text(self._names, user_location())
             return np.asarray(self._frame.table(self._names), dtype)
@@ -192,10 +221,23 @@ class Table(_FromFrame):
         return rows
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        self._borrow("assignment")
         if isinstance(key, str):
             self._assigned[key] = value
         else:
             super().__setitem__(key, value)
+
+    def __iter__(self) -> Any:
+        self._borrow("iteration")
+        return iter(self.columns) if self._frame else super().__iter__()
+
+    def original(self) -> Any:
+        assert self._frame is not None
+        return copy.deepcopy(self._frame.source)
+
+    def _borrow(self, what: str) -> None:
+        if self._frame is not None:
+            self._frame.borrowed.append(what)
 
     def __contains__(self, name: object) -> bool:
         return name in self.columns
@@ -205,17 +247,18 @@ class Table(_FromFrame):
             raise AttributeError(f"A table has no attribute {name!r}.")
         if name in self.columns:
             return self[name]
+        self._borrow(name)
         source = self._frame.source
         return getattr(source if self._names is self._frame.names else source[self._names], name)
 
-    def _column(self, frame: Frame, name: str) -> np.ndarray:
+    def _column(self, frame: Frame, name: str) -> Any:
         array = frame.column(name)
         if type(array) is not np.ndarray:
             return array
         is_numeric = array.dtype.kind in "biuf"
         column = (private_copy(array, widest_type(array)) if is_numeric else array).view(Column)
         column._source = frame.source[name]
-        column._library_type = type(column._source)
+        column._library_type, column._borrowed = type(column._source), frame.borrowed
         return column
 
     def _rows(self, frame: Frame, key: Any) -> "Table":
@@ -223,19 +266,20 @@ class Table(_FromFrame):
         rows = np.arange(len(self))[np.asarray(key) if hasattr(key, "__array__") else key]
         source = getattr(frame.source, "iloc", frame.source)[rows]
         part = Frame(source, frame.path)
+        part.borrowed = frame.borrowed
         part.read = {name: frame.column(name)[rows] for name in self._names}
         table = part.table(self._names)
         table._assigned = {name: column[rows] for name, column in self._assigned.items()}
         return table
 
 
-def _is_numeric(column: np.ndarray) -> bool:
+def _is_numeric(column: Any) -> bool:
     if isinstance(column, Categorical):
         return column.coding.is_numeric
-    return column.dtype.kind in "biuf" and column.ndim == 1
+    return bool(column.dtype.kind in "biuf" and column.ndim == 1)
 
 
-def _matrix(columns: list[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
+def _matrix(columns: list[Any], shape: tuple[int, int]) -> np.ndarray:
     """Of objects, which nothing can compute with, unless every column holds numbers."""
     if not all(map(_is_numeric, columns)):
         return np.broadcast_to(np.array(...), shape)

@@ -15,6 +15,7 @@ from quincunx.probability.constraints import Constraint
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.transforms import Transform
 from quincunx.records import record, static
+from quincunx.tables.categorical import Categorical
 
 
 def in_jax(tree: Any) -> Any:
@@ -25,7 +26,7 @@ def in_jax(tree: Any) -> Any:
         return jax.device_put(leaf) if is_numeric else leaf
 
     with jax.ensure_compile_time_eval():
-        return jax.tree.map(convert, tree)
+        return jax.tree.map(convert, tree, is_leaf=lambda x: isinstance(x, Categorical))
 
 
 @record
