@@ -71,6 +71,35 @@ def test_a_centred_funnel_has_no_mode():
         qx.approximate(density, method="laplace", seed=0)
 
 
+def test_prefers_a_proper_mode_to_the_funnel_that_a_distant_start_falls_into():
+    def model(y):
+        mean, spread, noise = flat("mean"), jnp.exp(flat("spread")), jnp.exp(flat("noise"))
+        effects = qx.sample("effects", dist.Normal(mean, spread).expand([y.shape[1]]))
+        qx.sample("y", dist.Normal(effects, noise), obs=y)
+
+    random = np.random.default_rng(0)
+    y = 1000 * random.normal(random.normal(5.0, size=6), 0.5, size=(8, 6))
+    effects = y.mean(axis=0)
+    for _ in range(100):  # Each conditional mode in turn.
+        pooling = np.mean((y - effects) ** 2) / effects.var()
+        effects = (y.sum(axis=0) + pooling * effects.mean()) / (len(y) + pooling)
+    density = qx.log_density(model, {"y": y})
+    for seed in range(3):
+        np.testing.assert_allclose(qx.optimize(density, seed=seed)["effects"], effects, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_iterations": "many", "progress": True}, "max_iterations"),
+        ({"initial_values": [{"rate": [1.0, 1.0]}] * 2}, "2 dictionaries, but must have a single"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(qx.QuincunxError, match=message):
+        qx.optimize(rates, gamma(3.0, 7.0), **options)
+
+
 def test_says_when_the_iterations_run_out():
     with pytest.warns(qx.ConvergenceWarning, match="max_iterations"):
         assert not qx.optimize(rates, gamma(3.0, 700.0), max_iterations=1).converged

@@ -19,12 +19,14 @@ from quincunx.density.log_density import CompiledDensity, LogDensity, Vector
 from quincunx.density.starts import InitialValues
 from quincunx.errors import ConvergenceWarning, ModelError, QuincunxError, warn_user
 from quincunx.mcmc.progress import progress_bar
+from quincunx.mcmc.settings import require_integer
 from quincunx.model.stack import Model
-from quincunx.optimize.ascent import DEFAULT_ITERATIONS, Verdict, find_mode
+from quincunx.optimize.ascent import DEFAULT_ITERATIONS, Verdict
 from quincunx.optimize.verdicts import explain
 from quincunx.results.mode import Mode
 from quincunx.variational.importance import draws_to_judge, smooth
 from quincunx.variational.laplace import laplace
+from quincunx.variational.modes import find_mode
 from quincunx.variational.proposal import Task
 
 
@@ -54,6 +56,7 @@ def optimize(
     """
     generator = as_generator(seed)
     check_progress(progress)
+    require_integer("max_iterations", max_iterations, 1)
     if jacobian not in (True, False):
         raise QuincunxError(f"jacobian must be True or False, but it is {jacobian!r}.")
     density = as_density(model_or_density, data, backend)
@@ -61,10 +64,11 @@ def optimize(
     compiled = density.compiled(backend)
     target = target_of(compiled) if jacobian else target_with_parts(compiled)
     starter = Starter(density, compiled, generator, initial_values)
-    with progress_bar(max_iterations, progress, "Optimizing", " iterations") as report:
-        summit = find_mode(target, starter, generator, report, max_iterations)
-
     name_of = partial(coordinate_name, density.flat)
+    with progress_bar(max_iterations, progress, "Optimizing", " iterations") as report:
+        task = Task(target_of(compiled), 0, generator, starter, name_of, report)
+        summit = find_mode(task, target, max_iterations)
+
     message = "" if summit.verdict is Verdict.MODE else explain(summit, name_of)
     sites = compiled.empty_sites(1)
     compiled.constrain_into(sites, summit.position[None], int(generator.integers(2**63)))

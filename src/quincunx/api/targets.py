@@ -10,7 +10,7 @@ from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import CompiledDensity, LogDensity, Vector
 from quincunx.density.minibatches import MinibatchDensity
 from quincunx.density.starts import InitialValues, find_starts, given_starts
-from quincunx.errors import ModelError
+from quincunx.errors import ModelError, QuincunxError
 from quincunx.optimize.target import Target
 from quincunx.variational.proposal import Minibatches
 
@@ -64,6 +64,11 @@ class Starter:
 
     def __call__(self, count: int) -> list[Vector]:
         flat = self.density.flat
+        if isinstance(self.values, list | tuple) and len(self.values) not in (1, count):
+            each = f"one for each of the {count} paths, or one" if count > 1 else "a single one"
+            raise QuincunxError(
+                f"initial_values has {len(self.values)} dictionaries, but must have {each}."
+            )
         if self.values is None and flat.start is not None and count == 1:
             self.spent += 1  # Whoever gives a function's start means the mode that is near it.
             if np.isfinite(np.append(*self.compiled.value_and_grad(flat.start))).all():

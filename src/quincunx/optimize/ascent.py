@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
 
-from quincunx.mcmc.settings import require_integer
 from quincunx.mcmc.threads import usable_cores
 from quincunx.optimize.curvature import Curvature, measure
 from quincunx.optimize.lbfgs import Limits, Search, climb, has_ended, new_search
@@ -25,7 +24,6 @@ _BARRIER = 1e-3  # The share of the log Jacobian that is kept until the last sta
 _ALWAYS_EXAMINED, _NEVER_EXAMINED = 100, 1000  # Dimensions, for the whole Hessian.
 _FIRST_LEG = 300  # Iterations. Each leg is twice as long as the last.
 _MOST_LEGS = 12
-_MOST_STARTS = 3
 _NARROWEST = 1e-13
 _LENGTHS = 2.0 ** np.arange(-10, 4)  # To try along a direction that the Hessian suggests.
 
@@ -52,42 +50,16 @@ class Summit:
     evaluations: int
 
 
-def find_mode(
+def ascend(
     target: Target,
-    starts: Callable[[int], list[Vector]],
+    start: Vector,
     generator: np.random.Generator,
     report: Callable[[int, int], None],
     max_iterations: int,
-    *,
-    thorough: bool = False,
+    thorough: bool,
 ) -> Summit:
-    """Search from one start, and from others if that meets a dead end. Keep the highest end.
-
-    `report` is told the iterations so far and their limit. The whole Hessian is examined if that
-    is cheap, or if `thorough`.
-    """
-    require_integer("max_iterations", max_iterations, 1)
-    tried: list[Vector] = []
-    ends: list[Summit] = []
-    for _ in range(_MOST_STARTS):
-        (start,) = starts(1)
-        if tried and np.array_equal(start, tried[-1]):
-            break
-        tried.append(start)
-        ends.append(_Ascent(generator, report, max_iterations, thorough).run(target, start))
-        if not thorough and any(_confirms(earlier, ends[-1]) for earlier in ends[:-1]):
-            ends[-1] = replace(ends[-1], verdict=Verdict.MODE)
-        if ends[-1].verdict in (Verdict.MODE, Verdict.UNFINISHED):
-            break
-    best = max(ends, key=lambda end: end.value + _NEARLY_THERE * (end.verdict is Verdict.MODE))
-    report(best.iterations, best.iterations)
-    return replace(best, evaluations=sum(end.evaluations for end in ends))
-
-
-def _confirms(first: Summit, second: Summit) -> bool:
-    """Two searches that kinks had stopped short would not have stopped at the same height."""
-    are_rough = first.verdict is second.verdict is Verdict.ROUGH
-    return are_rough and abs(first.value - second.value) < _NEARLY_THERE
+    """Search from one start. `report` is told the iterations so far and their limit."""
+    return _Ascent(generator, report, max_iterations, thorough).run(target, start)
 
 
 def _history(size: int) -> int:

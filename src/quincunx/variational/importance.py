@@ -87,7 +87,8 @@ def _is_clear(log_weights: Vector) -> bool:
     if log_weights.std() < _EVEN_WEIGHTS:
         return k < _HIGHEST_RELIABLE_K
     standard_error = (1 + _HIGHEST_RELIABLE_K) / math.sqrt(_tail_length(len(log_weights)))
-    return abs(k - _HIGHEST_RELIABLE_K) > 1.5 * standard_error
+    # A missed warning costs more than a needless one.
+    return not -2.5 < (k - _HIGHEST_RELIABLE_K) / standard_error < 0.5
 
 
 def _fit_pareto(excesses: Vector) -> tuple[float, float]:

@@ -3,9 +3,11 @@
 import numpy as np
 
 from quincunx.errors import ModelError
-from quincunx.optimize.ascent import DEFAULT_ITERATIONS, Verdict, find_mode
+from quincunx.mcmc.settings import require_integer
+from quincunx.optimize.ascent import DEFAULT_ITERATIONS, Verdict
 from quincunx.optimize.curvature import curvatures_along
 from quincunx.optimize.verdicts import explain, leading_names
+from quincunx.variational.modes import find_mode
 from quincunx.variational.proposal import Proposal, Task, normal_log_density
 
 MOST_DIMENSIONS = 5000
@@ -16,6 +18,7 @@ _ALTERNATIVE = "Or use method='advi' or mcmc, which need no mode."
 
 
 def laplace(task: Task, *, max_iterations: int = DEFAULT_ITERATIONS) -> Proposal:
+    require_integer("max_iterations", max_iterations, 1)
     target = task.target
     if target.dim > MOST_DIMENSIONS:
         raise ModelError(
@@ -23,9 +26,7 @@ def laplace(task: Task, *, max_iterations: int = DEFAULT_ITERATIONS) -> Proposal
             f"{MOST_DIMENSIONS:,} parameters, but the model has {target.dim:,}. Use "
             "method='pathfinder' or method='advi', whose costs are linear in that number."
         )
-    summit = find_mode(
-        target, task.starts, task.generator, task.report, max_iterations, thorough=True
-    )
+    summit = find_mode(task, target, max_iterations, thorough=True)
     if summit.verdict is not Verdict.MODE or (axes := summit.axes) is None:
         raise ModelError(f"{_NO_HESSIAN} {explain(summit, task.name_of)} {_ALTERNATIVE}")
 
