@@ -22,7 +22,6 @@ def assert_is_as_outside(compute, given, outside):
     def model(data):
         qx.deterministic("result", qx.sample("b", dist.Normal()) * np.asarray(compute(data), float))
 
-    seen = []
     flat = FlatModel(model, {"data": given})
     with qx.handlers.substitute(data={"b": 1.0}), qx.handlers.trace() as seen:
         flat.arguments.run()

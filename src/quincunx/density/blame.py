@@ -18,6 +18,10 @@ from quincunx.tables.origins import Origin
 _Result = TypeVar("_Result")
 
 
+class GapError(ModelError):
+    """A missing value in a column that the model computes with."""
+
+
 def blaming_gaps(arguments: Arguments, attempt: Callable[[Arguments], _Result]) -> _Result:
     """Run the `attempt`. If it fails, and would not with some gap filled, the error names that."""
     try:
@@ -30,7 +34,7 @@ def blaming_gaps(arguments: Arguments, attempt: Callable[[Arguments], _Result]) 
         if (culprit := _culprit(DataGaps(arguments), attempt)) is None:
             raise
         origin, position = culprit
-        raise ModelError(
+        raise GapError(
             f"Column {origin.path!r} has a missing value"
             f"{origin.cell(position)}, and the model computes with it. Only an observation that "
             "nothing else depends on can be left out. Drop the row, fill the value in, or make it "
@@ -42,7 +46,7 @@ class DataGaps:
     """The columns of the data that have gaps, by path."""
 
     def __init__(self, arguments: Arguments) -> None:
-        self._arguments = arguments
+        self.arguments = arguments
         self.origins: dict[str, Origin] = {}
         self.masks: dict[str, NDArray[np.bool_]] = {}
         self.columns: dict[str, Any] = {}
@@ -62,7 +66,7 @@ class DataGaps:
                 columns[path] = column.with_codes(values)
             else:
                 columns[path] = values
-        return self._arguments.replaced(columns)
+        return self.arguments.replaced(columns)
 
 
 def _culprit(

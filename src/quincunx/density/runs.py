@@ -1,25 +1,21 @@
 """Running a model on its data, with the missing observations left out."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from quincunx.density.blame import DataGaps, blaming_gaps
 from quincunx.density.data import Arguments
 from quincunx.density.failure import explaining_tracer_errors
-from quincunx.density.gaps.comparisons import Watch
+from quincunx.density.gaps.comparisons import check_comparisons
 from quincunx.density.gaps.outcomes import Gaps, LeavingOut
-from quincunx.density.gaps.probes import constants_with_gaps
 from quincunx.density.latents import Latent, LatentTrace
 from quincunx.density.terms import Terms
 from quincunx.errors import ModelError, ValidationError
 from quincunx.model.site import Site
 from quincunx.model.stack import isolated
-from quincunx.probability.arrays import Numeric, append_axes
+from quincunx.probability.arrays import Numeric
 from quincunx.probability.validation import element, first_index
-from quincunx.tables.columns import as_stored
 
 
 class Runs:
@@ -62,40 +58,9 @@ class Runs:
         return self.under(LatentTrace(choose, self.arguments.forgotten), self._first)
 
     def _check_comparisons(self) -> None:
-        """A gap in a row that counts must not vanish in `x > 0`, unless the model knows of it."""
-        data = DataGaps(self.arguments)
-        counted = {
-            path: gaps
-            for path, mask in data.masks.items()
-            if as_stored(data.columns[path]).dtype.kind == "f"
-            and (gaps := self._counted(mask)).any()
-        }
-        if not counted or constants_with_gaps(
-            self.terms.recording, self.terms.recording.jaxpr.outvars
-        ):
-            return  # Any NaN that JAX has seen has been shown to be harmless.
-        watches = {path: Watch() for path in counted}
-        columns = {path: x.over(data.columns[path].astype(float)) for path, x in watches.items()}
-        with suppress(AttributeError):  # A watched column lacks its library's methods.
-            Runs(self.arguments.replaced(columns))
-            for path, watch in watches.items():
-                if watch.compared_at and not watch.is_tested:
-                    cell = data.origins[path].cell(first_index(counted[path]))
-                    raise ModelError(
-                        f"Column {path!r} has a missing value{cell}, which the comparison at "
-                        f"{watch.compared_at} would pass off as a known one. Drop the row, fill "
-                        "the value in, or deal with np.isnan of the column in the model."
-                    )
-
-    def _counted(self, gaps: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Those of a column's gaps that are in no row that a site leaves out."""
-        masks = (
-            ~np.asarray(x.counted) for x in self.terms.observed.values() if x.counted is not None
-        )
-        for skipped in (*self.gaps.values(), *masks):
-            if skipped.ndim and skipped.shape == gaps.shape[: skipped.ndim]:
-                gaps = gaps & ~append_axes(skipped, gaps.ndim - skipped.ndim)
-        return gaps
+        masks = (x.counted for x in self.terms.observed.values() if x.counted is not None)
+        skipped = [*self.gaps.values(), *(~np.asarray(x) for x in masks)]
+        check_comparisons(self.arguments, self.terms.recording, skipped, Runs)
 
     def _check_gaps_are_the_datas(self) -> None:
         """A NaN that stays when the data are filled is computed, or else from a closure."""

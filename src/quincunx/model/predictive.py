@@ -7,15 +7,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from quincunx.errors import ModelError
 from quincunx.model.bodies import NAN_IF_ABSENT
 from quincunx.model.handlers import trace
 from quincunx.model.shapes import check_value_shape
 from quincunx.model.site import Site
-from quincunx.probability.arrays import Numeric, append_axes, as_numeric, is_traced, split_shape
+from quincunx.probability.arrays import (
+    Numeric,
+    append_axes,
+    as_numeric,
+    is_traced,
+    namespace,
+    split_shape,
+)
 from quincunx.probability.constraints import OrderedVector, without_independence
 from quincunx.probability.distribution import Distribution
+from quincunx.probability.marginals import partly_observed
 from quincunx.probability.transformed import TransformedDistribution
 from quincunx.probability.validation import errors_at
 from quincunx.probability.wrappers import included_by, unwrapped
@@ -31,15 +40,22 @@ class PredictiveTrace(trace):
     only some steps or groups, `is_given` says which. With a posterior the model goes on with the
     observations themselves, where it has them, so that a forecast starts from the data. With
     `fitted=None` it goes on with the replicates.
+
+    With `allows_gaps`, a missing observation whose distribution has a NaN parameter stays NaN.
     """
 
     scores_sites = False
 
-    def __init__(self, key: Array, fitted: Callable[[Site], Site] | None) -> None:
+    def __init__(
+        self, key: Array, fitted: Callable[[Site], Site] | None, allows_gaps: bool = False
+    ) -> None:
         super().__init__()
-        self._key, self._fitted = key, fitted
+        self._key, self._fitted, self._allows_gaps = key, fitted, allows_gaps
         self._draws_made = 0
         self.observed: set[str] = set()
+        # Of observed sites outside loops: which events have no value, and which have no term.
+        self.gaps: dict[str, NDArray[np.bool_]] = {}
+        self.masked: list[NDArray[np.bool_]] = []
 
     @property
     def predictions(self) -> dict[str, Numeric]:
@@ -81,15 +97,41 @@ class PredictiveTrace(trace):
         check_value_shape(site, distribution)
         batch = split_shape(np.shape(site.value), distribution.event_dim)[0]
         distribution = distribution.expand(np.broadcast_shapes(batch, distribution.batch_shape))
-        replicate = self._draw(site, distribution)
-        value = replicate if self._fitted is None else _filled(site, replicate)
+        is_missing = _missing_events(site.value, distribution)
+        if not site.levels and not is_traced(is_missing, site.is_counted):
+            self.masked.append(~np.asarray(site.is_counted))
+            if is_missing.any():
+                self.gaps[site.name] = np.broadcast_to(is_missing, distribution.batch_shape)
+        if self._allows_gaps and (is_traced(is_missing) or is_missing.any()):
+            with errors_at(site.place, site.indices):
+                distribution = distribution.validated(~is_missing)
+            replicate = self._draw(site, distribution)
+            is_void = is_missing & ~jnp.isfinite(distribution.log_prob(replicate))
+            replicate = jnp.where(append_axes(is_void, distribution.event_dim), np.nan, replicate)
+        else:
+            replicate = self._draw(site, distribution)
+        if self._fitted is None:
+            return _predicted(replace(site, is_observed=False), replicate, replicate)
+        if (marginal := partly_observed(distribution, site.value)) is not None:
+            value = marginal.completed(self._next_key(site), site.value)
+            replicate = jnp.where(marginal.present, replicate, value)
+        else:
+            value = _filled(site, replicate)
         return _predicted(replace(site, is_observed=False), value, replicate)
 
     def _draw(self, site: Site, distribution: Distribution) -> Array:
-        self._draws_made += 1
-        key = site.key_at_step(jax.random.fold_in(self._key, self._draws_made))
+        key = self._next_key(site)
         with errors_at(site.place, site.indices):
             return distribution.sample(key if site.key is None else site.key)
+
+    def _next_key(self, site: Site) -> Array:
+        self._draws_made += 1
+        return site.key_at_step(jax.random.fold_in(self._key, self._draws_made))
+
+
+def _missing_events(value: Numeric, distribution: Distribution) -> Numeric:
+    axes = tuple(range(-min(distribution.event_dim, np.ndim(value)), 0))
+    return namespace(value).isnan(value).all(axes)
 
 
 def _held_to_order(site: Site, distribution: Distribution, value: Numeric) -> Site:

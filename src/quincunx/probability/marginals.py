@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,6 +10,7 @@ from jax import Array
 from quincunx.errors import ModelError
 from quincunx.probability.arrays import Numeric, append_axes, is_traced, namespace
 from quincunx.probability.distribution import Distribution
+from quincunx.probability.draws import log_gamma_draws
 from quincunx.probability.families.multivariate import MultivariateNormal, MultivariateStudentT
 from quincunx.probability.triangular import Scale, gram
 from quincunx.probability.validation import element, first_index
@@ -17,6 +19,7 @@ from quincunx.probability.wrappers import (
     Independent,
     MaskedDistribution,
     _Wrapper,
+    unwrapped,
 )
 from quincunx.records import record
 from quincunx.special import log_gamma_ratio
@@ -54,6 +57,15 @@ def without(
     )
 
 
+def partly_observed(distribution: Distribution, value: Numeric) -> "EllipticalMarginal | None":
+    """The marginal of what is present, if `value` is known to lack part of an elliptical event."""
+    core = unwrapped(distribution)
+    if is_traced(value) or not isinstance(core, MultivariateNormal | MultivariateStudentT):
+        return None
+    present = ~np.isnan(np.broadcast_to(value, distribution.shape()))
+    return EllipticalMarginal(core, present) if (present.any(-1) & ~present.all(-1)).any() else None
+
+
 @record
 class EllipticalMarginal(_Wrapper):
     """Of a multivariate Normal or Student: the same family, on a block of the matrix."""
@@ -68,13 +80,39 @@ class EllipticalMarginal(_Wrapper):
         super().observable(self._with_zeros(value), name=name, where=where)
         return value
 
-    def _log_density(self, value: Array) -> Numeric:
+    def completed(self, key: Array, value: Numeric) -> Array:
+        """`value`, with a draw of what is missing given what is present.
+
+        Noise for the whole event, less its regression on the present part, is the noise of the rest.
+        """
+        family, matrix = self._family_and_matrix()
+        scale, (normal_key, gamma_key) = self._scale(matrix), jax.random.split(key)
+        inverse = scale.whiten(jnp.broadcast_to(np.eye(matrix.shape[-1]), scale.lower.shape))
+
+        def regressed(white: Array) -> Array:
+            weights = self._with_zeros(jnp.sum(inverse * white[..., None, :], -1))
+            return jnp.sum(matrix * weights[..., None, :], -1)
+
+        white = scale.whiten_vectors(self._with_zeros(self._with_zeros(value) - family.loc))
+        whole = Scale(jnp.linalg.cholesky(matrix))
+        noise = whole.colour_vectors(jax.random.normal(normal_key, self.present.shape))
+        noise -= regressed(scale.whiten_vectors(self._with_zeros(noise)))
+        if isinstance(family, MultivariateStudentT):
+            half = 0.5 * (family.df + self.present.sum(-1))
+            gamma = jnp.exp(log_gamma_draws(gamma_key, half, self.batch_shape, noise.dtype))
+            noise *= jnp.sqrt(0.5 * (family.df + jnp.sum(white**2, -1)) / gamma)[..., None]
+        return jnp.where(self.present, value, family.loc + regressed(white) + noise)
+
+    def _family_and_matrix(self) -> tuple[MultivariateNormal | MultivariateStudentT, Array]:
         family = self.base_dist._with_arrays()
-        assert isinstance(family, MultivariateNormal | MultivariateStudentT)
         if isinstance(family, MultivariateNormal):
-            scale = self._scale(family.covariance_matrix)
-        else:
-            scale = self._scale(gram(family.scale_tril))
+            return family, family.covariance_matrix
+        assert isinstance(family, MultivariateStudentT)
+        return family, gram(family.scale_tril)
+
+    def _log_density(self, value: Array) -> Numeric:
+        family, matrix = self._family_and_matrix()
+        scale = self._scale(matrix)
         residuals = self._with_zeros(self._with_zeros(value) - family.loc)
         squares = jnp.sum(jnp.square(scale.whiten_vectors(residuals)), -1)
         count = self.present.sum(-1).astype(float)

@@ -5,7 +5,7 @@ moment, where it meets a parameter, and the model's own tests for NaN still see 
 """
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,29 @@ def fill_predictors(
     return with_constants(recording, kept), recording
 
 
+def with_nan_for_no_group(recording: Recording) -> Recording:
+    """In which the effect of a missing group is NaN, where JAX would give the last group's."""
+    sources = constants_with_gaps(recording, recording.jaxpr.outvars)
+    indices = {variable for variable, x in sources.items() if x.dtype.kind == "i"}
+    equations = []
+    for equation in recording.jaxpr.eqns:
+        if any(isinstance(x, Var) and x in indices for x in equation.invars):
+            indices.update(x for x in equation.outvars if x.aval.dtype.kind == "i")
+        equations.append(_nan_for_no_group(equation, indices))
+    other = copy.copy(recording)
+    other.jaxpr = recording.jaxpr.replace(eqns=equations)
+    return other
+
+
+def _nan_for_no_group(equation: Any, indices: Container[Any]) -> Any:
+    if equation.primitive.name != "gather" or equation.outvars[0].aval.dtype.kind != "f":
+        return equation
+    if isinstance(equation.invars[1], Literal) or equation.invars[1] not in indices:
+        return equation
+    mode = {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
+    return equation.replace(params=equation.params | mode)
+
+
 def _extremes(given: NDArray[Any], whole: NDArray[Any]) -> list[NDArray[Any]]:
     """With a low value in the gaps, zero, and a high one. JAX takes no group for the last."""
     if given.dtype.kind != "f":
@@ -110,11 +133,7 @@ def _with_meetings_as_constants(
         if fresh.keys().isdisjoint(meetings.get(id(equation), ())):
             return equation
         operands = [x if isinstance(x, Literal) else fresh.get(x, x) for x in equation.invars]
-        is_lookup = equation.primitive.name == "gather" and equation.invars[1] in fresh
-        if is_lookup and equation.outvars[0].aval.dtype.kind == "f":
-            mode = {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
-            equation = equation.replace(params=equation.params | mode)  # Not the last group's.
-        return equation.replace(invars=operands)
+        return _nan_for_no_group(equation, fresh).replace(invars=operands)
 
     other = copy.copy(recording)
     other.constants = [*recording.constants, *(arrays[x] for x in fresh)]

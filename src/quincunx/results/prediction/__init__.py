@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from quincunx import checks, garbage
 from quincunx.compiler.jit import Backend, check_backend
-from quincunx.density.blame import blaming_gaps
+from quincunx.density.blame import GapError, blaming_gaps
 from quincunx.density.data import Arguments, Data
 from quincunx.density.log_density import LogDensity
 from quincunx.errors import QuincunxError
@@ -19,6 +20,7 @@ from quincunx.mcmc.settings import require_integer
 from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 from quincunx.results.prediction.fitted import Fitted, unpacked
+from quincunx.results.prediction.gaps import leave_unpredictable_rows
 from quincunx.results.prediction.groups import Groups
 from quincunx.results.prediction.simulation import Simulation
 
@@ -94,24 +96,30 @@ def predict(
         results = simulation.run(values, draws, np.random.default_rng(entropy))
         return Predictions(results, simulation, is_prior=posterior is None)
 
-    def trace(arguments: Arguments) -> Simulation:
+    def trace(arguments: Arguments, allows_gaps: bool = False) -> Simulation:
         fitted = Fitted(contents, Groups(new_groups), redraw) if contents else None
         with garbage.collection_paused():
-            return Simulation(arguments, fitted, sites, backend)
+            return Simulation(arguments, fitted, sites, backend, allows_gaps)
 
-    def attempt(arguments: Arguments) -> Predictions:
+    def attempt(arguments: Arguments, allows_gaps: bool = False) -> tuple[Simulation, Predictions]:
         with suppress(checks.Alarm), checks.raising(checks.ALARM):
-            predictions = run(simulation := trace(arguments))
-            if density:
-                _latest[density] = request, simulation
-            return predictions
+            return (simulation := trace(arguments, allows_gaps)), run(simulation)
         with checks.raising(True):  # The same draws again, to name what failed.
-            return run(trace(arguments))
+            return (simulation := trace(arguments, allows_gaps)), run(simulation)
 
     if density and density in _latest and _latest[density][0] == request:
         with suppress(checks.Alarm):
             return run(_latest[density][1])
-    return blaming_gaps(_arguments(model, data, contents and contents.categories), attempt)
+    arguments, allows_gaps = _arguments(model, data, contents and contents.categories), False
+    try:
+        simulation, predictions = blaming_gaps(arguments, attempt)
+    except GapError:
+        allows_gaps = True
+        simulation, predictions = blaming_gaps(arguments, partial(attempt, allows_gaps=True))
+    rerun = partial(trace, allows_gaps=allows_gaps)
+    if not leave_unpredictable_rows(predictions, simulation, arguments, rerun) and density:
+        _latest[density] = request, simulation
+    return predictions
 
 
 def _arguments(model: Model | LogDensity, data: Data, categories: Any) -> Arguments:

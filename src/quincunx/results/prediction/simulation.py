@@ -12,6 +12,8 @@ from quincunx.compiler.jit import Backend
 from quincunx.density.codes import check_codes
 from quincunx.density.data import Arguments, quoted, suggestion
 from quincunx.density.failure import explaining_tracer_errors
+from quincunx.density.gaps.predictors import with_nan_for_no_group
+from quincunx.density.gaps.probes import constants_with_gaps, with_constants, without_gaps
 from quincunx.density.indices import check_indices
 from quincunx.errors import ModelError
 from quincunx.memory import require_memory
@@ -26,7 +28,10 @@ _USUAL_DRAWS = 1000
 
 
 class Simulation:
-    """Its recordings take the fitted sites that they name, and then a seed."""
+    """Its recordings take the fitted sites that they name, and then a seed.
+
+    `allows_gaps` is as for `PredictiveTrace`.
+    """
 
     def __init__(
         self,
@@ -34,12 +39,18 @@ class Simulation:
         fitted: Fitted | None,
         sites: Collection[str] | None,
         backend: Backend,
+        allows_gaps: bool = False,
     ) -> None:
+        self._allows_gaps = allows_gaps
         self._arguments, self._fitted, self._backend = arguments, fitted, backend
-        self._recording = self._record()
-        values, weights = self._recording.results
-        check_codes(self._recording, {name: (x, self.labels[name]) for name, x in values.items()})
-        check_indices(self._recording.jaxpr, self._recording.constants)
+        self.recording = self._record()
+        values, weights = self.recording.results
+        check_codes(self.recording, {name: (x, self.labels[name]) for name, x in values.items()})
+        whole = self.recording
+        if allows_gaps:
+            gaps = constants_with_gaps(whole, whole.jaxpr.outvars)
+            whole = with_constants(whole, without_gaps(gaps))
+        check_indices(whole.jaxpr, whole.constants)
         for name in (name for name in sites or () if name not in values):
             raise ModelError(
                 f"sites has {name!r}, but the model has no such site to predict."
@@ -47,20 +58,20 @@ class Simulation:
             )
         self.categories = arguments.categories
         self.names = [name for name in self.labels if sites is None or name in sites]
-        self._factors = [x for x in weights if self._recording.inputs_behind([weights[x]])[-1]]
+        self._factors = [x for x in weights if self.recording.inputs_behind([weights[x]])[-1]]
 
     def run(self, posterior: Draws, draws: int | None, generator: np.random.Generator) -> Draws:
         fitted = self._fitted
         chains, length = fitted.size if fitted else (1, None)
         size = chains, draws or length or _USUAL_DRAWS
-        count, types = size[0] * size[1], self._recording.types[0]
+        count, types = size[0] * size[1], self.recording.types[0]
         largest = max(self.names, key=lambda name: types[name].size, default=None)
         require_memory(
             count * sum(types[name].size * types[name].dtype.itemsize for name in self.names),
             f"The predictions, of which {largest!r} is the largest,",
             "Ask for fewer `draws` or `sites`, or predict some of the rows at a time.",
         )
-        stacks = [fitted.stack(x, posterior[x], size) for x in self._recording.sources if fitted]
+        stacks = [fitted.stack(x, posterior[x], size) for x in self.recording.sources if fitted]
         if self._factors:
             places = [self._places[name] for name in self._factors]
             seeds = allowed_seeds(self._log_weights, places, stacks, count, generator)
@@ -71,8 +82,8 @@ class Simulation:
 
     @cached_property
     def _values(self) -> EachDraw:
-        wanted = [self._recording.results[0][name] for name in self.names]
-        return EachDraw(self._recording.narrowed(wanted), self._backend)
+        wanted = [self.recording.results[0][name] for name in self.names]
+        return EachDraw(self.recording.narrowed(wanted), self._backend)
 
     @cached_property
     def _log_weights(self) -> EachDraw:
@@ -83,15 +94,17 @@ class Simulation:
 
     def _record(self) -> Recording:
         with jax.enable_x64(True):
-            return Recording(self._simulate, jax.ShapeDtypeStruct((), np.uint64))
+            recording = Recording(self._simulate, jax.ShapeDtypeStruct((), np.uint64))
+        return with_nan_for_no_group(recording) if self._allows_gaps else recording
 
     def _simulate(self, seed: Array) -> tuple[dict[str, Array], dict[str, Array]]:
-        run = PredictiveTrace(jax.random.key(seed), self._fitted)
+        run = PredictiveTrace(jax.random.key(seed), self._fitted, self._allows_gaps)
         with isolated(), explaining_tracer_errors(), run as sites:
             self._arguments.run()
         if self._fitted:
             self._fitted.check(sites, run.observed)
         self.labels = {name: sites[name].axes for name in run.predictions}
         self.observed = tuple(name for name in sites if name in run.observed)
+        self.gaps, self.masked = run.gaps, run.masked
         self._places = {name: site.place for name, site in sites.items()}
         return run.predictions, run.log_weights
