@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax.numpy as jnp
@@ -121,15 +122,23 @@ def test_it_is_of_the_model_as_it_was_fitted():
 
 
 def test_products_with_wide_matrices():
-    X, y = RANDOM.normal(size=(1000, 40)), RANDOM.normal(size=1000)
+    X, y = RANDOM.normal(size=(1003, 41)), RANDOM.normal(size=1003)
+    counts = RANDOM.integers(3, size=X.shape)
 
-    def model():
-        beta = qx.sample("beta", dist.Normal().expand([40]))
-        qx.sample("y", dist.Normal(X @ beta + jnp.tanh(beta) @ jnp.sin(X.T), 1.0), obs=y)
+    def mean(xp, X, beta):
+        pair = xp.stack([beta, beta**2], axis=1)
+        from_vectors = X @ beta + xp.tanh(beta) @ xp.sin(X.T) + counts @ beta
+        return from_vectors + (X @ pair).prod(axis=1) + (pair.T @ X.T)[1]
 
-    beta = RANDOM.normal(size=(2, 130, 40))
-    expected = stats.norm(beta @ X.T + np.tanh(beta) @ np.sin(X.T)).logpdf(y)
-    np.testing.assert_allclose(log_likelihood(model, {"beta": beta})["y"], expected)
+    def model(X):
+        beta = qx.sample("beta", dist.Normal().expand([41]))
+        qx.sample("y", dist.Normal(mean(jnp, X, beta), 1.0), obs=y)
+
+    draws = RANDOM.normal(size=(2, 13, 41))
+    for data in (X, X[::-1] + 1):  # The second finds the code of the first.
+        expected = stats.norm([[mean(np, data, x) for x in chain] for chain in draws]).logpdf(y)
+        found = log_likelihood(functools.partial(model, data), {"beta": draws})
+        np.testing.assert_allclose(found["y"], expected)
 
 
 def test_labels_of_one_row_are_summed_out_and_shared_ones_are_given():

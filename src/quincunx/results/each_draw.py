@@ -37,7 +37,7 @@ _STEPS_OF_A_WHILE = 10  # A guess.
 class EachDraw:
     """`recording` takes one draw's arrays, and returns a list of results.
 
-    The code runs on blocks of draws. Their size follows from the shapes of one draw, so the same
+    The code runs on blocks of draws. Their size follows from the work in one draw, so the same
     code serves any number of draws and threads, and gives the same results.
     """
 
@@ -45,14 +45,14 @@ class EachDraw:
         check_backend(backend)
         self._types: list[Any] = recording.types
         self._inputs = [variable.aval for variable in recording.jaxpr.invars]
-        self._work = max(_work_in(recording.jaxpr) + sum(x.size for x in self._types), 1)
+        self._work = _work_in(recording.jaxpr) + sum(x.size for x in (*self._inputs, *self._types))
         self._products = wide_products(recording) if backend != "xla" else []
         if self._products:  # Their results for a block may take as much memory as their data.
             room = max(sum(x.operands[0].aval.size for x in self._products), 2**16)
             most = room // sum(x.result.aval.size for x in self._products)
             self._block = next((size for size in _BLOCKS_OF_PRODUCTS if size <= most), 5)
         else:
-            most = _WORK_PER_BLOCK // self._work
+            most = _WORK_PER_BLOCK // max(self._work, 1)
             self._block = next((size for size in _BLOCKS if size <= most), 1)
         with jax.enable_x64(True), garbage.collection_paused():
             self._writer = self._compile(recording, backend)
@@ -86,11 +86,11 @@ class EachDraw:
         if backend != "xla":
             blocks = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in self._inputs]
             function = with_products_first if self._products else _over_block
-            bound = [panels.kernel_link()] if self._products else []
+            links = [panels.kernel_link()] if self._products else []
             target, raises = replace(host(), effort=Effort.LIGHT), bool(checks.raising.value)
             try:
-                code = compile_from(outline, function, bound + blocks, target, len(bound), raises)
-                return partial(_in_place, code, size)
+                code = compile_from(outline, function, links + blocks, target, raises=raises)
+                return partial(_in_place, code, links, size)
             except UnsupportedError as error:
                 if backend == "native":
                     raise
@@ -99,10 +99,10 @@ class EachDraw:
 
 
 def _work_in(jaxpr: Any) -> int:
-    """Roughly how many elements it computes."""
+    """Roughly how many elements it visits."""
     work = 0
     for equation in jaxpr.eqns:
-        work += sum(x.aval.size for x in equation.outvars)
+        work += max((x.aval.size for x in (*equation.invars, *equation.outvars)), default=0)
         steps = _STEPS_OF_A_WHILE if equation.primitive.name == "while" else 1
         for body in jaxprs_in_params(equation.params):
             work += equation.params.get("length", steps) * _work_in(body)
@@ -116,9 +116,10 @@ def _over_block(replay: Callable[..., list[Array]], *blocks: Array) -> list[Arra
 
 
 def _in_place(
-    code: Executable, size: int, blocks: int, stacks: Stacks, results: Stacks
+    code: Executable, shared: Stacks, size: int, blocks: int, stacks: Stacks, results: Stacks
 ) -> Callable[[int], None]:
-    places = [(x.ctypes.data, size * x[:1].nbytes) for x in (*stacks, *results)]
+    places = [(x.ctypes.data, 0) for x in shared]
+    places += [(x.ctypes.data, size * x[:1].nbytes) for x in (*stacks, *results)]
     starts, strides = np.array(places, np.int64).T
     addresses = starts + strides * np.arange(blocks)[:, None]
     return lambda block: code.call_at(addresses[block])

@@ -12,7 +12,7 @@ from jax.extend.core import Literal
 from quincunx.compiler import panels
 from quincunx.recording import Recording
 
-_LEAST_COLUMNS, _LEAST_ELEMENTS = 12, 2**14  # Below these, a pass that is fused does as well.
+_LEAST_SIDE, _LEAST_ELEMENTS = 12, 2**14  # Below these, a pass that is fused does as well.
 _COSTLY = {"dot_general", "scan", "while"}  # The work behind a product's vectors is done twice.
 
 
@@ -66,9 +66,9 @@ def _is_worth_moving(product: Product, recording: Recording) -> bool:
     return (
         (matrix.aval.ndim, len(summed), len(batch)) == (2, 1, 0)
         and vectors.aval.ndim <= 2
+        and vectors.aval.size > 0
         and product.result.aval.dtype == np.float64
-        and product.result.aval.size >= _LEAST_COLUMNS
-        and matrix.aval.shape[product.axes[0]] >= _LEAST_COLUMNS
+        and min(matrix.aval.shape) >= _LEAST_SIDE
         and matrix.aval.size >= _LEAST_ELEMENTS
         and _COSTLY.isdisjoint(x.primitive.name for x in recording.equations_behind([vectors]))
     )
