@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -24,6 +25,9 @@ _LARGEST_SPELT_OUT = 1024  # Elements of a constant.
 _PLAIN = (type(None), int, float, str, np.generic, np.dtype, Enum, jax.sharding.Mesh)
 
 Spell = Callable[[Any, Any], str]  # Takes a constant and its type.
+
+# The text and `may_hold_data` of the libraries' jitted functions, whose jaxprs JAX keeps.
+_library_calls: WeakKeyDictionary[Any, tuple[str, bool]] = WeakKeyDictionary()
 
 
 class OpaqueError(Exception):
@@ -66,6 +70,9 @@ class Description:
         if name == "custom_jvp_call":
             rule = self._rule(params, varies[params["num_consts"] :]) if any(varies) else ""
             return self._body(name, params["call_jaxpr"], [False]) + rule
+        is_plain_call = name == "jit" and not (any(varies) or params["jaxpr"].consts)
+        if is_plain_call and _is_from_a_library(body := params["jaxpr"].jaxpr):
+            return self._library_call(body)
 
         def describe(value: Any) -> str:
             if isinstance(value, _PLAIN):
@@ -81,6 +88,14 @@ class Description:
             raise OpaqueError
 
         return " ".join(f"{key}={describe(value)}" for key, value in params.items())
+
+    def _library_call(self, jaxpr: Any) -> str:
+        if jaxpr not in _library_calls:
+            inner = Description(jaxpr, spelt_out, is_differentiated=False)
+            _library_calls[jaxpr] = inner.text, inner.may_hold_data
+        text, may_hold_data = _library_calls[jaxpr]
+        self.may_hold_data |= may_hold_data
+        return text
 
     def _rule(self, params: Any, varies: list[bool]) -> str:
         """A custom derivative rule is Python, which may read a global, so it is traced afresh."""
@@ -99,8 +114,7 @@ class Description:
     ) -> str:
         jaxpr = getattr(closed, "jaxpr", closed)
         constants = constants or getattr(closed, "consts", ())
-        source = jaxpr.debug_info.func_src_info
-        is_users = owner in ("scan", "while", "cond") or not any(x in source for x in _DATA_FREE)
+        is_users = owner in ("scan", "while", "cond") or not _is_from_a_library(jaxpr)
 
         def spell(value: Any, aval: Any) -> str:
             if is_users and not is_in_the_code(as_array(value, aval)):
@@ -130,6 +144,10 @@ def spelt_out(value: Any, aval: Any) -> str:
 
 def is_in_the_code(constant: np.ndarray) -> bool:
     return constant.ndim == 0 and is_structural(constant)
+
+
+def _is_from_a_library(jaxpr: Any) -> bool:
+    return any(folder in jaxpr.debug_info.func_src_info for folder in _DATA_FREE)
 
 
 def _type(aval: Any) -> str:

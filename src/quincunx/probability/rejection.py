@@ -63,7 +63,8 @@ class Noise:
 
     def _integer(self, bits: int, dtype: Any) -> Array:
         self._counter = self._counter + np.uint32(_STRIDE)
-        return (_hashed(self._counter, self._salt) >> (32 - bits)).astype(np.int32).astype(dtype)
+        word: Array = _hashed(self._counter, self._salt)
+        return (word >> (32 - bits)).astype(np.int32).astype(dtype)
 
 
 def until_accepted(
@@ -110,12 +111,14 @@ def _for_each(function: Callable[..., Array], shape: Shape, *operands: Any) -> A
     return function(*jax.tree.map(lambda x: jnp.broadcast_to(x, shape), operands))
 
 
+@partial(jax.jit, static_argnums=1)  # These two are then traced once, not for every prediction.
 def _seeds(key: Array, shape: Shape) -> _Seed:
     secret = jax.random.bits(key, (4,), np.uint32)
     positions = lax.iota(np.uint32, math.prod(shape)).reshape(shape)
     return _hashed(positions + secret[0], secret[1]), _hashed(positions + secret[2], secret[3])
 
 
+@jax.jit
 def _hashed(word: Array, salt: Array) -> Array:
     """Three rounds of multiplying and folding, with the constants of Wellons's triple32.
 
