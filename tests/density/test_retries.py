@@ -28,6 +28,12 @@ def assert_is_as_outside(compute, given, outside):
     np.testing.assert_allclose(seen["result"].value, expected)
 
 
+def stored(x):
+    copy = np.empty(len(x), object)
+    copy[:] = x
+    return copy
+
+
 @pytest.mark.parametrize(
     "compute",
     [
@@ -43,6 +49,7 @@ def assert_is_as_outside(compute, given, outside):
         lambda x: [{"F": 5, "M": 7, "X": 9}[label] for label in x],
         lambda x: [x.item(1) == "F", x.copy()[2] == "X", x.dtype.kind in "UO", *x.argsort()],
         lambda x: x[:, None] == np.unique(x),
+        lambda x: stored(x) == "F",
         lambda x: pd.factorize(x)[0],
         lambda x: pd.Categorical(x, ["X", "M", "F"]).codes,
         lambda x: pd.get_dummies(x)["X"],
@@ -101,6 +108,13 @@ def test_masked_arrays(compute):
     assert_is_as_outside(compute, x, x)
 
 
+def test_a_comparison_does_not_hide_a_mask():
+    with pytest.raises(qx.ModelError, match="missing value in row 1, which the comparison"):
+        FlatModel(
+            lambda x: qx.sample("b", dist.Normal(x > 0)), {"x": np.ma.array([1, 2], mask=[0, 1])}
+        )
+
+
 @pytest.mark.parametrize(
     "pick",
     [
@@ -126,7 +140,9 @@ def test_whole_floats_may_index(pick):
 def test_only_indices_become_integers():
     def model(x, i):
         x[0] = 0.5
-        qx.deterministic("mean", qx.sample("a", dist.Normal(np.zeros(2)))[i] * x)
+        with qx.plate("group", i.max() + 1):
+            a = qx.sample("a", dist.Normal())
+        qx.deterministic("mean", a[i] * x)
 
     density = qx.log_density(model, {"x": [3.0, 2.0], "i": [1.0, 0.0]})
     assert density.constrain([1.0, 4.0])["mean"].tolist() == [2.0, 2.0]

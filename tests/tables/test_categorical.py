@@ -64,6 +64,7 @@ def test_groups_index_effects_and_label_their_plate(column, labels):
     "model",
     [
         grouped(lambda a, g: a[g.codes], lambda g: g.categories),
+        grouped(lambda a, g: a[g.cat.codes.values], lambda g: g.cat.categories.to_numpy()),
         grouped(lambda a, g: a[g.cat.codes], lambda g: g.cat.categories),
         grouped(lambda a, g: a[np.unique(g, return_inverse=True)[1]], np.unique),
         grouped(labels=lambda g: ["b", "c", "a"]),
@@ -136,6 +137,11 @@ def test_numpy_sees_the_labels():
 
     size = as_given(pd.Categorical(["large", "small"], ["small", "medium", "large"]))
     assert ((size >= "medium").tolist(), list(size)) == ([True, False], ["large", "small"])
+
+
+def test_whole_labels_that_could_index_the_effects_themselves():
+    with pytest.raises(qx.ModelError, match="3 categories but indexes the 4 effects"):
+        FlatModel(grouped(labels=lambda g: 4), {"g": pd.Categorical([1, 3, 2, 1]), "y": Y})
 
 
 def test_new_data_take_the_fitted_codes():

@@ -61,7 +61,7 @@ def received(**data):
 @pytest.mark.parametrize("kind", KINDS)
 def test_arithmetic_neither_wraps_nor_rounds(kind):
     x = received(x=KINDS[kind](COUNTS))["x"]
-    assert type(x) is np.ndarray and x.dtype in (np.int64, np.float64)
+    assert isinstance(x, np.ndarray) and x.dtype in (np.int64, np.float64)
     assert (x**3 - 1).tolist() == [999_999, -1, 4912]
 
 

@@ -34,6 +34,7 @@ class _Effects(NamedTuple):
 
     site: str
     axes: Axes
+    shape: tuple[int, ...]
 
 
 class CategoriesDifferError(ModelError):
@@ -47,14 +48,18 @@ def check_codes(recording: Recording, sites: Mapping[str, tuple[Any, Axes]] | No
     if not any(map(coding_behind, recording.constants)):
         return
     effects = {
-        variable: _Effects(name, axes)
+        variable: _Effects(name, axes, variable.aval.shape)
         for name, (variable, axes) in (sites or {}).items()
         if not isinstance(variable, Literal)
     }
     lookups: dict[tuple[_Effects, int], dict[Coding, None]] = {}
     _follow(recording.jaxpr, recording.constants, effects, lookups)
     for (indexed, axis), columns in lookups.items():
-        _check_agreement(indexed.site, indexed.axes[axis], list(columns))
+        plate = indexed.axes[axis]
+        _check_agreement(indexed.site, plate, list(columns))
+        if plate is None or plate.labels is None:
+            for column in columns:
+                _check_is_not_by_label(indexed.site, indexed.shape[axis], column)
 
 
 def with_agreed_codes(arguments: Arguments, attempt: Callable[[Arguments], _Result]) -> _Result:
@@ -165,6 +170,18 @@ def _effects_after(equation: Any, inputs: list[Any]) -> _Effects | None:
         if isinstance(x, _Effects) and atom.aval.shape == shape
     ]
     return max(alike, key=lambda x: any(x.axes), default=None)
+
+
+def _check_is_not_by_label(site: str, size: int, column: Coding) -> None:
+    """Effects that have room for every label, and not one for each category, may be meant so."""
+    if size == len(column.labels) or column.is_plain:
+        return
+    if all(isinstance(x, int) and 0 <= x < size for x in column.labels):
+        raise ModelError(
+            f"{column.origin.subject} has {len(column.labels)} categories but indexes the {size} "
+            f"effects of site {site!r}, so it could mean its codes or its values. Index by its "
+            ".codes or by its .astype(int)."
+        )
 
 
 def _check_agreement(site: str, plate: Plate | None, columns: list[Coding]) -> None:

@@ -3,29 +3,26 @@
 import copy
 import difflib
 import inspect
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from decimal import Decimal
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import chain
-from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from quincunx.compiler.storage import is_private, private_copy
+from quincunx.density.values import copied, is_shareable, mapped, read_value, without_stand_in
 from quincunx.errors import ModelError
 from quincunx.model.stack import Model
 from quincunx.recording import Recording
-from quincunx.records import layout_of
 from quincunx.tables.alignment import check_alignment
 from quincunx.tables.categorical import Categorical
 from quincunx.tables.coding import Coding, Labels
-from quincunx.tables.columns import as_categorical, as_stored, read_column, widest_type
-from quincunx.tables.frames import Frame, Masked, Table, column_names, row_labels, select, snapshot
+from quincunx.tables.columns import as_categorical
+from quincunx.tables.frames import Frame, column_names, row_labels, select
 from quincunx.tables.origins import Origin
+from quincunx.tables.series import Masked
 
 Data = Any  # A mapping from the model's parameter names to values, a data frame, or a Dataset.
-
-_LARGE = 2**14  # Elements.
 
 
 class Arguments:
@@ -53,9 +50,9 @@ class Arguments:
             if not isinstance(value, np.ndarray | list | float | int):
                 labelled[path] = value
             self._origins[path] = Origin(path, row_labels(value))
-            return _read(value, self._origins[path])
+            return read_value(value, self._origins[path])
 
-        self._data: dict[str, Any] = _mapped(read, dict(data))
+        self._data: dict[str, Any] = mapped(read, dict(data))
         self._shared: Container[str] | None = None
         check_alignment(labelled)
         if categories:
@@ -63,7 +60,7 @@ class Arguments:
 
     def updated(self, data: Data, categories: Mapping[str, Labels]) -> "Arguments":
         """With other data. What those leave out is kept, unless its default is None."""
-        kept = _mapped(lambda _, x: x.source if isinstance(x, Frame) else x, self._data)
+        kept = mapped(lambda _, x: x.source if isinstance(x, Frame) else x, self._data)
         if data is not None:
             declared = inspect.signature(self.model).parameters
             optional = {name for name, p in declared.items() if p.default is None}
@@ -72,16 +69,14 @@ class Arguments:
 
     def run(self) -> None:
         shared = self._shared or ()
-        copies = {name: x if name in shared else _copied(x) for name, x in self._data.items()}
-        masked = {name: copies[name].view(Masked) for name in self._masked}
-        given = copies | masked
-        self.model(**(_mapped(_as_given, given) if self._is_as_given else given))
+        copies = {name: x if name in shared else copied(x) for name, x in self._data.items()}
+        plain = (name for name in self._masked if type(copies[name]) is np.ndarray)
+        given = copies | {name: copies[name].view(Masked) for name in plain}
+        self.model(**(mapped(without_stand_in, given) if self._is_as_given else given))
         if self._shared is None:
-            self._shared = {
-                name for name, x in copies.items() if _is_shareable(x, self._data[name])
-            }
+            self._shared = {name for name, x in copies.items() if is_shareable(x, self._data[name])}
             self._data = {
-                name: copies[name] if name in self._shared else _copied(x, for_model=False)
+                name: copies[name] if name in self._shared else copied(x, for_model=False)
                 for name, x in self._data.items()
             }
 
@@ -143,7 +138,7 @@ class Arguments:
 
         other = copy.copy(self)
         other._shared = None
-        other._data = _mapped(
+        other._data = mapped(
             lambda path, x: x.changed(change) if isinstance(x, Frame) else columns.get(path, x),
             self._data,
         )
@@ -170,69 +165,8 @@ class Arguments:
 
     def _leaves(self) -> dict[str, Any]:
         leaves: dict[str, Any] = {}
-        _mapped(leaves.__setitem__, self._data)
+        mapped(leaves.__setitem__, self._data)
         return leaves
-
-
-def _mapped(change: Callable[[str, Any], Any], value: Any, path: str = "") -> Any:
-    """Dictionaries and tuples, with `change(path, item)` in place of all else."""
-    prefix = f"{path}." if path else ""
-    if type(value) is dict:
-        return {key: _mapped(change, item, f"{prefix}{key}") for key, item in value.items()}
-    if type(value) is tuple:
-        return tuple(_mapped(change, item, f"{prefix}{key}") for key, item in enumerate(value))
-    return change(path, value)
-
-
-def _read(value: Any, origin: Origin) -> Any:
-    """Anything array-like as a NumPy array, perhaps of the same memory. The rest is kept."""
-    if column_names(value) is not None:
-        return snapshot(value, origin.path)
-    if isinstance(value, list) and (items := _items(value)) is not None:
-        return items
-    if isinstance(value, Decimal):
-        return float(value)
-    if isinstance(value, np.generic):
-        return widest_type(value).type(value) if value.dtype.kind in "fiu" else value
-    if not (isinstance(value, list) or hasattr(value, "__array__")):
-        return value
-    try:
-        array = read_column(value, origin)
-    except (TypeError, ValueError):  # Ragged lists, and JAX's random keys.
-        array = None
-    if isinstance(value, list) and (array is None or as_stored(array).dtype == object):
-        return [_mapped(lambda path, x: _read(x, Origin(path)), x, origin.path) for x in value]
-    return value if array is None else array
-
-
-def _as_given(_: str, value: Any) -> Any:
-    if isinstance(value, Table):
-        return value.original()
-    return value.decoded() if isinstance(value, Categorical) else value
-
-
-def _copied(value: Any, for_model: bool = True) -> Any:
-    """A private copy of what has been read, with numbers in 64 bits."""
-    if type(value) is dict:
-        return {name: _copied(item, for_model) for name, item in value.items()}
-    if type(value) in (tuple, list):
-        items = _items(value) if type(value) is list else None
-        return type(value)(_copied(item, for_model) for item in value) if items is None else items
-    if isinstance(value, Frame):
-        return value.table() if for_model else value
-    if type(value) is not np.ndarray:
-        return value
-    dtype = widest_type(value)
-    return private_copy(value, dtype) if dtype.kind in "biuf" else value.copy()
-
-
-def _is_shareable(copy: Any, original: Any) -> bool:
-    if not (type(copy) is np.ndarray and copy.size >= _LARGE and is_private(copy)):
-        return False
-    if copy.shape != original.shape:
-        return False
-    differs = copy != original  # `equal_nan` over the whole of both arrays would copy them.
-    return not differs.any() or np.array_equal(copy[differs], original[differs], equal_nan=True)
 
 
 def own_constants(recording: Recording) -> None:
@@ -301,18 +235,6 @@ def check_names(model: Model, data: Mapping[str, Any]) -> tuple[str, ...]:
             f"{quoted(data) or 'nothing'}."
         )
     return tuple(p.name for p in absent if p.default is None)
-
-
-def _items(values: list[Any]) -> list[Any] | None:
-    """A copy of a list of records, named tuples or flat dictionaries, with no call for each."""
-    kinds = set(map(type, values))
-    if kinds and all(layout_of(x) or hasattr(x, "_fields") for x in kinds):
-        return list(values)
-    if kinds == {dict}:
-        fields = chain.from_iterable(map(dict.values, values))
-        if set(map(type, fields)) <= {float, int, bool, str, NoneType, np.float64, np.int64}:
-            return list(map(dict.copy, values))
-    return None
 
 
 def suggestion(name: object, candidates: Iterable[str]) -> str:

@@ -48,11 +48,12 @@ def explaining_tracer_errors() -> Iterator[None]:
             "in place of the model and its data."
         ) from error
     except TypeError as error:
-        if not str(error).startswith("Indexer must have integer"):
+        if not str(error).startswith(("Indexer must have integer", "JAX does not support string")):
             raise
         raise ModelError(
             f"{raising_location(error)} indexes by something other than integers. Convert a "
-            "column of whole numbers with astype(int), or make it categorical."
+            "column of numbers with astype(int). Index by a column of groups as it is given, or "
+            "by its .codes."
         ) from error
 
 

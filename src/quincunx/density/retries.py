@@ -16,8 +16,9 @@ from quincunx.tables.columns import as_integers
 _Result = TypeVar("_Result")
 Attempt = Callable[[Arguments], _Result]
 
-_WANTS_INTEGERS = re.compile(  # In the words of NumPy and JAX.
-    r"[Ii]nd(ex|ices).*integer|integer.*indices|interpreted as an integer|float64.*int64.*safe"
+_WANTS_INTEGERS = re.compile(  # In the words of NumPy, JAX and `plate`.
+    r"[Ii]nd(ex|ices).*integer|integer.*indices|as an integer|integer type|float64.*int64.*safe"
+    r"|needs a whole number"
 )
 
 
@@ -39,11 +40,11 @@ def adapting(arguments: Arguments, attempt: Attempt[_Result]) -> _Result:
 
 
 def _with_whole_indices(arguments: Arguments, attempt: Attempt[_Result]) -> _Result:
-    """Floats become integers only in the columns that the model indexes by."""
+    """Floats become integers only in the columns that the model indexes or counts by."""
     try:
         return with_agreed_codes(arguments, attempt)
     except Exception as error:
-        if not _wants_integers(error):
+        if not _WANTS_INTEGERS.search(str(error)):
             raise
         failure = error
     whole = {
@@ -67,12 +68,6 @@ def _adopting(arguments: Arguments, other: Arguments, attempt: Attempt[_Result])
     result = with_agreed_codes(other, attempt)
     arguments.become(other)
     return result
-
-
-def _wants_integers(error: Exception) -> bool:
-    cause = error.__cause__ or error
-    is_foreign = isinstance(cause, TypeError | IndexError | ValueError)
-    return is_foreign and bool(_WANTS_INTEGERS.search(str(cause)))
 
 
 def _place(error: BaseException) -> list[Any]:

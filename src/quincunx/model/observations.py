@@ -31,9 +31,8 @@ def as_observed(value: Any, distribution: Distribution) -> Numeric:
         return value
     if isinstance(column, Categorical) and _takes_codes(distribution, column):
         _check_categories(distribution, column)
-        return (
-            np.where(column.isna(), np.nan, column.codes) if column.isna().any() else column.codes
-        )
+        codes = column.codes.to_numpy()
+        return np.where(column.isna(), np.nan, codes) if column.isna().any() else codes
     is_words = isinstance(column, Categorical) and isinstance(value, list)
     return as_numeric(value if is_words else column, "Its value")
 

@@ -83,7 +83,7 @@ class EllipticalMarginal(_Wrapper):
     def completed(self, key: Array, value: Numeric) -> Array:
         """`value`, with a draw of what is missing given what is present.
 
-        Noise for the whole event, less its regression on the present part, is the noise of the rest.
+        The rest's noise is the whole event's, less its regression on the present part.
         """
         family, matrix = self._family_and_matrix()
         scale, (normal_key, gamma_key) = self._scale(matrix), jax.random.split(key)

@@ -14,6 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from quincunx.errors import ModelError, user_location
 from quincunx.tables.coding import NO_CATEGORY, Coding, Labels
+from quincunx.tables.series import SeriesLike
 
 _REARRANGING = {"reshape", "ravel", "flatten", "squeeze", "expand_dims", "transpose", "copy"}
 _REARRANGING |= {"repeat", "tile", "take", "broadcast_to"}
@@ -42,12 +43,12 @@ class Categorical(NDArrayOperatorsMixin):
     @property
     def categories(self) -> np.ndarray:
         self.coding.is_used = True
-        return self.coding.values.copy()
+        return self.coding.values.copy().view(SeriesLike)
 
     @property
-    def codes(self) -> np.ndarray:
+    def codes(self) -> SeriesLike:
         self.coding.is_used = True
-        return self.raw.copy()
+        return self.raw.copy().view(SeriesLike)
 
     cat = values = property(lambda self: self)
 
@@ -129,7 +130,7 @@ class Categorical(NDArrayOperatorsMixin):
                 f"{user_location()}: {self.coding.origin.subject} is categorical, so max() could "
                 "mean a code or a value. Use len(column.categories), or .astype(float).max()."
             )
-        return np.where(self.isna(), 0, self.codes).max(*args, **options)
+        return np.where(self.isna(), 0, self.codes.to_numpy()).max(*args, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -195,7 +196,7 @@ class Categorical(NDArrayOperatorsMixin):
             self.coding.is_used = True
             return self.raw
         converted = self.decoded() if dtype is None else self.astype(dtype)
-        return self.codes if converted is self else converted
+        return self.codes.to_numpy() if converted is self else converted
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function.__name__ in _REARRANGING and args and args[0] is self:

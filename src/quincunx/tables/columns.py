@@ -59,9 +59,11 @@ def plate_labels(given: Any) -> Labels | None:
     """
     if not hasattr(given, "to_list"):
         return None
-    if not isinstance(column := read_column(given), Categorical) or column.ndim == 0:
+    if isinstance(given, np.ndarray) or not isinstance(column := read_column(given), Categorical):
         return None
     coding = column.coding
+    if column.ndim == 0 and not coding.is_fixed:
+        return None
     is_all_once = coding.codes.size == len(coding.labels) and column.size == column.nunique()
     if coding.is_fixed or not is_all_once:
         return coding.labels
@@ -96,7 +98,7 @@ def gaps_in(array: Any) -> np.ndarray | None:
     """Where it has NaN or the code for no category. If nowhere, that takes no memory to find."""
     array = as_stored(array)
     if array.dtype.kind == "f":
-        return np.isnan(array) if np.isnan(array.max(initial=0)) else None
+        return np.asarray(np.isnan(array)) if np.isnan(array.max(initial=0)) else None
     if array.dtype.kind == "i" and array.max(initial=0) >= NO_CATEGORY:
         gaps = np.asarray(array == NO_CATEGORY)
         return gaps if gaps.any() else None

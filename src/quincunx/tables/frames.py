@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Hashable
-from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from quincunx.errors import ModelError, user_location
 from quincunx.tables.categorical import Categorical
 from quincunx.tables.columns import read_column, widest_type
 from quincunx.tables.origins import Origin
+from quincunx.tables.series import SeriesLike
 
 Change = Callable[[Origin, Any], Any]
 
@@ -103,47 +103,7 @@ def snapshot(source: Any, path: str) -> Frame:
     return Frame(copy.deepcopy(source), path)
 
 
-class _FromFrame(np.ndarray[Any, Any]):
-    """An array that also answers to the commonest spellings of pandas and Polars."""
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else super().__array_wrap__(array, context, False)
-
-    @property
-    def values(self) -> np.ndarray:
-        return self.to_numpy()
-
-    def to_numpy(self, dtype: Any = None, **_: Any) -> np.ndarray:
-        return np.asarray(self, dtype)
-
-    def _statistic(self, name: str, usual: dict[str, int], *args: Any, **options: Any) -> Any:
-        """It means what it does for a frame: by column, and skipping gaps."""
-        axis = {} if args else {"axis": self._statistic_axis}
-        return getattr(np, f"nan{name}")(self.to_numpy(), *args, **(axis | usual | options))
-
-    _statistic_axis: int | None = None
-    mean: Any = partialmethod(_statistic, "mean", {})
-    sum: Any = partialmethod(_statistic, "sum", {})
-    min: Any = partialmethod(_statistic, "min", {})
-    max: Any = partialmethod(_statistic, "max", {})
-    std: Any = partialmethod(_statistic, "std", {"ddof": 1})
-    var: Any = partialmethod(_statistic, "var", {"ddof": 1})
-
-
-class Masked(_FromFrame):
-    """A masked array, with NaN where it is masked."""
-
-    mask = _mask = property(lambda self: np.isnan(self.to_numpy()))
-    std: Any = partialmethod(_FromFrame._statistic, "std", {})
-    var: Any = partialmethod(_FromFrame._statistic, "var", {})
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(np.ma.array(self.to_numpy(), mask=self.mask), name)
-
-
-class Column(_FromFrame):
+class Column(SeriesLike):
     """A column of numbers from a `Table`. Methods that NumPy lacks are those of its library."""
 
     _source: Any = None  # Unless it has been computed from one.
@@ -168,7 +128,7 @@ class Column(_FromFrame):
         return getattr(own, name)
 
 
-class Table(_FromFrame):
+class Table(SeriesLike):
     """A frame as a model sees it: columns by name and, if all hold numbers, a matrix too.
 
     Methods that NumPy lacks are those of the frame itself.
