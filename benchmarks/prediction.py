@@ -2,14 +2,15 @@
 
 Run `python -m benchmarks.prediction` in the peers' environment, with nothing else running.
 
-Each engine has a process of its own with empty caches, and first handles another small model, as
-it would have in a fit. All get the same 4 x 1,000 draws of a hierarchical regression, in float64,
-and return one array. A later call's time is the least of several.
+Each engine has a process of its own with empty caches. It first handles another small model, and
+traces this one, as it would have in a fit. All get the same 4 x 1,000 draws of a hierarchical
+regression, in float64, and return one array. A later call's time is the least of several.
 
-NumPyro's whole call is under `jax.jit`, and the quicker of its `vmap` and its loop counts. Its
-like in Quincunx is a call on a `LogDensity`; a call on the model also traces that again. CmdStan's
-time is that of `generate_quantities` on all cores, without reading its files. It is extrapolated
-from fewer draws where there are many rows, and its first call includes building the program.
+NumPyro's whole call is under `jax.jit`. The quickest way counts: with its `vmap` or its loop, and
+for the likelihood with the data as arguments or as constants. Its like in Quincunx is a call on a
+`LogDensity`, since neither traces the model again, as a call on the model does. CmdStan's time is
+that of `generate_quantities` on all cores, without reading its files. It is extrapolated from fewer
+draws where there are many rows, and its first call includes building the program.
 """
 
 import argparse
@@ -88,10 +89,10 @@ def inputs(family, rows, predictors, groups):
     return data, draws
 
 
-def timed(call, seconds=0.5):
+def timed(call, seconds=0.3):
     """The first call's time, and the least of the later ones."""
     times = []
-    while len(times) < 3 or sum(times[1:]) < seconds:
+    while len(times) < 2 or sum(times[1:]) < seconds:
         start = perf_counter()
         call()
         times.append(perf_counter() - start)
@@ -116,10 +117,13 @@ def with_quincunx(task, family, data, draws):
 def with_numpyro(task, family, data, draws):
     import numpyro
     from numpyro.infer import Predictive, log_likelihood
+    from numpyro.infer.util import log_density
 
     numpyro.enable_x64()
     model = partial(regression(numpyro, family), groups=data["groups"])
-    arrays = jax.device_put(({x: data[x] for x in ("X", "group", "y")}, draws, jax.random.key(0)))
+    data, draws = jax.device_put(({x: data[x] for x in ("X", "group", "y")}, draws))
+    point, key = {name: x[0] for name, x in draws.items()}, jax.random.key(0)
+    jax.eval_shape(lambda point: log_density(model, (), data, point)[0], point)
 
     def run(parallel, data, draws, key):
         if task == "log likelihood":
@@ -127,8 +131,10 @@ def with_numpyro(task, family, data, draws):
         predictive = Predictive(model, draws, return_sites=["y"], parallel=parallel)
         return predictive(key, data["X"], data["group"])["y"]
 
-    ways = [jax.jit(partial(run, parallel)) for parallel in (True, False)]
-    times = [timed(lambda way=way: way(*arrays).block_until_ready()) for way in ways]
+    ways = [partial(jax.jit(partial(run, parallel)), data) for parallel in (True, False)]
+    if task == "log likelihood":  # XLA may then work out the terms of the data alone just once.
+        ways += [jax.jit(partial(run, parallel, data)) for parallel in (True, False)]
+    times = [timed(lambda way=way: way(draws, key).block_until_ready()) for way in ways]
     return dict(zip(("first", "later"), map(min, zip(*times))))
 
 
@@ -176,10 +182,12 @@ def _as_stan_output(draws, count, path):
 
 def work(engine, output):
     measure = {"quincunx": with_quincunx, "numpyro": with_numpyro}.get(engine) or stan_engine()
-    times = {
-        task: [measure(task, case[0], *inputs(*case)) for case in (WARM_UP, *CASES)][1:]
-        for task in TASKS
-    }
+
+    def times_of(task, case):
+        np.ones((CHAINS * DRAWS, case[1]))  # A virtual machine is slow to touch memory at first.
+        return measure(task, case[0], *inputs(*case))
+
+    times = {task: [times_of(task, case) for case in (WARM_UP, *CASES)][1:] for task in TASKS}
     output.write_text(json.dumps(times))
 
 
