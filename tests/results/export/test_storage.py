@@ -2,10 +2,13 @@ import datetime
 import decimal
 import enum
 import fractions
+import json
 import subprocess
 import sys
 import uuid
+import zlib
 import zoneinfo
+from importlib import metadata
 from pathlib import Path
 
 import h5py
@@ -17,6 +20,8 @@ import xarray
 
 import quincunx as qx
 from quincunx.results.export import netcdf, storage
+from quincunx.results.export.atomic import replacing
+from quincunx.results.export.labels import decode
 from tests.results.export import fits
 
 pytestmark = pytest.mark.xdist_group("export")
@@ -90,7 +95,7 @@ LABELS = [
     *(datetime.datetime(2020, 6, 1, tzinfo=PARIS), datetime.timedelta(-1, 5)),
     *(decimal.Decimal("1.10"), fractions.Fraction(1, 3), uuid.UUID(int=5)),
     *(pd.Timestamp("2021-01-01 00:00:00.000000001"), pd.Timestamp("2021-06-01", tz=PARIS)),
-    *(pd.Timedelta(7), pd.Period("2020Q3"), pd.Interval(0.5, 1.5, "left")),
+    *(pd.Timedelta(7), pd.Period("2020Q3"), pd.Interval(0.5, 1.5, "left"), pd.NaT),
 ]
 
 
@@ -98,6 +103,25 @@ LABELS = [
 def test_labels_keep_their_types(path, labels):
     fits.labelled(*labels).save(path)
     assert list(map(repr, qx.load(path).labels["x"][0].labels)) == list(map(repr, labels))
+    assert xarray.load_datatree(path)["posterior"].sizes["p"] == len(labels)
+
+
+def test_every_tag_of_version_1_keeps_its_meaning():
+    """A round trip would not notice a change that writer and reader both make."""
+    stored = """[
+        "a\\u0000\\udc80", 3, 1208925819614629174706176, 2.5, ["float", "inf"], true, null,
+        ["bytes", "ff"], ["tuple", "a", ["tuple", 1, null]], ["frozenset", 1],
+        ["numpy", "int8", 4], ["numpy", "float32", 0.1], ["numpy", "str_", "b"],
+        ["numpy", "datetime64[M]", 600], ["numpy", "timedelta64[D]", 3],
+        ["date", "0001-01-01"], ["datetime", "2020-01-02T03:00:00", null], ["time", "01:02:00"],
+        ["datetime", "2020-06-01T00:00:00+02:00", "Europe/Paris"], ["timedelta", -1, 5, 0],
+        ["decimal", "1.10"], ["fraction", "1/3"], ["uuid", "00000000-0000-0000-0000-000000000005"],
+        ["pandas.Timestamp", "2021-01-01T00:00:00.000000001", null],
+        ["pandas.Timestamp", "2021-06-01T00:00:00+02:00", "Europe/Paris"],
+        ["pandas.Timedelta", "P0DT0H0M0.000000007S"], ["pandas.Period", 202, "Q-DEC"],
+        ["pandas.Interval", 0.5, 1.5, "left"], ["pandas.Timestamp", "NaT", null]
+    ]"""
+    assert [repr(decode(x)) for x in json.loads(stored)] == list(map(repr, LABELS))
 
 
 def test_labels_of_a_users_class_are_saved_as_text_with_a_warning(path):
@@ -111,6 +135,25 @@ def test_further_groups_are_kept_apart(path):
     storage.save(fits.labelled("a"), path, extra={"checkpoint": arrays})
     assert_same_arrays(storage.read_extra(path, "checkpoint"), arrays)
     assert storage.read_extra(path, "other") is None
+    assert_same_arrays(xarray.load_datatree(path)["checkpoint"].variables, arrays)
+
+
+def test_the_format_can_be_read_from_its_description_alone(path):
+    fit = fits.fitted()
+    fit.save(path)
+    with h5py.File(path) as file:
+        text = file["quincunx/manifest"][()].tobytes()
+        assert zlib.crc32(text) == file.attrs["quincunx_manifest_crc32"]
+        assert file.attrs["quincunx_release"].decode() == metadata.version("quincunx")
+        manifest = json.loads(text)
+        for site, entry in manifest["draws"].items():
+            stored = file[entry["path"]][()]
+            assert zlib.crc32(stored.tobytes()) == entry["crc32"]
+            np.testing.assert_array_equal(stored.astype(entry["dtype"]), fit[site], strict=True)
+    (plate,) = manifest["axes"]["level"]
+    assert manifest["plates"][plate] == ["town", 3, -1, ["Ely", "Rye/$a_$", "Wye"]]
+    described = (Path(__file__).parents[3] / "docs" / "file-format.md").read_text()
+    assert [key for key in manifest if f"`{key}`" not in described] == []
 
 
 def test_version_1_still_loads():
@@ -210,6 +253,14 @@ def test_saving_keeps_links_and_permissions_and_clears_dead_drafts(path):
     fits.labelled("a").save(link)
     assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600 and "x" in qx.load(path)
     assert alive.exists() and not dead.exists()
+
+
+def test_long_names_that_begin_alike_keep_their_drafts_apart(tmp_path):
+    first, second = (tmp_path / f"{'x' * 200}{number}.nc" for number in (1, 2))
+    with replacing(first) as one, replacing(second) as other:
+        one.write(b"1")
+        other.write(b"2")
+    assert (first.read_bytes(), second.read_bytes()) == (b"1", b"2")
 
 
 def test_a_place_that_cannot_be_written_is_named(tmp_path):

@@ -4,6 +4,7 @@ import glob
 import os
 import shutil
 import threading
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,7 +19,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     path = path.resolve()  # A link stays a link.
     if path.exists() and not path.is_file():
         raise OSError("it is not an ordinary file")
-    stem = f".{path.name[:_LONGEST_STEM]}"
+    stem = f".{path.name}"
+    if len(stem) > _LONGEST_STEM:  # Jobs on other machines may write names that begin alike.
+        stem = f"{stem[:_LONGEST_STEM]}{zlib.crc32(os.fsencode(stem)):x}"
     draft = path.with_name(f"{stem}.{os.getpid()}-{threading.get_native_id()}.draft")
     _remove_abandoned_drafts(path.parent, stem)
     try:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from quincunx.errors import warn_user
 
+_DECODED_TIMES = np.array(["1678", "2262"], "datetime64[us]")  # xarray opens no file with others.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -43,7 +44,11 @@ def as_text(label: object) -> str:
 
 
 def _is_naive_time(label: object) -> bool:
-    return isinstance(label, datetime.date | np.datetime64) and not getattr(label, "tzinfo", None)
+    if not isinstance(label, datetime.date | np.datetime64) or getattr(label, "tzinfo", None):
+        return False
+    earliest, latest = _DECODED_TIMES
+    is_missing = label != label
+    return not is_missing and bool(earliest <= np.array(label, earliest.dtype) < latest)
 
 
 def encode_all(labels: Sequence[Any]) -> list[Any]:
@@ -97,7 +102,7 @@ def decode(stored: Any) -> Any:
 
 def _of_pandas(label: Any) -> list[Any] | None:
     match type(label).__name__:
-        case "Timestamp":
+        case "Timestamp" | "NaTType":
             return ["pandas.Timestamp", label.isoformat(), _zone(label)]
         case "Timedelta":
             return ["pandas.Timedelta", label.isoformat()]

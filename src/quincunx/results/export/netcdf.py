@@ -6,6 +6,7 @@ h5py is called directly, since xarray takes ten times as long over a small file.
 import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import Any, BinaryIO, TypedDict
 
 import h5py
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from quincunx.results.export.groups import Group
 
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable.{:10}"  # Word for word.
 _SLAB = 2**24  # Bytes. One is checked on another thread while the next is read or written.
 
 
@@ -38,14 +40,27 @@ def write_group(file: h5py.File, name: str, group: Group) -> dict[Any, Entry]:
     for dim in group.dims:
         scales[dim], _ = _write_array(folder, dim.name, dim.coordinate)
         scales[dim].make_scale(dim.name)
-    for key, variable in group.variables.items():
-        values = variable.values
-        dataset, checksum = _write_array(folder, variable.name, values)
-        for axis, dim in enumerate(variable.dims):
-            h5py.h5ds.attach_scale(dataset.id, scales[dim].id, axis)
-        path, shape = f"{name}/{variable.name}", list(values.shape)
-        entries[key] = Entry(path=path, dtype=values.dtype.name, shape=shape, crc32=checksum)
+    for key, x in group.variables.items():
+        entries[key] = _write_variable(folder, x.name, x.values, [scales[dim] for dim in x.dims])
     return entries
+
+
+def write_plain_group(
+    file: h5py.File, name: str, arrays: Mapping[str, NDArray[Any]]
+) -> dict[str, Entry]:
+    """With no coordinates, which for an array of bytes would be eight times its size."""
+    folder = file.create_group(name, track_order=True)
+
+    @cache
+    def scale(axis: int, size: int) -> h5py.Dataset:
+        dataset = folder.create_dataset(f"axis_{axis}_of_{size}", (size,), "<f4")  # Never filled.
+        dataset.make_scale(_BARE_DIMENSION.format(size))
+        return dataset
+
+    return {
+        key: _write_variable(folder, key, x, [scale(*pair) for pair in enumerate(x.shape)])
+        for key, x in zip(arrays, map(np.asarray, arrays.values()))
+    }
 
 
 def write_attributes(owner: Any, attributes: Mapping[str, Any]) -> None:
@@ -68,6 +83,16 @@ def read_array(file: h5py.File, entry: Entry) -> NDArray[Any]:
     if _checksum(read(), values.nbytes) != entry["crc32"]:
         raise ValueError(f"the values of {entry['path']} do not match their checksum")
     return values.astype(dtype, copy=False)
+
+
+def _write_variable(
+    folder: h5py.Group, name: str, values: NDArray[Any], scales: list[h5py.Dataset]
+) -> Entry:
+    dataset, checksum = _write_array(folder, name, values)
+    for axis, scale in enumerate(scales):
+        h5py.h5ds.attach_scale(dataset.id, scale.id, axis)
+    path = f"{folder.name[1:]}/{name}"
+    return Entry(path=path, dtype=values.dtype.name, shape=list(values.shape), crc32=checksum)
 
 
 def _write_array(folder: h5py.Group, name: str, values: NDArray[Any]) -> tuple[h5py.Dataset, int]:

@@ -4,7 +4,8 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,13 @@ from numpy.typing import NDArray
 from quincunx.errors import QuincunxError
 from quincunx.results.export import netcdf
 from quincunx.results.export.atomic import replacing
-from quincunx.results.export.groups import Group, Namer, Variable
 from quincunx.results.export.manifest import Manifest, describe, rebuild
 from quincunx.results.export.schema import arrange, evidence_of
 from quincunx.results.posterior import PathLike, Posterior
 
 FORMAT_VERSION = 1
 _VERSION, _CHECKSUM = "quincunx_format_version", "quincunx_manifest_crc32"
+_RELEASE = "quincunx_release"
 _MANIFEST = "quincunx/manifest"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -49,12 +50,14 @@ def save(
     groups = arrange(fit, evidence)
     try:
         with replacing(path) as stream, netcdf.create(stream) as file:
-            write = partial(netcdf.write_group, file)
-            manifest = describe(fit, evidence, {name: write(name, x) for name, x in groups.items()})
-            manifest["extra"] = {name: write(name, _plain(x)) for name, x in (extra or {}).items()}
+            entries = {name: netcdf.write_group(file, name, x) for name, x in groups.items()}
+            manifest = describe(fit, evidence, entries)
+            write_plain = partial(netcdf.write_plain_group, file)
+            manifest["extra"] = {name: write_plain(name, x) for name, x in (extra or {}).items()}
             text = np.frombuffer(json.dumps(manifest, allow_nan=False).encode(), np.uint8)
-            checksum = write("quincunx", _plain({"manifest": text}))["manifest"]["crc32"]
-            netcdf.write_attributes(file, {_VERSION: FORMAT_VERSION, _CHECKSUM: checksum})
+            checksum = write_plain("quincunx", {"manifest": text})["manifest"]["crc32"]
+            attributes = {_VERSION: FORMAT_VERSION, _CHECKSUM: checksum, _RELEASE: _release()}
+            netcdf.write_attributes(file, attributes)
     except OSError as error:
         raise StorageError(
             f"The fit cannot be saved to {path}: {error.strerror or error}. Anything that was "
@@ -114,14 +117,10 @@ def _manifest(file: h5py.File, path: Path) -> Manifest:
     return manifest
 
 
-def _plain(arrays: Arrays) -> Group:
-    namer = Namer(arrays)
-    return Group(
-        {
-            name: Variable(namer.name(name), np.asarray(x), namer.dims(name, np.shape(x), None))
-            for name, x in arrays.items()
-        }
-    )
+@cache
+def _release() -> str:
+    """So that a later reader can make up for a writer's mistake."""
+    return next((x.version for x in metadata.distributions(name="quincunx")), "unknown")
 
 
 def _as_path(path: PathLike) -> Path:
