@@ -90,6 +90,7 @@ def test_a_finished_run_is_returned_shortened_or_lengthened(path):
     first = qx.mcmc(density, draws=50, checkpoint=path)  # The file supplies the seed from now on.
     written = path.read_bytes()
     assert not qx.load(path).interrupted
+    assert list(qx.load(path).to_arviz()) == ["posterior", "sample_stats"]
     assert_identical(qx.mcmc(density, draws=50, checkpoint=path), first)
     shorter = qx.mcmc(density, draws=20, checkpoint=path)
     np.testing.assert_equal(dict(shorter), {x: first[x][:, :20] for x in first})

@@ -75,6 +75,7 @@ class Checkpoint:
         self._sampling = launch(seed)
         if arrays is None:
             self._write(is_finished=False)  # So a path that cannot be written fails at once.
+            self._due = time.monotonic() + _LEAST_SECONDS_APART  # A first write is always slow.
         else:
             require_memory(  # The draws are read, and then copied to where there is room for more.
                 2 * self._path.stat().st_size,
@@ -107,7 +108,8 @@ class Checkpoint:
         draws, arrays = self._sampling.run.snapshot()
         arrays["identity"] = np.frombuffer(self._identity.encode(), np.uint8)
         fit = self._sampling.posterior(draws, interrupted=not is_finished)
-        storage.save(fit, self._path, log_likelihood=False, extra={_GROUP: arrays})
+        fit.flat = None  # Or its data would be written every time.
+        storage.save(fit, self._path, extra={_GROUP: arrays})
         now = time.monotonic()
         self._due = now + max(_LEAST_SECONDS_APART, _SAMPLING_PER_WRITING * (now - began))
 

@@ -3,9 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from enum import Enum
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
@@ -27,7 +29,7 @@ def digest(parts: list[Any]) -> str:
     """Of strings and arrays."""
     hashed = hashlib.sha256()
     for part in parts:
-        is_key = jax.dtypes.issubdtype(getattr(part, "dtype", float), jax.dtypes.prng_key)
+        is_key = jnp.issubdtype(getattr(part, "dtype", float), jax.dtypes.prng_key)
         array = np.asarray(jax.random.key_data(part) if is_key else part, order="C")
         hashed.update(f"{array.dtype} {array.shape}".encode())
         hashed.update(array.reshape(-1).view(np.uint8).data)
@@ -60,7 +62,7 @@ def _parts(closed: Any) -> Iterator[Any]:
         for setting in jax.tree.leaves(equation.params):
             if isinstance(setting, Jaxpr | ClosedJaxpr):
                 yield from _parts(setting)
-            elif isinstance(setting, int | float | np.number):  # Other reprs may hold addresses.
+            elif isinstance(setting, int | float | np.number | Enum):  # Others may hold addresses.
                 yield repr(setting)
         for variable in equation.outvars:
             numbers[variable] = str(len(numbers))
