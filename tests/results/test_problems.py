@@ -60,6 +60,12 @@ def test_the_worst_of_thousands_is_excused_but_a_scalar_as_bad_is_not():
     assert "have not mixed for tau," in message
 
 
+def test_short_chains_that_disagree_are_told_to_go_on_and_long_ones_to_look_for_modes():
+    offsets = np.arange(4)[:, None]
+    assert "Take more draws, and if" in warning_of(posterior({"x": noise(4, 20) + offsets}))
+    assert "Look in fit.plot_trace()" in warning_of(posterior({"x": noise(4, 1000) + offsets}))
+
+
 def stuck_in_the_tail(x):
     x[1, 300:400] = -2.2
     return np.exp(3 * x)

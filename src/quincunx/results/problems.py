@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _HIGHEST_PARETO_K = 0.7  # Vehtari, Simpson, Gelman, Yao and Gabry (2024).
 _LEAST_BFMI = 0.3  # Betancourt (2016).
 _FEWEST_DRAWS_FOR_BFMI = 50
-_HOPELESS_R_HAT = 1.1  # Past which more draws seldom help.
+_HOPELESS_R_HAT = 1.1  # Past which more draws seldom help a long chain.
 _HARMLESS_SHARE_OF_DEEP_TREES = 0.05
 _MOST_SITES_NAMED = 8
 _MOST_NESTED_SUSPECTS = 8
@@ -160,7 +160,7 @@ def _of_mixing(rows: Rows) -> Iterator[str]:
         at_least = "at least " if len(indices) < len(rows) else ""
         return f"{at_least}{np.count_nonzero(flags):,} of {len(rows):,} quantities"
 
-    is_hopeless = (r_hat > _HOPELESS_R_HAT).any()
+    is_hopeless = rows.length >= LONG_CHAIN and (r_hat > _HOPELESS_R_HAT).any()
     if mixing.is_unmixed.any():
         worst = np.nanargmax(r_hat)
         causes = "several modes, a funnel, or parameters that the data cannot tell apart"

@@ -46,6 +46,15 @@ def test_a_predictive_check_makes_its_own_replicates(sites):
     assert drawn(fits.fitted().plot_ppc(sites=sites))[0] == ([sites] if sites else ["y", "visits"])
 
 
+def test_asking_for_nothing_or_in_the_wrong_place_is_explained():
+    with pytest.raises(qx.QuincunxError, match=r"pass sites=\["):
+        fits.fitted().plot_ppc("y")
+    with pytest.raises(qx.QuincunxError, match="sites is empty"):
+        fits.fitted().plot_ppc(sites=[])
+    with pytest.raises(qx.QuincunxError, match="no draws yet"):
+        fits.posterior({"x": np.zeros((4, 0))}).plot_trace()
+
+
 def test_a_check_needs_predictions_for_the_fitted_rows(tmp_path):
     fits.fitted().save(tmp_path / "fit.nc")
     loaded, data = qx.load(tmp_path / "fit.nc"), fits.data()

@@ -1,7 +1,7 @@
 """ArviZ's plots of a fit, with a choice of quantities that stays legible among thousands."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from quincunx.density.data import quoted, suggestion
 from quincunx.density.log_density import LogDensity
 from quincunx.errors import QuincunxError
+from quincunx.mcmc.settings import require_integer
 from quincunx.results.divergences import associated
 from quincunx.results.export.groups import Dimension, Group, Namer, Variable, as_tree
 from quincunx.results.export.schema import Draws, arrange, evidence_of, of_statistics
@@ -54,18 +55,24 @@ def plot_ppc(
     if not observed:
         raise QuincunxError("A predictive check needs observed data, and this fit has none.")
     names = observed[:_MOST_PANELS] if sites is None else _as_list(sites)
-    for name in (name for name in names if name not in observed):
-        raise QuincunxError(f"{name!r} has no observations. These have: {quoted(observed)}.")
+    for name in names:
+        if name not in observed:
+            raise QuincunxError(f"{name!r} has no observations. These have: {quoted(observed)}.")
     if predictions is None:
         predictions = _replicates(fit, names)
+    elif not isinstance(predictions, Mapping):
+        raise QuincunxError(
+            f"predictions must be a result of qx.predict, not a {type(predictions).__name__}. To "
+            "choose the sites, pass sites=[...]."
+        )
     is_prior = getattr(predictions, "is_prior", False)
     group = "prior_predictive" if is_prior else "posterior_predictive"
     groups = arrange(fit, evidence, **{"prior" if is_prior else group: predictions})
     drawn, data = groups.get(group, Group()).variables, groups["observed_data"].variables
-    for name in (x for x in names if x not in drawn or drawn[x].dims[2:] != data[x].dims):
+    if unfit := [x for x in names if x not in drawn or drawn[x].dims[2:] != data[x].dims]:
         raise QuincunxError(
-            f"The predictions have no draws of {name!r} for the rows that were fitted, so they "
-            "cannot be compared with its data. Call qx.predict with the data of the fit."
+            f"The predictions have no draws of {quoted(unfit)} for the rows that were fitted, so "
+            "they cannot be compared with the data. Call qx.predict with the data of the fit."
         )
     drawn, data = _with_rows(drawn, names, leading=2), _with_rows(data, names, leading=0)
     tree = as_tree({group: Group(drawn), "observed_data": Group(data)})
@@ -116,14 +123,15 @@ def _replicates(fit: Posterior, sites: list[str]) -> Draws:
 
 def _scalars(fit: Posterior, sites: Names, most: int) -> tuple["DataTree", str | None]:
     """A tree with a variable for each row to draw, and a title if some were left out."""
-    if not isinstance(most, int) or most < 1:
-        raise QuincunxError(f"most must be a positive whole number, but it is {most!r}.")
+    require_integer("most", most, 1)
     rows = Rows(fit.draws, fit.labels)
+    if not rows.length:
+        raise QuincunxError("There is nothing to plot: the fit has no draws yet.")
     wanted = np.arange(len(rows)) if sites is None else _rows_named(rows, _as_list(sites))
     chosen: dict[int, Floats] = {}
     for index in _by_interest(fit, rows, wanted)[: _CANDIDATES_FOR_EACH * most]:
         (values,) = rows.gather(np.array([index]))
-        if values.size and 0 < np.ptp(values) < np.inf and len(chosen) < most:
+        if 0 < np.ptp(values) < np.inf and len(chosen) < most:
             chosen[index] = values
     if not chosen:
         raise QuincunxError("There is nothing to plot: the draws are constant, or not finite.")
@@ -162,16 +170,19 @@ def _rows_named(rows: Rows, names: list[str]) -> Indices:
     """Each name is a site's, or a row's as the summary has it."""
     others = [name for name in names if name not in rows.sites]
     numbers = {name: index for index, name in enumerate(rows.names())} if others else {}
-    for name in (name for name in others if name not in numbers):
-        raise QuincunxError(
-            f"There is no site or row {name!r} to plot.{suggestion(name, rows.sites)} The sites "
-            f"are: {quoted(rows.sites)}."
-        )
+    for name in others:
+        if name not in numbers:
+            raise QuincunxError(
+                f"There is no site or row {name!r} to plot.{suggestion(name, rows.sites)} The "
+                f"sites are: {quoted(rows.sites)}."
+            )
     return np.union1d(rows.of_sites(names), np.array([numbers[name] for name in others], int))
 
 
 def _as_list(sites: str | Sequence[str]) -> list[str]:
-    return [sites] if isinstance(sites, str) else list(sites)
+    if not (names := [sites] if isinstance(sites, str) else list(sites)):
+        raise QuincunxError("sites is empty. Name some, or leave it out.")
+    return names
 
 
 def _size(width: float, height: float) -> dict[str, Any]:
