@@ -24,7 +24,7 @@ _DENSE_PER_CHAIN = 32  # Dimensions that one chain's warm-up has the draws for.
 _ROWS_PER_DIMENSION = 1.5  # The fewest for a dense fit.
 _FEWEST_FOR_DIRECTIONS = 100
 _OUTLYING = 25.0  # A gradient's squared length, over the median one's.
-_MOST_CORRECTION = 2.0  # Of the step size, by one stage.
+_MOST_CORRECTION = 1.1  # Of the logarithm of the step size, by one stage.
 
 
 def diagonal_metric(scale: Any, chains: int) -> Metric:
@@ -60,14 +60,13 @@ def pooled_metric(old: Metric, draws: Rows, gradients: Rows, groups: Any, chains
     return diagonal_metric(scale, chains)
 
 
-def corrected_step(statistics: Rows, target: float) -> float:
-    """For a normal posterior the rate is 2 Φ(-c step²) (Beskos and others, 2013), which gives c."""
+def log_correction(statistics: Rows, target: float) -> float:
+    """To the step size. For a normal posterior, the acceptance rate is 2 Φ(-c step²)."""
     found, wanted = (
         NormalDist().inv_cdf(0.5 * min(max(rate, 1e-3), 0.999))
         for rate in (float(statistics[..., COLUMNS["acceptance_rate"]].mean()), target)
     )
-    correction = np.clip(np.sqrt(wanted / found), 1.0 / _MOST_CORRECTION, _MOST_CORRECTION)
-    return float(np.median(statistics[..., COLUMNS["step_size"]]) * correction)
+    return float(np.clip(0.5 * np.log(wanted / found), -_MOST_CORRECTION, _MOST_CORRECTION))
 
 
 def _centred(rows: Rows, groups: Any, is_used: Any) -> Rows:

@@ -1,11 +1,11 @@
 """The stages of a pooled warm-up, between which the chains share what they have learnt.
 
 In the stages that fit, each chain tunes a step size of its own, so that one in an awkward place can
-leave it. In the last two the metric is fixed, and all chains try the same step size.
+leave it. In the last two or more the metric is fixed, and all chains try the same step size.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -21,6 +21,7 @@ _FITTING = 800
 _FEWEST_FITTING, _USUAL_MOST_FITTING, _MOST_FITTING = 40, 200, 1000
 _TRYING = 100  # Of all chains together, in each of the last two stages.
 _FEWEST_TRYING, _MOST_TRYING = 3, 25
+_MOST_TRIES = 5
 _TRYING_SHARE = 0.1  # Of a warm-up whose length is given.
 _REVIEWED = 1024  # Draws of all chains together.
 _FEWEST_REVIEWED, _MOST_REVIEWED = 8, 128
@@ -32,6 +33,7 @@ class Stages(Lengths):
     """The fields are all that warm-up remembers outside the chains, their metric and frame."""
 
     fitting: int  # The trajectories up to the last fit.
+    trying: int  # Those of each later stage.
     begun: int = 0  # Those before this stage.
     number: int = 0  # Of this stage.
 
@@ -43,7 +45,7 @@ class Stages(Lengths):
         else:
             trying = min(math.ceil(_TRYING_SHARE * options.warmup), options.warmup // 2)
             fitting = options.warmup - 2 * trying
-        return cls(fitting + 2 * trying, options.thin or 1, fitting)
+        return cls(fitting + 2 * trying, options.thin or 1, fitting, trying)
 
     @property
     def is_fitting(self) -> bool:
@@ -53,7 +55,7 @@ class Stages(Lengths):
     def pause(self) -> int:
         """The end of this stage."""
         if not self.is_fitting:
-            return self.begun + (self.warmup - self.fitting) // 2
+            return self.begun + self.trying
         end = max(self.begun + _SHORTEST_STAGE, int(_GROWTH * self.begun))
         return end if end + (end - self.begun) // 2 < self.fitting else self.fitting
 
@@ -74,8 +76,11 @@ class Stages(Lengths):
         return Orders(self.warmup, self.length(draws), depth, may_refine, False, 0.0)
 
     def following(self, *, wants_more: bool) -> Self:
-        """At the next stage. One more is fitted if that is wanted, and warm-up is not too long."""
+        """At the next stage. If this is the last of its kind, another may be added."""
+        stages = replace(self, begun=self.pause, number=self.number + 1)
         longer = int(_GROWTH * self.fitting)
-        more = longer - self.fitting if wants_more and longer <= _MOST_FITTING else 0
-        lengths = self.warmup + more, self.thin, self.fitting + more
-        return type(self)(*lengths, self.pause, self.number + 1)
+        if wants_more and self.pause == self.fitting and longer <= _MOST_FITTING:
+            return replace(stages, warmup=self.warmup + longer - self.fitting, fitting=longer)
+        if wants_more and self.pause == self.warmup < self.fitting + _MOST_TRIES * self.trying:
+            return replace(stages, warmup=self.warmup + self.trying)
+        return stages

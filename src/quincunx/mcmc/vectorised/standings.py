@@ -6,16 +6,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from quincunx.mcmc.chain import COLUMNS
 from quincunx.mcmc.keeping import Indices
 from quincunx.mcmc.metrics import Metric
 from quincunx.mcmc.reviews import Frame
 from quincunx.mcmc.settings import Options
 from quincunx.mcmc.vectorised.pauses import Pause
-from quincunx.mcmc.vectorised.pooling import corrected_step
+from quincunx.mcmc.vectorised.pooling import log_correction
 from quincunx.mcmc.vectorised.stages import Stages
 from quincunx.mcmc.vectorised.steps import Walker
 from quincunx.mcmc.warmup import SMOOTH_DRAWS_ASSUMED, cautious_target
 
+_NEAR = 0.4  # In the logarithm of the step size.
 _CROSSINGS_PER_STAGE = 2.0  # Each stage tunes more gently than the last.
 
 
@@ -54,12 +56,15 @@ class Standing(NamedTuple):
         return self._replace(walkers=walkers, metric=metric, frame=frame, stages=stages), log_step
 
     def _tried(self, pause: Pause, options: Options) -> tuple["Standing", float]:
-        """The first try sets the target. By the second, a smaller step has hidden the roughness."""
-        stages, target = self.stages, self.target
-        if stages.begun == stages.fitting:
-            made = options.chains * (stages.pause - stages.begun) + SMOOTH_DRAWS_ASSUMED
+        """A step size that was far out, as after a much better metric, is tried again."""
+        stages, target, statistics = self.stages, self.target, pause.review.statistics
+        is_near = abs(log_correction(statistics, target)) < _NEAR
+        if is_near:  # Otherwise the roughness says little of the step size that will be used.
+            made = options.chains * stages.trying + SMOOTH_DRAWS_ASSUMED
             roughness = jax.device_get(self.walkers.rough_draws).sum() / made
             lowest, highest = options.targets
-            target = min(float(cautious_target(roughness, lowest)), highest)
-        log_step = float(np.log(corrected_step(pause.review.statistics, target)))
-        return self._replace(stages=stages.following(wants_more=False), target=target), log_step
+            target = float(np.clip(cautious_target(roughness, lowest), target, highest))
+        tried = np.log(statistics[0, 0, COLUMNS["step_size"]])
+        stages = stages.following(wants_more=options.warmup is None and not is_near)
+        log_step = float(tried + log_correction(statistics, target))
+        return self._replace(stages=stages, target=target), log_step
