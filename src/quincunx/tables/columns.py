@@ -109,7 +109,7 @@ def filled(array: Any, gaps: np.ndarray) -> np.ndarray:
     """A copy with the first value that is present in place of the `gaps`."""
     array, present = as_stored(array), ~gaps
     stand_in = array.flat[np.argmax(present)] if present.any() else array.dtype.kind == "f"
-    return np.where(gaps, stand_in, array)
+    return np.asarray(np.where(gaps, stand_in, array))
 
 
 def _is_absent(cell: Any) -> bool:
