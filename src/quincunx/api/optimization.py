@@ -78,6 +78,7 @@ def optimize(
         partial(_pareto_k, compiled, summit.position, generator),
         categories=density.flat.categories,
         observed=tuple(density.flat.terms.observed),
+        missing=density.flat.missing,
         log_density=summit.value,
         message=message,
         iterations=summit.iterations,

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quincunx.density.data import quoted, suggestion
-from quincunx.results.posterior import UnknownSiteError
+from quincunx.results.posterior import UnknownSiteError, remarks_on_gaps
 from quincunx.results.rows import Labels, Rows
 from quincunx.results.summary import shown_rows
 from quincunx.results.tables import Cells, as_html, as_text
@@ -32,6 +32,7 @@ class Mode(Mapping[str, NDArray[Any]]):
         *,
         categories: Mapping[str, Any],
         observed: tuple[str, ...],
+        missing: Mapping[str, int],
         log_density: float,
         message: str,
         iterations: int,
@@ -41,6 +42,7 @@ class Mode(Mapping[str, NDArray[Any]]):
     ) -> None:
         self._values, self.labels, self._judge = values, labels, judge
         self.categories, self.observed = categories, observed  # For `predict`.
+        self.missing = missing
         self.log_density, self.message, self.converged = log_density, message, not message
         self.iterations, self.gradient_evaluations = iterations, gradient_evaluations
         self.backend, self.fallback_reason = backend, fallback_reason
@@ -72,11 +74,14 @@ class Mode(Mapping[str, NDArray[Any]]):
         return len(self._values)
 
     def __repr__(self) -> str:
-        message = textwrap.fill(self.message, 100, break_on_hyphens=False)
-        return "\n\n".join(filter(None, [self._heading(), as_text(self._cells()), message]))
+        remarks = (textwrap.fill(x, 100, break_on_hyphens=False) for x in self._remarks())
+        return "\n\n".join([self._heading(), as_text(self._cells()), *remarks])
 
     def _repr_html_(self) -> str:
-        return as_html(self._cells(), [self._heading()], [self.message] if self.message else [])
+        return as_html(self._cells(), [self._heading()], self._remarks())
+
+    def _remarks(self) -> list[str]:
+        return [*remarks_on_gaps(self.missing), *filter(None, [self.message])]
 
     def _heading(self) -> str:
         return (

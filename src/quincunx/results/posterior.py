@@ -38,6 +38,11 @@ class UnknownSiteError(QuincunxError, KeyError):
         return str(self.args[0])  # KeyError would put the message in quotes.
 
 
+def remarks_on_gaps(missing: Mapping[str, int]) -> list[str]:
+    gaps = [f"{count:,} of {name}" for name, count in missing.items() if count]
+    return [f"Missing observations were left out: {', '.join(gaps)}."] if gaps else []
+
+
 class Posterior:
     """Draws by site name, as NumPy arrays of shape (chain, draw, ...).
 
@@ -262,8 +267,7 @@ class Posterior:
         remarks = []
         if (rows := len(self._rows)) > _MOST_ROWS:
             remarks.append(f"print(fit.summary()) shows all {rows:,} rows.")
-        if gaps := [f"{count:,} of {name}" for name, count in self.missing.items() if count]:
-            remarks.append(f"Missing observations were left out: {', '.join(gaps)}.")
+        remarks += remarks_on_gaps(self.missing)
         if self.superchains:
             remarks.append(f"R-hat is nested: it compares {self.superchains} superchains.")
         if self.omitted:
