@@ -17,6 +17,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from quincunx.errors import QuincunxError
+from quincunx.host import on_host
 
 Report = Callable[..., object]
 
@@ -69,26 +70,17 @@ def original_errors() -> Iterator[None]:
 
 
 def _on_xla(suspects: Array, *evidence: Array, report: Report) -> Array:
-    def on_host(suspects: Array, *raw: Array) -> np.ndarray:
-        arrays = (
-            np.frombuffer(np.array(data), x.dtype).reshape(x.shape) for data, x in zip(raw, types)
-        )
+    def investigated(*arrays: np.ndarray) -> list[np.ndarray]:
         try:
-            return investigate(np.asarray(suspects), *arrays, report=report)
+            return [investigate(*arrays, report=report)]
         except QuincunxError as error:
             _raised_under_xla.append(error)
             raise
 
-    def ask_host() -> Any:
-        # As bytes, since the host's thread may have 64-bit types turned off.
-        return jax.pure_callback(on_host, suspects, suspects, *map(_as_bytes, evidence))
+    def ask_host() -> Array:
+        return on_host(investigated, [jax.typeof(suspects)], suspects, *evidence)[0]
 
-    types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in evidence]
     return jnp.asarray(lax.cond(suspects.any(), ask_host, lambda: suspects))
-
-
-def _as_bytes(x: Array) -> Array:
-    return x.astype(np.uint8) if x.dtype == bool else lax.bitcast_convert_type(x, np.uint8)
 
 
 def _batched(operands: Sequence[Array], axes: Sequence[Any], *, report: Report) -> tuple[Any, int]:

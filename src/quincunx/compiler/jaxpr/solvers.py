@@ -1,11 +1,13 @@
 """Makes other libraries' solvers fail as a check does: with its error, or in a fit with NaN.
 
 Left alone, Diffrax raises from a callback, which would end a fit at its first wild proposal. JAX's
-`odeint` has no step limit, and when it gives up it extrapolates to a finite, wrong value.
+`odeint` has no step limit, and when it gives up it extrapolates to a finite, wrong value. Any
+other callback is kept in 64 bits.
 """
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import jax
@@ -17,6 +19,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from quincunx.checks import check
 from quincunx.compiler.jaxpr.libraries import eager_rule
 from quincunx.errors import ValidationError
+from quincunx.host import is_wide, on_host
 
 _MOST_STEPS = 100_000  # Of `odeint` between two times, unless it is given `mxstep`.
 
@@ -41,6 +44,8 @@ def _guarded(equation: Any, raises: bool) -> Any:
         equation = equation.replace(params=params)
     if _is_equinox_error(equation):
         return _replaced(equation, partial(_equinox_error, equation, raises))
+    if _is_wide_callback(equation):
+        return _replaced(equation, partial(_wide_callback, equation))
     if _is_odeint_loop(equation):
         return _replaced(equation, partial(_odeint_loop, equation, raises))
     if (rule := eager_rule(equation)) and (new := guard_solvers(rule, raises=raises)) is not rule:
@@ -97,6 +102,21 @@ def _equinox_error(callback: Any, raises: bool, *operands: Array) -> list[Array]
     failed = jnp.asarray(True)
     blanks = [jnp.zeros(x.aval.shape, x.aval.dtype) for x in callback.outvars]
     return _spoilt(~check(failed, report, *operands) if raises else failed, blanks)
+
+
+# A solver in Python, behind a callback
+
+
+def _is_wide_callback(equation: Any) -> bool:
+    atoms = chain(equation.invars, equation.outvars)
+    return equation.primitive.name == "pure_callback" and any(is_wide(x.aval.dtype) for x in atoms)
+
+
+def _wide_callback(equation: Any, *operands: Array) -> list[Array]:
+    def called(*arrays: np.ndarray) -> Any:
+        return equation.params["callback"](*jax.device_put(arrays, jax.devices("cpu")[0]))
+
+    return on_host(called, [x.aval for x in equation.outvars], *operands)
 
 
 # JAX's `odeint`

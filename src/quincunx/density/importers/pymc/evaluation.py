@@ -25,6 +25,7 @@ from quincunx.density.importers.pymc.scalars import scalar_function
 from quincunx.density.importers.pymc.scans import scan
 from quincunx.density.importers.pymc.tensors import OPERATIONS, sizes
 from quincunx.errors import ModelError, QuincunxError, ValidationError
+from quincunx.host import on_host
 from quincunx.probability.arrays import Numeric, is_traced, namespace
 from quincunx.probability.validation import errors_at
 
@@ -195,7 +196,7 @@ class Evaluation:
             raise ModelError(f"PyMC cannot draw from it: {error}") from error
         result = jax.ShapeDtypeStruct(shape, host.wide_type(node.outputs[1]))
         parameters = map(jnp.asarray, inputs[2:])
-        return [following, *host.on_host(draw, [result], jax.random.key_data(key), *parameters)]
+        return [following, *on_host(draw, [result], jax.random.key_data(key), *parameters)]
 
 
 @contextmanager

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytensor
-from jax import Array, lax
+from jax import Array
 from pytensor.gradient import NullTypeGradError
 
 from quincunx.density.importers.pymc.graphs import Expression, stabilised, without_compilers
 from quincunx.errors import ModelError
+from quincunx.host import on_host
 from quincunx.probability.arrays import Shape, is_traced
 
 # From some inputs, their values and some outputs, to the values of those.
@@ -83,33 +83,6 @@ def output_shapes(
 
 def stand_ins(inputs: Sequence[Any]) -> list[Any]:
     return [np.ones(x.shape, x.dtype) if is_traced(x) else x for x in inputs]
-
-
-def on_host(
-    function: Callable[..., Sequence[Any]], types: Sequence[Any], *arguments: Array
-) -> list[Array]:
-    """Arrays travel in pieces, since the host's thread may have 64-bit types turned off."""
-
-    def called(*raw: Array) -> list[np.ndarray]:
-        arrays = map(_from_words, raw, given)
-        results = (np.asarray(x, to.dtype) for x, to in zip(function(*arrays), types))
-        return [np.frombuffer(x.tobytes(), np.uint8) for x in results]
-
-    given = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arguments]
-    wanted = [jax.ShapeDtypeStruct((x.size * x.dtype.itemsize,), np.uint8) for x in types]
-    received = jax.pure_callback(
-        called, wanted, *map(_as_words, arguments), vmap_method="sequential"
-    )
-    return [jnp.asarray(x).view(to.dtype).reshape(to.shape) for x, to in zip(received, types)]
-
-
-def _as_words(x: Array) -> Array:
-    bits = lax.bitcast_convert_type(lax.stop_gradient(x).astype(np.float64), np.uint64)
-    return jnp.stack([bits, bits >> 32], axis=-1).astype(np.uint32)
-
-
-def _from_words(words: Array, like: Any) -> np.ndarray:
-    return np.frombuffer(np.array(words), np.float64).astype(like.dtype).reshape(like.shape)
 
 
 def _gradients(node: Any, inputs: list[Expression], seeds: dict[Any, Any]) -> list[Expression]:
