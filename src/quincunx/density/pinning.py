@@ -48,7 +48,8 @@ def pinned(terms: Terms, names: Collection[str]) -> Terms:
         outputs = [*(terms.results.values[name] for name in held), *wanted]
         jaxpr = recording.jaxpr.replace(outvars=outputs, eqns=recording.equations_behind(outputs))
         pins = {at: given[name] for at, name in enumerate(held)}
-        return structure.unflatten(_evaluate(jaxpr, recording.constants, pieces, pins)[len(held) :])
+        values = _evaluate(jaxpr, recording.constants, pieces, pins)[len(held) :]
+        return jax.tree.unflatten(structure, values)
 
     examples = (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in result.pieces.values())
     result.recording = Recording(replay, *examples)

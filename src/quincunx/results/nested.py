@@ -79,9 +79,9 @@ def _screen(superchains: int, draws: Floats) -> Floats:
     return np.stack([variances.excess, variances.share_of_chains])
 
 
-def _ess(values: Floats) -> Floats:
+def _ess(values: np.ndarray) -> Floats:
     """Independent chains show the error of a mean directly, by how their own means vary."""
     _, chains, length = values.shape
     most = chains * length * np.log10(chains * length)  # As for long chains.
     sizes = chains * values.var(axis=(1, 2), ddof=1) / values.mean(axis=2).var(axis=1, ddof=1)
-    return np.where(np.isnan(sizes), chains * length, np.minimum(sizes, most))
+    return np.asarray(np.where(np.isnan(sizes), chains * length, np.minimum(sizes, most)))

@@ -43,12 +43,12 @@ class Investigator:
         self.link = np.array([ctypes.cast(self._function, ctypes.c_void_p).value, 0], np.uint64)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 def _sound_alarm(_: int) -> None:
     _thread.error = _thread.error or Alarm()
 
 
-ALARM_ADDRESS = ctypes.cast(_sound_alarm, ctypes.c_void_p).value or 0
+_ALARM = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_sound_alarm)
+ALARM_ADDRESS = ctypes.cast(_ALARM, ctypes.c_void_p).value or 0
 
 
 def investigation(level: int, link: Node | None, operands: list[Node]) -> Node:
