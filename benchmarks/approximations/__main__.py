@@ -2,7 +2,8 @@
 
     python -m benchmarks.approximations PATH/TO/posteriordb [--cases ...] [--methods ...]
 
-Every engine returns 1,000 draws and computes importance weights. Compiling is not timed. Figures
+Every engine returns 1,000 draws and computes importance weights. NumPyro weighs as few draws as
+Quincunx ever would. Compiling is not timed, and Stan's programs are kept in build/stan. Figures
 are medians over three seeds, or one if a fit is long. Quincunx is timed on a `LogDensity`, and
 again "with tracing", from the model and its data. CmdStan runs on one core, and its time includes
 its process and its files. NumPyro has no Pathfinder, and gets the better of BFGS and L-BFGS-B.
@@ -17,9 +18,10 @@ at most 0.06, and only that last run is timed: Quincunx by its tolerance ("with 
 default), and the peers by their steps. NumPyro gets the better of two step sizes.
 """
 
-import argparse
+import signal
 import sys
 import tempfile
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from contextlib import ExitStack, closing
 from time import perf_counter
 
@@ -104,18 +106,19 @@ class Table:
 
 
 def _options():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
     parser.add_argument("folder", help="a clone of posteriordb")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
-    parser.add_argument("--time-limit", type=float, default=30, help="seconds for one cell")
+    parser.add_argument("--time-limit", type=float, default=45, help="seconds for one cell")
     parser.add_argument("--minutes", type=float, default=6, help="after which no row is begun")
     return parser.parse_args()
 
 
 def main():
     options, began = _options(), perf_counter()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the workers are stopped.
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
         workers = {x: stack.enter_context(closing(Worker(scratch))) for x, _ in ENGINES.values()}

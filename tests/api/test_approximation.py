@@ -82,6 +82,21 @@ def test_warns_of_tails_that_it_misses(method):
     assert fit.pareto_k > 0.7 and len(np.unique(fit["x"][0, :, 0])) > 100
 
 
+@pytest.mark.parametrize(("method", "judged"), [("laplace", 250), ("pathfinder", 1000)])
+def test_much_data_are_read_for_few_draws(method, judged, monkeypatch):
+    def counts(x, y):
+        qx.sample("y", dist.Poisson(jnp.exp(x * qx.sample("b", dist.Normal()))), obs=y)
+
+    monkeypatch.setattr("quincunx.api.targets._MUCH_DATA", 1000)
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=2000), random.poisson(size=2000)
+    fit = qx.approximate(counts, {"x": x, "y": y}, method=method, draws=200, seed=0)
+    b = fit["b"][0]
+    exact = stats.poisson.logpmf(y, np.exp(np.outer(b, x))).sum(axis=1) + stats.norm.logpdf(b)
+    np.testing.assert_allclose(fit.stats["lp"][0], exact, rtol=1e-10)
+    assert judged < fit.gradient_evaluations < 3 * judged
+
+
 def test_laplace_refuses_a_peak_without_curvature():
     with pytest.raises(qx.ModelError, match="no curvature"):
         qx.approximate(qx.from_function(lambda x: -(x**4), 1.0), method="laplace")

@@ -124,6 +124,28 @@ def test_names_the_parameters_along_a_ridge():
         assert qx.optimize(regression, {"X": X, "y": _Y}).pareto_k is None
 
 
+@pytest.mark.parametrize("has_ridge", [False, True])
+def test_measures_a_wide_hessian_only_if_a_second_climb_ends_elsewhere(has_ridge):
+    def wide(X, y):
+        qx.sample("y", dist.Normal(X @ flat("beta", 40), 1.0), obs=y)
+
+    random = np.random.default_rng(1)
+    X, y = random.normal(size=(2000, 40)), random.normal(size=2000)
+    if has_ridge:
+        X[:, 0] = X[:, 1] + X[:, 2]
+        with pytest.warns(qx.ConvergenceWarning, match="level"):
+            qx.optimize(wide, {"X": X, "y": y})
+    else:
+        mode = qx.optimize(wide, {"X": X, "y": y})
+        np.testing.assert_allclose(mode["beta"], np.linalg.lstsq(X, y)[0], atol=1e-7)
+        assert mode.gradient_evaluations < 2 * 40
+
+
+def test_says_how_many_observations_are_missing():
+    mode = qx.optimize(regression, {"X": np.vander(_YEARS, 3), "y": np.append(_Y[1:], np.nan)})
+    assert mode.missing == {"y": 1} and "left out: 1 of y" in repr(mode)
+
+
 def test_an_asymptote_is_not_a_mode():
     def separated(x):
         qx.sample("y", dist.Bernoulli(logits=flat("a") + flat("b") * x), obs=x > 0)

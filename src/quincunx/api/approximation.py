@@ -9,6 +9,7 @@ import numpy as np
 from quincunx.api.arguments import as_density, as_generator, check_progress
 from quincunx.api.targets import (
     Starter,
+    bulk_values,
     coordinate_name,
     minibatches_of,
     require_continuous,
@@ -26,14 +27,12 @@ from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 from quincunx.results.problems import warn_of_problems
 from quincunx.variational.advi.method import advi
-from quincunx.variational.importance import draws_to_judge, evaluate_until_clear, resample, smooth
+from quincunx.variational.importance import evaluate_until_clear, resample, smooth
 from quincunx.variational.laplace import laplace
 from quincunx.variational.pathfinder import pathfinder
 from quincunx.variational.proposal import Proposal, Task
 
 Method = Literal["pathfinder", "advi", "laplace"]
-
-_MUCH_DATA = 2**22  # Bytes.
 
 # Each method takes a task, and then its own options by keyword.
 _METHODS: dict[str, Callable[..., Proposal]] = {
@@ -74,17 +73,19 @@ def approximate(
     check_progress(progress)
     density = as_density(model_or_density, data, backend)
     require_continuous(density.flat, "approximate")
-    compiled, resamples = density.compiled(backend), method == "pathfinder"
-    count = max(int(draws) * (2 if resamples else 1), draws_to_judge(density.dim))
+    compiled, draws = density.compiled(backend), int(draws)
+    count = max(draws, 1000)  # To judge the fit by, even if fewer are kept.
     require_memory(32 * count * density.dim, f"{count:,} draws", "Ask for fewer draws.")
     target, starter = target_of(compiled), Starter(density, compiled, generator, initial_values)
 
     with progress_bar(1, progress, "Approximating", " steps") as report:
         name_of = partial(coordinate_name, density.flat)
         minibatches = partial(minibatches_of, compiled)
-        proposal = propose(Task(target, count, generator, starter, name_of, report, minibatches))
-        fewest = len(proposal.points) if resamples else _first_judged(density, draws)
-        log_densities = evaluate_until_clear(target, proposal, fewest)
+        proposal = propose(Task(target, draws, generator, starter, name_of, report, minibatches))
+        in_bulk = bulk_values(density.flat, compiled)
+        log_densities = evaluate_until_clear(
+            in_bulk or target.values, proposal, is_costly=bool(in_bulk), draws=draws
+        )
     possible = np.flatnonzero(log_densities > -np.inf)
     if len(possible) < len(log_densities) / 100:
         raise ModelError(
@@ -93,7 +94,9 @@ def approximate(
             "Use mcmc."
         )
     log_weights, pareto_k = smooth(log_densities - proposal.log_densities[: len(log_densities)])
-    kept = resample(log_weights, pareto_k, draws, generator) if resamples else np.arange(draws)
+    kept = np.arange(draws)
+    if proposal.is_resampled:
+        kept = resample(log_weights, pareto_k, draws, generator)
 
     stats = {"log_q": proposal.log_densities[None, kept]}
     if len(log_densities) >= draws:
@@ -116,11 +119,6 @@ def approximate(
     )
     warn_of_problems(fit)
     return fit
-
-
-def _first_judged(density: LogDensity, draws: int) -> int:
-    """With much data, a pass over it for every draw would take many times as long as the fit."""
-    return 250 if density.flat.terms.recording.constant_bytes > _MUCH_DATA else max(draws, 1000)
 
 
 def _of_impossible_draws(log_densities: Vector) -> list[str]:

@@ -24,7 +24,7 @@ from quincunx.model.stack import Model
 from quincunx.optimize.ascent import DEFAULT_ITERATIONS, Verdict
 from quincunx.optimize.verdicts import explain
 from quincunx.results.mode import Mode
-from quincunx.variational.importance import draws_to_judge, smooth
+from quincunx.variational.importance import smooth
 from quincunx.variational.laplace import laplace
 from quincunx.variational.modes import find_mode
 from quincunx.variational.proposal import Task
@@ -94,8 +94,8 @@ def optimize(
 def _pareto_k(
     compiled: CompiledDensity, start: Vector, generator: np.random.Generator
 ) -> float | None:
-    target, count = target_of(compiled), draws_to_judge(compiled.dim)
-    task = Task(target, count, generator, lambda _: [start], str, lambda *_: None)
+    target = target_of(compiled)
+    task = Task(target, 0, generator, lambda _: [start], str, lambda *_: None)
     try:
         proposal = laplace(task)
     except ModelError:

@@ -1,10 +1,14 @@
 """What `optimize` and `approximate` both need from a density."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from weakref import WeakKeyDictionary
 
+import jax
 import numpy as np
 
+from quincunx import checks
 from quincunx.density.data import quoted
 from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import CompiledDensity, LogDensity, Vector
@@ -12,11 +16,16 @@ from quincunx.density.minibatches import MinibatchDensity
 from quincunx.density.starts import InitialValues, find_starts, given_starts
 from quincunx.errors import ModelError, QuincunxError
 from quincunx.optimize.target import Target
+from quincunx.recording import Recording
+from quincunx.results.each_draw import EachDraw
 from quincunx.variational.proposal import Minibatches
+
+_MUCH_DATA = 2**22  # Bytes.
 
 # Kept for each density, so that XLA does not compile an algorithm for it twice.
 _targets: WeakKeyDictionary[CompiledDensity | MinibatchDensity, Target] = WeakKeyDictionary()
 _with_parts: WeakKeyDictionary[CompiledDensity, Target] = WeakKeyDictionary()
+_in_bulk: WeakKeyDictionary[CompiledDensity, EachDraw | None] = WeakKeyDictionary()
 
 
 def target_of(compiled: CompiledDensity | MinibatchDensity) -> Target:
@@ -32,11 +41,29 @@ def target_with_parts(compiled: CompiledDensity) -> Target:
     return _with_parts[compiled]
 
 
+def bulk_values(flat: FlatModel, compiled: CompiledDensity) -> Callable[[Vector], Vector] | None:
+    """A faster `Target.values`, without gradients. Only much data repay compiling it."""
+
+    def values(each_draw: EachDraw, points: Vector) -> Vector:
+        (found,) = each_draw(len(points), [points])
+        return np.where(np.isfinite(found), found, -np.inf)
+
+    if flat.terms.recording.constant_bytes <= _MUCH_DATA:
+        return None
+    if compiled not in _in_bulk:
+        with jax.enable_x64(True), checks.raising(False):
+            point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
+            recording = Recording(lambda x: [flat.log_density(flat.split(x))], point)
+            is_reduced = recording.constant_bytes <= _MUCH_DATA  # To sufficient statistics.
+            _in_bulk[compiled] = None if is_reduced else EachDraw(recording, compiled.backend)
+    return None if (each_draw := _in_bulk[compiled]) is None else partial(values, each_draw)
+
+
 def minibatches_of(compiled: CompiledDensity, position: Vector) -> Minibatches | None:
     if (density := compiled.minibatches) is None:
         return None
     density.check(position)
-    return Minibatches(target_of(density), density.sizes, density.work, density.share)
+    return Minibatches(target_of(density), density.sizes, density.share)
 
 
 def require_continuous(flat: FlatModel, call: str) -> None:

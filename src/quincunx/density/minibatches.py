@@ -61,8 +61,8 @@ class MinibatchDensity:
             outline = Outline(Recording(self._agreements, vector))
             self._agreements_at = compiler(agreements, vector, outline=outline)
         # Sufficient statistics may have replaced the rows, and then the whole density has few data.
-        self.work = min(_count(flat.terms), sum(x.size for x in flat.outline().data) + flat.dim)
-        self.share = _count(self._terms) / self.work
+        work = min(_count(flat.terms), sum(x.size for x in flat.outline().data) + flat.dim)
+        self.share = _count(self._terms) / work
 
     def check(self, position: NDArray[np.float64]) -> None:
         """Raise unless a fresh batch adds just what its rows do in the run on all the rows."""

@@ -21,7 +21,9 @@ _FINAL_TOLERANCE = 1e-12
 _NEARLY_THERE = 1e-4
 
 _BARRIER = 1e-3  # The share of the log Jacobian that is kept until the last stage.
-_ALWAYS_EXAMINED, _NEVER_EXAMINED = 100, 1000  # Dimensions, for the whole Hessian.
+# Dimensions, for the whole Hessian.
+_ALWAYS_EXAMINED, _EXAMINED_IN_DOUBT, _NEVER_EXAMINED = 8, 100, 1000
+_NUDGE, _SAME_PLACE = 0.3, 3e-5  # In each coordinate's own scale.
 _FIRST_LEG = 300  # Iterations. Each leg is twice as long as the last.
 _MOST_LEGS = 12
 _NARROWEST = 1e-13
@@ -78,6 +80,7 @@ class _Ascent:
         self._generator, self._report = generator, report
         self._limit, self._thorough = max_iterations, thorough
         self._evaluations = 0  # Besides those that a search counts.
+        self._is_in_doubt = False
 
     @np.errstate(all="ignore")
     def run(self, target: Target, start: Vector) -> Summit:
@@ -102,7 +105,7 @@ class _Ascent:
     def _find(self, target: Target, start: Vector) -> tuple[Search, Curvature, Verdict]:
         search = new_search(self._point(target, start), _history(target.size))
         if not self._examines_all(target, search):
-            search = self._nudged(target, self._climb(target, search, _NEARLY_THERE, _FIRST_LEG))
+            search = self._retraced(target, search)
         for leg in range(_MOST_LEGS):
             length = _FIRST_LEG * 2**leg
             stop, before = search.iterations + length, search.point.value
@@ -148,7 +151,7 @@ class _Ascent:
 
     def _examines_all(self, target: Target, search: Search) -> bool:
         affordable = np.clip(search.evaluations // 2, _ALWAYS_EXAMINED, _NEVER_EXAMINED)
-        return self._thorough or bool(target.dim <= affordable)
+        return self._thorough or self._is_in_doubt or bool(target.dim <= affordable)
 
     def _examine(self, target: Target, search: Search) -> Curvature:
         """All directions, or else the latest one: that of any asymptote."""
@@ -162,9 +165,25 @@ class _Ascent:
         self._evaluations += curvature.evaluations
         return curvature
 
-    def _nudged(self, target: Target, search: Search) -> Search:
-        """No climb returns to a saddle after a random nudge, so that stands in for the Hessian."""
-        spread = np.sqrt(search.diagonal[: target.dim] * _NEARLY_THERE / target.dim)
+    def _retraced(self, target: Target, search: Search) -> Search:
+        """Climb, and take a random nudge. That stands in for the Hessian, and costs far less.
+
+        No climb returns to a saddle after a nudge, or to the same point of a ridge.
+        """
+        if target.dim > _EXAMINED_IN_DOUBT:
+            search = self._climb(target, search, _NEARLY_THERE, _FIRST_LEG)
+            return self._nudged(target, search, np.sqrt(_NEARLY_THERE / target.dim))
+        first = self._climb(target, search, _TOLERANCE, _FIRST_LEG)
+        if self._examines_all(target, first):
+            return first
+        nudged = self._nudged(target, first, _NUDGE)
+        second = self._climb(target, nudged, _TOLERANCE, _FIRST_LEG)
+        gaps = np.abs(second.point.position - first.point.position) / np.sqrt(first.diagonal)
+        self._is_in_doubt = nudged.point is first.point or not gaps.max() < _SAME_PLACE
+        return first._replace(evaluations=second.evaluations) if self._is_in_doubt else second
+
+    def _nudged(self, target: Target, search: Search, size: float) -> Search:
+        spread = size * np.sqrt(search.diagonal[: target.dim])
         position = self._generator.normal(search.point.position[: target.dim], spread)
         return self._moved(target, search, position)
 

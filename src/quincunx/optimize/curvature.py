@@ -4,6 +4,7 @@ No one step suits every direction. So the axes are stretched and turned until ea
 standard deviation long, where a fixed fraction of it is accurate.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,13 +49,16 @@ def measure(target: Target, position: Vector, axes: Vector) -> Curvature:
         axes = probes.axes / np.sqrt(np.abs(probes.curvatures))[:, None]
         matrix = probes.differences @ axes.T / np.sqrt(np.abs(probes.curvatures))[:, None]
         error = np.linalg.norm(matrix - matrix.T, axis=0).max()
-        eigenvalues, vectors = np.linalg.eigh(matrix + matrix.T)
-        sizes = np.maximum(np.abs(eigenvalues) / 2, _LEAST_EIGENVALUE**3)
-        axes = (vectors / np.sqrt(sizes)).T @ axes
-        if sizes.min() > max(_LEAST_EIGENVALUE, min(10 * error, 0.5)):
-            if eigenvalues[0] < 0.0:
-                return Curvature(axes, axes[0], True, probes.evaluations)
+        matrix, least = (matrix + matrix.T) / 2, max(_LEAST_EIGENVALUE, min(10 * error, 0.5))
+        with suppress(np.linalg.LinAlgError):  # Far cheaper than the eigenvalues, if all are large.
+            np.linalg.cholesky(matrix - least * np.eye(len(matrix)))
+            axes = np.linalg.solve(np.linalg.cholesky(matrix), axes)
             return Curvature(axes, probes.lopsided_axis(), evaluations=probes.evaluations)
+        eigenvalues, vectors = np.linalg.eigh(matrix)
+        sizes = np.maximum(np.abs(eigenvalues), _LEAST_EIGENVALUE**3)
+        axes = (vectors / np.sqrt(sizes)).T @ axes
+        if sizes.min() > least and eigenvalues[0] < 0.0:
+            return Curvature(axes, axes[0], True, probes.evaluations)
         if (np.abs(axes) > _LONGEST * conditional_scales).any():
             return Curvature(None, axes[np.argmin(sizes)], evaluations=probes.evaluations)
         probes.axes = axes

@@ -1,33 +1,45 @@
 """Pareto-smoothed importance sampling (Vehtari, Simpson, Gelman, Yao and Gabry, 2024)."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.optimize.target import Target, Vector
-from quincunx.variational.proposal import Proposal
+from quincunx.optimize.target import Vector
+from quincunx.variational.proposal import Proposal, Task
 
 _HIGHEST_RELIABLE_K = 0.7
+_FEWEST_JUDGED, _USUALLY_JUDGED, _MOST_JUDGED = 250, 1000, 4000  # Draws.
 _SHORTEST_TAIL = 5
 _NEGLIGIBLE_SPREAD = 1e-3  # Of the largest log weights: below it they are as good as constant.
 _EVEN_WEIGHTS = 0.2  # The standard deviation of their logarithms.
+_ENOUGH_EFFECTIVE = 0.6  # As a share of the draws that have weights.
 _FEWEST_EFFECTIVE = 0.1  # As a share of the draws, when the weights are not reliable.
 
 
-def draws_to_judge(dim: int) -> int:
+def draws_to_judge(task: Task) -> int:
     """The estimate of k is noisy, so there are more unless they would cost much."""
-    return 4000 if dim <= 200 else 1000
+    return max(task.draws, _MOST_JUDGED if task.target.dim <= 200 else _USUALLY_JUDGED)
 
 
-def evaluate_until_clear(target: Target, proposal: Proposal, fewest: int) -> Vector:
-    """The target's log density at the leading draws: the `fewest`, or more while k is in doubt."""
-    points = proposal.points[: proposal.most_judged]
-    values = target.values(points[:fewest])
+def evaluate_until_clear(
+    evaluate: Callable[[Vector], Vector], proposal: Proposal, *, is_costly: bool, draws: int
+) -> Vector:
+    """The model's log density at the leading draws, and at more of them while k is in doubt.
+
+    If it `is_costly`, then evaluating every draw would take many times as long as the fit did.
+    """
+    points, fewest = proposal.points, max(draws, _USUALLY_JUDGED)
+    if proposal.is_resampled and not is_costly:
+        fewest = len(points)
+    if is_costly and not proposal.is_resampled:
+        points, fewest = points[:_USUALLY_JUDGED], _FEWEST_JUDGED
+    values = evaluate(points[:fewest])
     while (done := len(values)) < len(points):
-        if _is_clear(values - proposal.log_densities[:done]):
+        if _is_enough(values - proposal.log_densities[:done], proposal.is_resampled):
             break
-        values = np.append(values, target.values(points[done : 4 * done]))
+        values = np.append(values, evaluate(points[done : 4 * done]))
     return values
 
 
@@ -70,20 +82,23 @@ def resample(
     """
     if k > _HIGHEST_RELIABLE_K:
         log_weights = _tempered(log_weights, _FEWEST_EFFECTIVE * min(count, len(log_weights)))
-    totals = np.cumsum(np.exp(log_weights - log_weights.max()))
+    order = generator.permutation(len(log_weights))  # Or even marks could fall on one path's turns.
+    totals = np.cumsum(np.exp(log_weights[order] - log_weights.max()))
     marks = (np.arange(count) + generator.random()) * (totals[-1] / count)
-    return generator.permutation(np.searchsorted(totals, marks))
+    return generator.permutation(order[np.searchsorted(totals, marks)])
 
 
 def _tail_length(count: int) -> int:
     return int(min(count / 5, 3 * math.sqrt(count)))
 
 
-def _is_clear(log_weights: Vector) -> bool:
-    """Whether more draws would be unlikely to move k to the other side of its threshold."""
+def _is_enough(log_weights: Vector, is_resampled: bool) -> bool:
+    """Whether more draws would neither move k across its threshold nor much help resampling."""
     if not np.isfinite(log_weights).all():
         return False
-    _, k = smooth(log_weights)
+    smoothed, k = smooth(log_weights)
+    if is_resampled and _effective_count(smoothed) < _ENOUGH_EFFECTIVE * len(smoothed):
+        return False
     if log_weights.std() < _EVEN_WEIGHTS:
         return k < _HIGHEST_RELIABLE_K
     standard_error = (1 + _HIGHEST_RELIABLE_K) / math.sqrt(_tail_length(len(log_weights)))
@@ -105,11 +120,15 @@ def _fit_pareto(excesses: Vector) -> tuple[float, float]:
     return float((count * shape + 5.0) / (count + 10.0)), float(-shape / rate)
 
 
+def _effective_count(log_weights: Vector) -> float:
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
 def _tempered(log_weights: Vector, fewest: float) -> Vector:
     tempered: Vector = log_weights - log_weights.max()
     for _ in range(100):
-        weights = np.exp(tempered)
-        if weights.sum() ** 2 >= fewest * (weights @ weights):
+        if _effective_count(tempered) >= fewest:
             break
         tempered *= 0.8
     return tempered

@@ -7,6 +7,7 @@ from quincunx.mcmc.settings import require_integer
 from quincunx.optimize.ascent import DEFAULT_ITERATIONS, Verdict
 from quincunx.optimize.curvature import curvatures_along
 from quincunx.optimize.verdicts import explain, leading_names
+from quincunx.variational.importance import draws_to_judge
 from quincunx.variational.modes import find_mode
 from quincunx.variational.proposal import Proposal, Task, normal_log_density
 
@@ -44,7 +45,7 @@ def laplace(task: Task, *, max_iterations: int = DEFAULT_ITERATIONS) -> Proposal
             f"The log density has a kink at its mode along {names}, so its curvature there says "
             "nothing of its spread. Use method='advi' or mcmc."
         )
-    noise = task.generator.standard_normal((task.count, target.dim))
+    noise = task.generator.standard_normal((draws_to_judge(task), target.dim))
     log_densities = normal_log_density(noise, np.linalg.slogdet(axes).logabsdet)
     evaluations = summit.evaluations + 2 * target.dim
     return Proposal(summit.position + noise @ axes, log_densities, evaluations, notes)

@@ -49,7 +49,7 @@ def _central_point(task: Task) -> tuple[Vector, int]:
     From afar, a centred hierarchy's easiest gain is to shrink its scale, past any proper mode. The
     ELBO counts volume as well as height, so it has no such way up.
     """
-    quiet = Task(task.target, task.count, task.generator, task.starts, str, lambda *_: None)
+    quiet = Task(task.target, task.draws, task.generator, task.starts, str, lambda *_: None)
     stages = Stages(quiet, _ROUGH_TOLERANCE, _MOST_GRADIENTS)
     with suppress(ModelError):  # The posterior is improper.
         stages.run(full_rank=False)

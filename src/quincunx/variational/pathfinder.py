@@ -48,7 +48,7 @@ def pathfinder(
     require_integer("paths", paths, 1)
     require_integer("history", history, 1)
     require_integer("max_iterations", max_iterations, 1)
-    candidates = max(_FEWEST_CANDIDATES, task.count)
+    candidates = max(_FEWEST_CANDIDATES, 2 * task.draws)
     require_memory(8 * candidates * target.dim, "Pathfinder's draws", "Use method='advi'.")
     ends = [_new_path(target, start, history) for start in task.starts(paths)]
     streams, helpers = task.generator.spawn(paths), max(len(usable_cores()) // paths - 1, 0)
@@ -78,7 +78,8 @@ def pathfinder(
             "rule out such points, or use mcmc."
         )
     points, log_densities = _draw_from_mixture(normals, candidates, target.dim, task.generator)
-    return Proposal(points, log_densities, sum(int(path.search.evaluations) for path in ends))
+    evaluations = sum(int(path.search.evaluations) for path in ends)
+    return Proposal(points, log_densities, evaluations, is_resampled=True)
 
 
 def _new_path(target: Target, start: Vector, history: int) -> Path:
@@ -124,15 +125,15 @@ def _draw_from_mixture(
     """Equally many draws from each, with their log densities under the whole mixture.
 
     Were each draw scored by its own path alone, a mode's weight would grow with the number of paths
-    that found it.
+    that found it. The paths take turns, so that any leading draws are from the whole mixture.
     """
     each, block = math.ceil(count / len(normals)), max(_ELEMENTS_PER_BLOCK // dim, 8)
-    points = np.empty((len(normals), each, dim))
-    scores = np.empty((len(normals), each, len(normals)))
+    points = np.empty((each, len(normals), dim))
+    scores = np.empty((each, len(normals), len(normals)))
 
     def blocks(number: int, stream: np.random.Generator) -> Iterator[None]:
         for first in range(0, each, block):
-            rows = number, slice(first, first + block)
+            rows = slice(first, first + block), number
             points[rows] = drawn = normals[number].place(stream.standard_normal(points[rows].shape))
             with np.errstate(all="ignore"):  # One path's draws may be far out in another's tails.
                 by_path = [normal.log_density(drawn) for normal in normals]

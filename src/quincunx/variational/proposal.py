@@ -14,14 +14,13 @@ class Minibatches:
 
     target: Target
     plates: Sequence[tuple[int, int]]  # How many rows each has, and how many of them a batch has.
-    work: int  # Roughly, the number of terms that the whole density computes.
-    share: float  # How many a batch does, as a share of those.
+    share: float  # Of the whole density's work, that a batch takes.
 
 
 @dataclass(frozen=True)
 class Task:
     target: Target
-    count: int  # Of the draws that are wanted, at least.
+    draws: int  # That the user wants. A method makes more, to judge or to resample.
     generator: np.random.Generator
     starts: Callable[[int], list[Vector]]  # So many points with a finite density and gradient.
     name_of: Callable[[int], str]  # A coordinate's name, for messages.
@@ -39,7 +38,7 @@ class Proposal:
     gradient_evaluations: int
     notes: Sequence[str] = ()  # Reasons to distrust it, in plain words.
     interrupted: bool = False
-    most_judged: int | None = None  # How many of the draws to take Pareto k from, if not all.
+    is_resampled: bool = False  # By importance weight, where other methods' draws are kept as is.
 
 
 def normal_log_density(noise: Vector, log_determinant: float) -> Vector:

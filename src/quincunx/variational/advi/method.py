@@ -9,13 +9,12 @@ import numpy as np
 from quincunx.errors import QuincunxError
 from quincunx.mcmc.settings import require_integer
 from quincunx.variational.advi.stages import Stages
+from quincunx.variational.importance import draws_to_judge
 from quincunx.variational.proposal import Proposal, Task
 
 MOST_FULL_RANK = 1000  # Dimensions. A step takes time in proportion to their cube.
 
 _NOTABLE_LOSS = 0.01  # The share of the pairs of draws with no density or gradient.
-_MANY_ROWS = 100_000
-_JUDGED_ON_MANY_ROWS = 250  # Draws. Each takes a pass over all the data, and the fit only a few.
 
 
 def advi(
@@ -25,8 +24,6 @@ def advi(
     dim = task.target.dim
     _check_options(dim, full_rank, tolerance, max_gradients)
     stages = Stages(task, float(tolerance), int(max_gradients))
-    minibatches = stages.densities.minibatches
-    has_many_rows = minibatches is not None and minibatches.work >= _MANY_ROWS
     try:
         interrupted, has_converged = False, stages.run(full_rank)
     except KeyboardInterrupt:
@@ -39,14 +36,13 @@ def advi(
             "support is where the model is defined."
         )
 
-    gaussian, noise = stages.gaussian, task.generator.standard_normal((task.count, dim))
+    gaussian, noise = stages.gaussian, task.generator.standard_normal((draws_to_judge(task), dim))
     return Proposal(
         gaussian.mean + gaussian.offsets(noise),
         gaussian.log_density(noise),
         stages.densities.spent,
         notes,
         interrupted=interrupted,
-        most_judged=_JUDGED_ON_MANY_ROWS if has_many_rows else None,
     )
 
 
