@@ -187,6 +187,13 @@ def test_prior_draws_follow_the_graph_and_the_transforms():
     assert_moments(prior["L_corr"][..., 2, 1], 0.0, np.sqrt(1 / 6))
 
 
+def test_prior_draws_of_two_correlated_effects():
+    """PyMC draws these by a scan of no steps."""
+    model = built(lambda: pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=pm.Exponential.dist(1)))
+    prior = qx.predict(qx.from_pymc(model), seed=0)
+    assert_moments(prior["L_corr"][..., 1, 0], 0.0, np.sqrt(1 / 5))
+
+
 def test_prior_that_a_transform_reweights_is_refused():
     density = qx.from_pymc(built(lambda: pm.Normal("b", pm.Normal("a"), transform=transforms.log)))
     with pytest.raises(qx.ModelError, match=r"site 'b' .* leaves out part"):

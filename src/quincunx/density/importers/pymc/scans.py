@@ -22,6 +22,9 @@ def scan(op: Any, body: Callable[..., list[Numeric]], inputs: list[Numeric]) -> 
     buffers = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]
     lags = [*op.info.mit_sot_in_slices, *op.info.sit_sot_in_slices]
     firsts = [buffer[: -min(taps)] for buffer, taps in zip(buffers, lags)]
+    if not steps:  # The body may be invalid, and gives no shapes when it is unrolled.
+        empties = [jnp.zeros((0,) * (x.ndim + 1)) for x in op.inner_nitsot_outs(op.inner_outputs)]
+        return [*firsts, *empties, *op.outer_untraced_sit_sot(inputs)]
 
     def step(carry: Any, rows: list[Numeric]) -> tuple[Any, list[Numeric]]:
         histories, states = carry
