@@ -27,7 +27,17 @@ def _namesakes(their_module: Any, our_module: Any) -> dict[type, Make]:
     return {original: make for original, make in pairs if isinstance(original, type)}
 
 
+def _hurdle(family: Make) -> Make:
+    return lambda gate, **parameters: ours.Hurdle(family(**parameters), gate=gate)
+
+
 _FAMILIES: dict[type, Make] = _namesakes(theirs, ours) | {
+    theirs.HurdleGamma: _hurdle(ours.Gamma),
+    theirs.HurdleLogNormal: _hurdle(ours.LogNormal),
+    theirs.HurdlePoisson: _hurdle(ours.Poisson),
+    theirs.discrete.HurdleLogits: ours.Hurdle,
+    theirs.discrete.HurdleProbs: ours.Hurdle,
+    theirs.conjugate._HurdleNegativeBinomial2: ours.NegativeBinomial2,
     theirs.LeftTruncatedDistribution: ours.TruncatedDistribution,
     theirs.RightTruncatedDistribution: ours.TruncatedDistribution,
     theirs.TwoSidedTruncatedDistribution: ours.TruncatedDistribution,
