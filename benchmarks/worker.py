@@ -15,18 +15,16 @@ def main(engine, posterior, folder, output, *settings):
     adapter = importlib.import_module(f"benchmarks.engines.{engine}_engine")
     model = posterior if engine == OURS else POSTERIORS[posterior].same_as or posterior
     sample = adapter.compile_model(model, load(posterior, folder))
-    is_one_fit = getattr(adapter, "IS_ONE_FIT", False)
     for setting in settings:
         Path(output, setting).mkdir()
-        if not is_one_fit:
-            sample(setting, seed=0, brief=True)
+        sample(setting, seed=0, brief=True)
         time.sleep(0.3)  # A BLAS that has just been loaded keeps every core busy for a moment.
         for seed in SEEDS:
             fit = sample(setting, seed)
             unfinished = Path(output, "unfinished")
             unfinished.write_bytes(pickle.dumps(fit))
             unfinished.rename(Path(output, setting, str(seed)))
-            if is_one_fit or fit.seconds > LONG_FIT:
+            if fit.seconds > LONG_FIT:
                 break
 
 
