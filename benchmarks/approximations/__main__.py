@@ -44,7 +44,8 @@ LEAST_PATIENCE, PATIENCE = 0.5, 2.0  # No run follows one of more seconds, and t
 LEGEND = """
 An asterisk marks a peer that is less accurate: its error is over 0.06 for ADVI, or else over twice
 ours plus 0.05. The ratio is the time of the fastest peer without one over ours. After ">" it is
-that of the fastest with one. "Stopped" means that compiling and all runs took over {:.0f} s."""
+that of the fastest with one. "Stopped" means that compiling and all runs took over {:.0f} s,
+and a ratio with a question mark lacks that peer."""
 
 
 class Table:
@@ -71,7 +72,8 @@ class Table:
             yield f"{1e3 * timing.seconds:,.1f} ({error if timing.error else 0}){mark}"
         peers = [(best[x].error > bar, best[x].seconds) for x in PEERS if x in best]
         is_worse, seconds = min(peers, default=(False, None))
-        yield f"{'> ' if is_worse else ''}{seconds / ours.seconds:.1f}" if peers else "-"
+        doubt = "?" if any(x in remarks for x in PEERS) else ""
+        yield f"{'> ' if is_worse else ''}{seconds / ours.seconds:.1f}{doubt}" if peers else "-"
 
     def _measure(self, problem):
         """Each engine's timings by setting, and why any engine has none."""
@@ -102,7 +104,7 @@ class Table:
         return {x: [(Timing(t, top - value), ()) for t, value in own] for x, own in heights.items()}
 
     def _ask_quincunx(self, function, *arguments):
-        return self._workers["in_quincunx"].call(self._limit, "in_quincunx", function, *arguments)
+        return self._workers["in_quincunx"].call(None, "in_quincunx", function, *arguments)
 
 
 def _options():

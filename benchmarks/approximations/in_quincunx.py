@@ -47,7 +47,7 @@ def log_joint(case, folder, values):
 
 @cache
 def _posterior_draws(case, folder):
-    draws = (1 if case.simulated else 10) * DRAWS
+    draws = DRAWS // 2 if case.simulated else 10 * DRAWS
     fit = qx.mcmc(MODELS[case.model], data_of(case, folder), draws=draws, seed=0, progress=False)
     return {site: np.concatenate(fit[site]) for site in case.sites}
 
