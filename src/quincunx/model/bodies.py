@@ -83,8 +83,8 @@ class Body(Handler):
             except ModelError as error:  # A simulation may never ask for the density.
                 refusal = f"{site.place}: {vars(error).get('unplaced_message', error)}"
             if site.is_observed and (site.is_counted is not True or self._level.kind == "cond"):
-                shape = jnp.shape(self._outputs[key].get(_LOG_PROB, site.is_counted))
-                self._outputs[key][IS_COUNTED] = jnp.broadcast_to(site.is_counted, shape)
+                scored: Any = self._outputs[key].get(_LOG_PROB, site.is_counted)
+                self._outputs[key][IS_COUNTED] = jnp.broadcast_to(site.is_counted, np.shape(scored))
         self._held[key] = _Held(_emptied(site), outer, refusal)
         return True
 
