@@ -92,3 +92,11 @@ def test_spare_cores_help_a_lone_chain_and_leave_its_draws_alone(monkeypatch):
 
     np.testing.assert_array_equal(draws(1), draws(3))
     assert set(teams) == {2}
+
+
+def test_a_narrow_array_that_the_model_closes_over_is_widened():
+    scale = np.array([0.3, 1.7], np.float32)
+    density = qx.log_density(lambda: qx.sample("x", dist.Normal(0.0, scale)))
+    expected = -np.sum(0.5 / scale.astype(float) ** 2 + np.log(scale.astype(float)))
+    value, _ = density.value_and_grad(np.ones(2))
+    assert value == pytest.approx(expected - np.log(2 * np.pi), rel=1e-14)

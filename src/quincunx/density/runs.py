@@ -14,7 +14,7 @@ from quincunx.density.terms import Terms
 from quincunx.errors import ModelError, ValidationError
 from quincunx.model.site import Site
 from quincunx.model.stack import isolated
-from quincunx.probability.arrays import Numeric
+from quincunx.probability.arrays import Numeric, widening
 from quincunx.probability.validation import element, first_index
 
 
@@ -50,7 +50,7 @@ class Runs:
 
     def under(self, run: LatentTrace, leaving_out: LeavingOut | None = None) -> dict[str, Site]:
         leaving_out = leaving_out or LeavingOut(self._hidden)
-        with isolated(), explaining_tracer_errors(), run as sites, leaving_out:
+        with isolated(), widening(), explaining_tracer_errors(), run as sites, leaving_out:
             self.arguments.run()
         return sites
 

@@ -5,6 +5,9 @@ model is being traced is computed with NumPy.
 """
 
 import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -12,7 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from quincunx import checks
 from quincunx.compiler.storage import private_copy
 from quincunx.errors import ValidationError
 from quincunx.tables.categorical import Categorical
@@ -21,6 +23,18 @@ from quincunx.tables.columns import read_column
 # A Python number, a NumPy array or a JAX array. Type checkers cannot follow arithmetic on a union.
 Numeric: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
+
+_is_widening = ContextVar("is_widening", default=False)
+
+
+@contextmanager
+def widening() -> Iterator[None]:
+    """A fit is in 64 bits, whatever the type of an array that the model closes over."""
+    token = _is_widening.set(True)
+    try:
+        yield
+    finally:
+        _is_widening.reset(token)
 
 
 def is_traced(*values: object) -> bool:
@@ -63,8 +77,7 @@ def as_float(value: object, what: str) -> Numeric:
     if isinstance(number, bool | int | float):
         return float(number)
     if jnp.issubdtype(number.dtype, jnp.floating):
-        # A fit is in 64 bits, whatever the type of an array that the model closes over.
-        is_widened = number.dtype != float and not (checks.raising.value or is_traced(number))
+        is_widened = _is_widening.get() and number.dtype != float and not is_traced(number)
         return private_copy(np.asarray(number), float) if is_widened else number
     if type(number) is np.ndarray:
         return private_copy(number, float)  # Compiled code then needs no other.
