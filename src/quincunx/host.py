@@ -14,7 +14,10 @@ from jax import Array, lax
 
 
 def on_host(
-    function: Callable[..., Sequence[Any]], types: Sequence[Any], *arguments: Array
+    function: Callable[..., Sequence[Any]],
+    types: Sequence[Any],
+    *arguments: Array,
+    may_vmap: bool = True,
 ) -> list[Array]:
     """`jax.pure_callback`, for a function from NumPy arrays to a list of arrays of these types."""
     dtypes = [x.dtype for x in arguments]
@@ -31,7 +34,8 @@ def on_host(
     wanted = [
         jax.ShapeDtypeStruct((*x.shape, 2), np.uint32) if is_wide(x.dtype) else x for x in types
     ]
-    received = jax.pure_callback(called, wanted, *map(_split, arguments), vmap_method="sequential")
+    method = "sequential" if may_vmap else None
+    received = jax.pure_callback(called, wanted, *map(_split, arguments), vmap_method=method)
     return [_joined(x, to.dtype) for x, to in zip(received, types)]
 
 

@@ -116,7 +116,8 @@ def _wide_callback(equation: Any, *operands: Array) -> list[Array]:
     def called(*arrays: np.ndarray) -> Any:
         return equation.params["callback"](*jax.device_put(arrays, jax.devices("cpu")[0]))
 
-    return on_host(called, [x.aval for x in equation.outvars], *operands)
+    may_vmap = equation.params["vmap_method"] is not None
+    return on_host(called, [x.aval for x in equation.outvars], *operands, may_vmap=may_vmap)
 
 
 # JAX's `odeint`
