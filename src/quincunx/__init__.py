@@ -16,7 +16,13 @@ with _collection_paused(all_is_kept=True):
     from quincunx.density.importers.numpyro import from_numpyro
     from quincunx.density.importers.pymc import from_pymc
     from quincunx.density.log_density import LogDensity, log_density
-    from quincunx.errors import ConvergenceWarning, ModelError, QuincunxError, ValidationError
+    from quincunx.errors import (
+        ConvergenceWarning,
+        ModelError,
+        ProcessLostError,
+        QuincunxError,
+        ValidationError,
+    )
     from quincunx.loops.prefix import prefix
     from quincunx.loops.sequences import pack
     from quincunx.model.loops import cond, map, scan, while_loop
@@ -40,6 +46,8 @@ if TYPE_CHECKING:
         rotations,
     )
     from quincunx.results.mode import Mode
+    from quincunx.sharding.rows import shard_rows
+    from quincunx.sharding.team import connect
 else:
     # These are imported on first use. Two packages are imported now, or they would later take the
     # places of the functions of their names as attributes.
@@ -49,7 +57,9 @@ else:
     _HOMES = {
         "Mode": "quincunx.results.mode",
         "approximate": "quincunx.api.approximation",
+        "connect": "quincunx.sharding.team",
         "optimize": "quincunx.api.optimization",
+        "shard_rows": "quincunx.sharding.rows",
     }
 
     def __getattr__(name):
@@ -68,6 +78,7 @@ __all__ = [
     "Mode",
     "ModelError",
     "Posterior",
+    "ProcessLostError",
     "QuincunxError",
     "RankWarning",
     "Solution",
@@ -75,6 +86,7 @@ __all__ = [
     "approximate",
     "check_gradients",
     "cond",
+    "connect",
     "deterministic",
     "distributions",
     "factor",
@@ -100,6 +112,7 @@ __all__ = [
     "rotations",
     "sample",
     "scan",
+    "shard_rows",
     "special",
     "while_loop",
 ]

@@ -19,6 +19,10 @@ class ValidationError(QuincunxError, ValueError):
     """A parameter or an observation is outside the values that its distribution allows."""
 
 
+class ProcessLostError(QuincunxError):
+    """Another process of a sharded fit has died, or cannot be reached."""
+
+
 class ConvergenceWarning(RuntimeWarning):
     """A fit or a solve ended with a result that should not be trusted."""
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from quincunx.api.arguments import as_density, as_generator, check_progress
+from quincunx.api.arguments import as_density, as_generator, check_progress, led_by_one_process
 from quincunx.api.targets import (
     Starter,
     bulk_values,
@@ -42,6 +42,7 @@ _METHODS: dict[str, Callable[..., Proposal]] = {
 }
 
 
+@led_by_one_process
 def approximate(
     model_or_density: Model | LogDensity,
     data: Mapping[str, Any] | None = None,

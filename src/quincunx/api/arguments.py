@@ -1,7 +1,8 @@
 """The arguments that every way to fit a model takes."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -10,6 +11,22 @@ from quincunx.density.log_density import LogDensity, log_density
 from quincunx.errors import QuincunxError
 from quincunx.mcmc.settings import require_integer
 from quincunx.model.stack import Model
+
+Call = ParamSpec("Call")
+Result = TypeVar("Result")
+
+
+def led_by_one_process(fit: Callable[Call, Result]) -> Callable[Call, Result]:
+    """For a function of `model_or_density`, which may have sharded rows."""
+
+    @wraps(fit)
+    def led(*args: Call.args, **options: Call.kwargs) -> Result:
+        density = args[0] if args else options.get("model_or_density")
+        if isinstance(density, LogDensity):
+            return density.lead(partial(fit, *args, **options))
+        return fit(*args, **options)
+
+    return led
 
 
 def as_density(

@@ -1,6 +1,6 @@
 """Choosing how chains run: on which back end, and whether on threads or vectorised."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
@@ -14,6 +14,7 @@ from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import CompiledDensity, LogDensity
 from quincunx.density.starts import InitialValues
 from quincunx.errors import QuincunxError
+from quincunx.mcmc.driver import Run
 from quincunx.mcmc.settings import Options
 from quincunx.mcmc.vectorised.superchains import MANY_CHAINS, usual_superchains
 
@@ -26,6 +27,9 @@ class Plan:
     compiled: CompiledDensity
     options: Options  # With `vectorised` and `superchains` decided.
     fallback_reason: str | None
+    # What stands in for the usual ones, if the chains are sharded.
+    threaded_run: Callable[..., Run] = Run
+    programs: Any = None
 
     @property
     def device(self) -> str:
@@ -104,6 +108,8 @@ def _demand(options: Options) -> str | None:
 
 
 def _obstacle(compiled: CompiledDensity) -> str | None:
+    if compiled.is_sharded:
+        return "the rows are sharded. Leave the option out."
     if compiled.sweep is not None:
         return "the model has discrete sites that take Gibbs steps. Leave the option out."
     if not compiled.dim:

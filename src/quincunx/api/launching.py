@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quincunx.api.devices import Plan
+from quincunx.density.centring.frames import Frame
 from quincunx.density.data import quoted, suggestion
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.sweep import Sweep
@@ -75,17 +76,16 @@ def new_run(
     starts, streams, evaluations = launch(options.chains)
     moving, held = _split(starts, compiled.sweep)
     recorder = _Recorder(compiled, names, streams)
+    frame = frame_of(compiled, options)
     run: Run | VectorisedRun
     if options.vectorised:
-        frame = compiled.centring.side_by_side.as_written if compiled.centring else None
-        density = compiled.gradient if frame is None else frame.value_and_grad
-        programs = _programs(compiled, density, options)
+        density, programs = programs_for(compiled, options)
+        programs = plan.programs or programs
         run = VectorisedRun(programs, density, moving, streams, options, recorder, frame)
     else:
-        frame = compiled.centring.as_written if compiled.centring else None
         scouts = launch_scouts if initial_values is None and frame is None else None
-        sampler = partial(_sampler, compiled)
-        run = Run(sampler, moving, streams, options, recorder, held, frame, scouts)
+        sampler = partial(sampler_for, compiled)
+        run = plan.threaded_run(sampler, moving, streams, options, recorder, held, frame, scouts)
     run.other_gradients += evaluations
     return run
 
@@ -129,14 +129,24 @@ def _split(starts: list[Start], sweep: Sweep | None) -> tuple[list[ChainStart], 
     return moving, held
 
 
-def _programs(compiled: CompiledDensity, density: XlaFunction, options: Options) -> Programs:
+def frame_of(compiled: CompiledDensity, options: Options) -> Frame | None:
+    """The model's own coordinates, if warm-up may choose others."""
+    if (centring := compiled.centring) is None:
+        return None
+    return (centring.side_by_side if options.vectorised else centring).as_written
+
+
+def programs_for(compiled: CompiledDensity, options: Options) -> tuple[XlaFunction, Programs]:
+    """With the density that they take."""
+    frame = frame_of(compiled, options)
+    density = compiled.gradient if frame is None else frame.value_and_grad
     known, key = _vectorised.setdefault(compiled, {}), (options.chains, options.precision)
     if key not in known:
         known[key] = Programs(density, options.chains, compiled.dim, options.precision)
-    return known[key]
+    return density, known[key]
 
 
-def _sampler(compiled: CompiledDensity, layout: Layout) -> Sampler:
+def sampler_for(compiled: CompiledDensity, layout: Layout) -> Sampler:
     known = _samplers.setdefault(compiled, {})
     if layout not in known:
         sweep = compiled.sweep

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from quincunx.api.arguments import as_density, as_generator, check_progress
+from quincunx.api.arguments import as_density, as_generator, check_progress, led_by_one_process
 from quincunx.api.targets import (
     Starter,
     coordinate_name,
@@ -30,6 +30,7 @@ from quincunx.variational.modes import find_mode
 from quincunx.variational.proposal import Task
 
 
+@led_by_one_process
 def optimize(
     model_or_density: Model | LogDensity,
     data: Mapping[str, Any] | None = None,

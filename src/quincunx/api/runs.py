@@ -45,7 +45,7 @@ class Sampling:
                 as_points(self.plan.compiled, x) for chain in run.kept.rejected for x in chain
             ]
             fit = self.posterior(draws, notes=notes)
-            fit.rejections = explain_rejections(self.flat, points, self.plan.compiled.backend)
+            fit.rejections = explain_rejections(self.flat, points, self.plan.compiled)
             warn_of_problems(fit)
         except KeyboardInterrupt:
             if not (draws := run.draws_finished):

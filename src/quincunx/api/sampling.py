@@ -4,18 +4,21 @@ import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from quincunx.api.arguments import as_density, check_progress, check_seed
-from quincunx.api.devices import make_plan
+from quincunx.api.arguments import as_density, check_progress, check_seed, led_by_one_process
+from quincunx.api.devices import Plan, make_plan
 from quincunx.api.launching import new_run, stored_names
 from quincunx.api.runs import Sampling, require_room
 from quincunx.compiler.jit import Backend
+from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import LogDensity
 from quincunx.density.starts import InitialValues
+from quincunx.errors import QuincunxError
 from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, Goal, Options, Precision
 from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 
 
+@led_by_one_process
 def mcmc(
     model_or_density: Model | LogDensity,
     data: Mapping[str, Any] | None = None,
@@ -37,6 +40,7 @@ def mcmc(
     vectorised: bool | None = None,
     superchains: int | None = None,
     precision: Precision = "float64",
+    shard_chains: bool = False,
 ) -> Posterior:
     """Draw from a model's posterior with the No-U-Turn sampler.
 
@@ -70,6 +74,8 @@ def mcmc(
             8 to 16 for 64 chains or more, while fewer chains each have their own.
         precision: "float32" computes the density's large arrays in single precision, for
             vectorised chains. The fit says if that rounds too much.
+        shard_chains: Whether to share the chains among all the processes that `connect` has
+            joined, each of which must make this call, and vectorised ones among their devices too.
     """
     goal = Goal(draws, target_ess, max_draws)
     options = Options(
@@ -77,18 +83,30 @@ def mcmc(
     )
     check_seed(seed)
     check_progress(progress)
-    density = as_density(model_or_density, data, backend)
-    flat, plan = density.flat, make_plan(density, backend, options, initial_values)
-    options, compiled = plan.options, plan.compiled
-    names = stored_names(flat, sites)
-    require_room(compiled, names, options.chains, goal.draws, options.thin or 1)
 
-    def launch(seed: int | None) -> Sampling:
-        return Sampling(flat, plan, new_run(flat, plan, seed, initial_values, names))
+    def prepare() -> tuple[FlatModel, Plan]:
+        density = as_density(model_or_density, data, backend)
+        return density.flat, make_plan(density, backend, options, initial_values)
 
-    if checkpoint is None:
-        return launch(seed).reach(goal, progress)
-    from quincunx.api.checkpoints import Checkpoint, identity_of  # HDF5 is slow to import.
+    def sample(flat: FlatModel, plan: Plan) -> Posterior:
+        options, compiled = plan.options, plan.compiled
+        names = stored_names(flat, sites)
+        require_room(compiled, names, options.chains, goal.draws, options.thin or 1)
 
-    identity = identity_of(flat, options, initial_values, backend=compiled.backend, sites=names)
-    return Checkpoint(checkpoint, identity, seed, launch).reach(goal, progress)
+        def launch(seed: int | None) -> Sampling:
+            return Sampling(flat, plan, new_run(flat, plan, seed, initial_values, names))
+
+        if checkpoint is None:
+            return launch(seed).reach(goal, progress)
+        from quincunx.api.checkpoints import Checkpoint, identity_of  # HDF5 is slow to import.
+
+        identity = identity_of(flat, options, initial_values, backend=compiled.backend, sites=names)
+        return Checkpoint(checkpoint, identity, seed, launch).reach(goal, progress)
+
+    if not shard_chains:
+        return sample(*prepare())
+    if isinstance(model_or_density, LogDensity) and model_or_density.compiled("auto").is_sharded:
+        raise QuincunxError("This density's rows are sharded already. Leave shard_chains out.")
+    from quincunx.api.sharing import with_sharded_chains
+
+    return with_sharded_chains(prepare, sample)

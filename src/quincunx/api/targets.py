@@ -48,7 +48,7 @@ def bulk_values(flat: FlatModel, compiled: CompiledDensity) -> Callable[[Vector]
         (found,) = each_draw(len(points), [points])
         return np.where(np.isfinite(found), found, -np.inf)
 
-    if flat.terms.recording.constant_bytes <= _MUCH_DATA:
+    if compiled.is_sharded or flat.terms.recording.constant_bytes <= _MUCH_DATA:
         return None
     if compiled not in _in_bulk:
         with jax.enable_x64(True), checks.raising(False):

@@ -17,7 +17,8 @@ from quincunx.compiler.binary import Binary, build
 from quincunx.compiler.graph import views
 from quincunx.compiler.graph.inspect import show
 from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Region
-from quincunx.compiler.jaxpr.callbacks import ALARM_ADDRESS, Investigator, raise_pending_error
+from quincunx.compiler.jaxpr import foreign
+from quincunx.compiler.jaxpr.callbacks import ALARM_ADDRESS, Callback, raise_pending_error
 from quincunx.compiler.jaxpr.importer import import_jaxpr, trace
 from quincunx.compiler.loops import team
 from quincunx.compiler.loops.machine import Function, Target, host
@@ -38,14 +39,14 @@ class Executable:
         self,
         binary: Binary,
         data: Sequence[np.ndarray] = (),
-        investigators: Sequence[Investigator] = (),
+        callbacks: Sequence[Callback] = (),
     ) -> None:
-        self.binary, self.data, self._investigators = binary, data, investigators
-        self._has_checks = bool(investigators) or ALARM in binary.symbols
+        self.binary, self.data, self._callbacks = binary, data, callbacks
+        self._may_raise = bool(callbacks) or ALARM in binary.symbols
         self._function = _load(binary.code, tuple(binary.symbols))
         sources = list(data)
         if binary.preparation is not None:
-            sources += Executable(binary.preparation, data, investigators)._private_results()
+            sources += Executable(binary.preparation, data, callbacks)._private_results()
         self._slots = [
             layout.arrange(sources[source]) if layout else storage.by_rows(sources[source])
             for source, layout in binary.slots
@@ -68,7 +69,7 @@ class Executable:
         environment = self._borrow()
         self._function.call(self._table(*map(_address, inputs + outputs)), environment.address)
         self._idle.append(environment)
-        if self._has_checks:
+        if self._may_raise:
             raise_pending_error()
         return outputs
 
@@ -94,7 +95,7 @@ class Executable:
 
     def rebound(self, *first: np.ndarray) -> "Executable":
         """The same code, with these arrays as its first data."""
-        return Executable(self.binary, [*first, *self.data[len(first) :]], self._investigators)
+        return Executable(self.binary, [*first, *self.data[len(first) :]], self._callbacks)
 
     @contextmanager
     def linked(self, helpers: int = 0) -> Iterator[np.ndarray]:
@@ -145,7 +146,7 @@ def compile_jaxpr(closed: Any, target: Target, bound: int = 0) -> Executable:
 @collection_paused()
 def unbound_code(
     closed: Any, target: Target, bound: int = 0
-) -> tuple[Binary, list[np.ndarray], list[Investigator]]:
+) -> tuple[Binary, list[np.ndarray], list[Callback]]:
     """What makes an `Executable`. The first `bound` of the data are zeros, to be replaced."""
     with _compiling:
         program = import_jaxpr(closed, bound)
@@ -156,7 +157,20 @@ def unbound_code(
         entry = cache.fetch(
             "graph", description, target, lambda: cache.Entry(build(region, data, target))
         )
-    return entry.binary, program.data, program.investigators
+    return entry.binary, program.data, program.callbacks
+
+
+def calling_python(
+    function: Callable[[np.ndarray], Sequence[Any]], example: np.ndarray, like: Sequence[np.ndarray]
+) -> Executable:
+    """A Python function, for other code to link to."""
+    callback = Callback(function, [example])
+
+    def call(link: Any, argument: Any) -> Any:
+        return foreign.call(None, link, argument, *map(foreign.Overwritten, like))
+
+    binary, data, _ = unbound_code(trace(call, callback.link, example).jaxpr, host(), bound=1)
+    return Executable(binary, [callback.link, *data[1:]], [callback])
 
 
 def cached(name: str, make: Callable[[], Executable]) -> Executable:

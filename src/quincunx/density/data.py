@@ -3,7 +3,7 @@
 import copy
 import difflib
 import inspect
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -132,17 +132,24 @@ class Arguments:
 
     def replaced(self, columns: Mapping[str, Any]) -> "Arguments":
         """With these arrays in place of those at their paths."""
+        return self.changed(columns.get)
 
-        def change(origin: Origin, column: Any) -> Any:
-            return columns.get(origin.path, column)
+    def changed(self, change: Callable[[str, Any], Any]) -> "Arguments":
+        """With `change(path, value)` in place of each value, and of each column of a frame."""
+
+        def of_leaf(path: str, leaf: Any) -> Any:
+            if isinstance(leaf, Frame):
+                return leaf.changed(lambda origin, column: change(origin.path, column))
+            return change(path, leaf)
 
         other = copy.copy(self)
-        other._shared = None
-        other._data = mapped(
-            lambda path, x: x.changed(change) if isinstance(x, Frame) else columns.get(path, x),
-            self._data,
-        )
+        other._shared, other._data = None, mapped(of_leaf, self._data)
         return other
+
+    @property
+    def paths(self) -> Container[str]:
+        """Of the values, but not of a frame's columns."""
+        return self._origins
 
     def recode(self, categories: Mapping[str, Labels]) -> None:
         """Give columns these labels, by path, followed by any others that their rows have.

@@ -22,7 +22,9 @@ def fingerprint(flat: FlatModel) -> str:
     terms = flat.terms
     axes = {**flat.labels, **{site: x.axes for site, x in terms.observed.items()}}
     names = _spelled((*terms.places, *axes.items(), *flat.categories.values()))
-    return digest([names, *terms.recording.constants, *_parts(terms.recording.jaxpr)])
+    return digest(
+        [names, *flat.other_rows, *terms.recording.constants, *_parts(terms.recording.jaxpr)]
+    )
 
 
 def digest(parts: list[Any]) -> str:

@@ -53,6 +53,7 @@ class FlatModel:
     missing: dict[str, int]  # How many values are, at each observed site that has any.
     categories: dict[str, Labels]  # Of each column of groups, by path, in the order of its codes.
     start: NDArray[np.float64] | None = None  # The point around which to begin, if there is one.
+    other_rows: tuple[str, ...] = ()  # The fingerprints of the models of any other processes.
 
     def __init__(self, model: Model, data: Data = None) -> None:
         self.model, self.arguments = model, Arguments(model, data)

@@ -1,4 +1,4 @@
-"""The part of a flat model's log density that is due to its changes of variables."""
+"""Parts of a flat model's log density, such as that due to its changes of variables."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,8 +26,14 @@ def compile_log_jacobian(flat: FlatModel, compiler: Callable[..., Any]) -> Any:
             f"The bounds or the branch of a constrained site depend on {quoted(labels)}, so its "
             "Jacobian cannot be taken out of the sum over that. Pass jacobian=True."
         )
+    return compile_terms(flat, wanted, compiler)
 
-    def log_jacobian(*values: Array) -> Array:
+
+def compile_terms(flat: FlatModel, wanted: list[Any], compiler: Callable[..., Any]) -> Any:
+    """The value and gradient of a sum of recorded terms, which no discrete site may bear on."""
+    terms = flat.terms
+
+    def partial_sum(*values: Array) -> Array:
         unused: dict[str, Any] = {
             name: np.zeros(x.shape, x.dtype) for name, x in terms.pieces.items()
         }
@@ -37,6 +43,6 @@ def compile_log_jacobian(flat: FlatModel, compiler: Callable[..., Any]) -> Any:
 
     with jax.enable_x64(True), checks.raising(False):
         types = (jax.ShapeDtypeStruct(piece.shape, piece.dtype) for piece in flat.pieces)
-        outline = Outline(Recording(log_jacobian, *types), is_differentiated=True)
+        outline = Outline(Recording(partial_sum, *types), is_differentiated=True)
         point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
         return compiler(flat.differentiate, point, outline=outline)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -34,6 +34,7 @@ from quincunx.model.stack import Model
 
 Vector = NDArray[np.float64]
 Sites = dict[str, NDArray[Any]]
+Result = TypeVar("Result")
 
 
 def log_density(
@@ -91,6 +92,10 @@ class LogDensity:
             self._default = self._compile(backend, with_sweep=True)
         return self._default
 
+    def lead(self, fit: Callable[[], Result]) -> Result:
+        """Run a fit. If several processes share this density, then only the first does."""
+        return fit()
+
     def __repr__(self) -> str:
         names = ", ".join(self.flat.latent_names)
         return f"<LogDensity of {names}: dimension {self.dim:,} on the {self.backend} back end>"
@@ -133,18 +138,22 @@ class CompiledDensity(ABC):
     """One back end's code for a model. It may be called from several threads at once."""
 
     backend: Backend
+    is_sharded = False  # If so, only `gradient` may be used to read the rows.
 
     def __init__(self, flat: FlatModel, hierarchy: Hierarchy | None) -> None:
         self._flat, self._hierarchy, self.dim = flat, hierarchy, flat.dim
         self._constrainers: dict[tuple[str, ...], Batched] = {}
         with jax.enable_x64(True):
-            point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
-            self.gradient = self._compile(flat.differentiate, point, outline=flat.outline())
+            self.gradient = self._compile_gradient()
         self.constrainer(flat.site_names)
 
+    def _compile_gradient(self) -> Any:
+        point = jax.ShapeDtypeStruct((self.dim,), np.float64)
+        return self.compiler(self._flat.differentiate, point, outline=self._flat.outline())
+
+    @staticmethod
     @abstractmethod
-    def _compile(
-        self,
+    def compiler(
         function: Callable[..., Any],
         *examples: Any,
         bound: int = 0,
@@ -161,23 +170,23 @@ class CompiledDensity(ABC):
         """The coordinates that warm-up may choose for any hierarchical sites."""
         if self._hierarchy is None:
             return None
-        return Centring(self._flat, self._hierarchy, self._compile, self.gradient)
+        return Centring(self._flat, self._hierarchy, self.compiler, self.gradient)
 
     @cached_property
     def sweep(self) -> Sweep | None:
         """The steps for any discrete sites that are not summed out."""
-        return Sweep(self._flat, self._compile) if self.dim > self._flat.continuous_dim else None
+        return Sweep(self._flat, self.compiler) if self.dim > self._flat.continuous_dim else None
 
     @cached_property
     def log_jacobian(self) -> Any:
         """Like `gradient`, of the Jacobian terms alone. None if there are none."""
-        return compile_log_jacobian(self._flat, self._compile)
+        return compile_log_jacobian(self._flat, self.compiler)
 
     @cached_property
     def minibatches(self) -> MinibatchDensity | None:
         """The density from a few of the rows of any plates that have a `subsample_size`."""
         probes = find_probes(self._flat)
-        return MinibatchDensity(self._flat, probes, self._compile) if probes else None
+        return MinibatchDensity(self._flat, probes, self.compiler) if probes else None
 
     def value_and_grad(self, x: Vector) -> tuple[float, Vector]:
         value, gradient = self.gradient(x)
@@ -199,16 +208,16 @@ class CompiledDensity(ABC):
 
         if names not in self._constrainers:
             with jax.enable_x64(True):
-                self._constrainers[names] = Batched(self._compile, constrain, self.dim)
+                self._constrainers[names] = Batched(self.compiler, constrain, self.dim)
         return self._constrainers[names]
 
 
 class NativeDensity(CompiledDensity):
     backend = "native"
 
+    @staticmethod
     @garbage.collection_paused()
-    def _compile(
-        self,
+    def compiler(
         function: Callable[..., Any],
         *examples: Any,
         bound: int = 0,
@@ -225,8 +234,8 @@ class NativeDensity(CompiledDensity):
 class XlaDensity(CompiledDensity):
     backend = "xla"
 
-    def _compile(
-        self,
+    @staticmethod
+    def compiler(
         function: Callable[..., Any],
         *examples: Any,
         bound: int = 0,
@@ -237,11 +246,15 @@ class XlaDensity(CompiledDensity):
         return XlaFunction(whole, *examples).rebound(*examples[:bound])
 
 
+def traced_for_xla(function: Callable[..., Any], *examples: Any) -> Any:
+    return guard_solvers(jax.make_jaxpr(function)(*examples), raises=False)
+
+
 class XlaFunction:
     """A function whose closed-over `data` are arguments of `pure`, not constants in its code."""
 
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
-        traced = guard_solvers(jax.make_jaxpr(function)(*examples), raises=False)
+        traced = traced_for_xla(function, *examples)
         self.data = jax.device_put(list(traced.consts)), ()
         self.pure = jax.jit(
             lambda data, *args: jax.core.eval_jaxpr(traced.jaxpr, data[0], *data[1], *args)

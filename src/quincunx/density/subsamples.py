@@ -44,7 +44,7 @@ def find_probes(flat: FlatModel) -> list[Probe]:
     for plate in plates.values():
         if plate.subsample_size is None or not _can_subsample(plate, flat):
             continue
-        special = _extreme_rows(plate.size, flat.terms.recording.constants)
+        special = extreme_rows(plate.size, flat.terms.recording.constants)
         count = max(plate.subsample_size, len(special), 2)  # An axis of one would broadcast.
         while (plate.size, count) in (probe.sizes for probe in probes):
             count += 1
@@ -100,7 +100,7 @@ def _can_subsample(plate: Plate, flat: FlatModel) -> bool:
     return not obstacles
 
 
-def _extreme_rows(size: int, arrays: Sequence[Any]) -> list[int]:
+def extreme_rows(size: int, arrays: Sequence[Any]) -> list[int]:
     rows: set[int] = set()
     for array in (np.asarray(x) for x in arrays if size in np.shape(x) and np.size(x)):
         for extreme in (array.argmin(), array.argmax()):

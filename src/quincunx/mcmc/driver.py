@@ -160,7 +160,11 @@ class Run:
     ) -> None:
         """Run the chains from number `first` on to the end of a window, and keep what is in it."""
         settings = settings_for(self.dim, self.options, self.schedule.warmup, window)
-        settings, numbers = settings._replace(**changes), range(first, len(self.standings))
+        self._run_chains(
+            range(first, len(self.standings)), settings._replace(**changes), keep, report
+        )
+
+    def _run_chains(self, numbers: range, settings: Settings, keep: Keeper, report: Report) -> None:
         run_in_turns((self._bursts(number, settings, keep) for number in numbers), report)
 
     def _bursts(self, number: int, settings: Settings, keep: Keeper) -> Iterator[None]:
@@ -174,14 +178,21 @@ class Run:
         state, block = self.sampler.advance(
             before.state, settings._replace(budget=self._budget), density, self._spare_cores
         )
-        iterations = int(block.iterations)
-        if count := int(block.count):
-            stop = iterations - settings.first_kept
-            keep(block, number, slice(stop - count, stop))
-        gradients = before.gradients + int(block.gradients)
-        self.standings[number] = Standing(state, iterations, gradients)
+        self._accept(number, state, [block], settings, keep)
         self._pace(int(block.work), time.perf_counter() - began)
-        return iterations
+        return self.standings[number].iterations
+
+    def _accept(
+        self, number: int, state: State, blocks: list[Block], settings: Settings, keep: Keeper
+    ) -> None:
+        """A chain has come to this state by way of these blocks."""
+        _, iterations, gradients = self.standings[number]
+        for block in blocks:
+            iterations, gradients = int(block.iterations), gradients + int(block.gradients)
+            if count := int(block.count):
+                stop = iterations - settings.first_kept
+                keep(block, number, slice(stop - count, stop))
+        self.standings[number] = Standing(state, iterations, gradients)
 
     def _pace(self, work: int, seconds: float) -> None:
         self._budget = paced(work, seconds, _SECONDS_PER_BURST)

@@ -52,6 +52,10 @@ class Frame:
         columns = (x for x in self.read.values() if isinstance(x, Categorical))
         return bool(self.borrowed) or any(x.coding.is_listed for x in columns)
 
+    def __len__(self) -> int:
+        """A change may leave rows out."""
+        return len(self._change(Origin(self.path), np.broadcast_to(0, len(self.source))))
+
     def origin(self, name: Hashable) -> Origin:
         return Origin(f"{self.path}.{name}", row_labels(self.source))
 
@@ -73,7 +77,7 @@ class Frame:
         """What a model is given."""
         is_dataset = hasattr(type(self.source), "data_vars")
         chosen = self.names if names is None else names
-        self.taken, shape = chosen, (len(self.source), len(chosen))
+        self.taken, shape = chosen, (len(self), len(chosen))
         if is_dataset or (names is None and not self._may_be_numeric()):
             matrix = np.broadcast_to(np.array(...), shape)
         else:

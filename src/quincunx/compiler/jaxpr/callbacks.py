@@ -2,7 +2,8 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +23,13 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class Investigator:
-    """A check's Python half. Code that holds its `link` needs it kept alive."""
+class Callback:
+    """A Python function of arrays like `operands`. Code that holds its `link` needs it kept alive.
 
-    def __init__(self, report: Report, operands: Sequence[Node]) -> None:
+    Any arrays that it returns are written to the operands that follow those.
+    """
+
+    def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
         types = [(x.dtype, x.shape, x.size * x.dtype.itemsize) for x in operands]
 
         def called(table: "ctypes._Pointer[ctypes.c_void_p]", _: int) -> None:
@@ -35,12 +39,22 @@ class Investigator:
             ]
             try:
                 if _thread.error is None:
-                    investigate(*arrays, report=report)
+                    for at, result in enumerate(function(*arrays) or (), len(types)):
+                        ctypes.memmove(table[at], result.tobytes(), result.nbytes)
             except BaseException as error:  # It cannot unwind machine code, which carries on.
                 _thread.error = error
 
         self._function = _SIGNATURE(called)
         self.link = np.array([ctypes.cast(self._function, ctypes.c_void_p).value, 0], np.uint64)
+
+
+def investigator(report: Report, operands: Sequence[Node]) -> Callback:
+    """A check's Python half."""
+
+    def investigated(*arrays: np.ndarray) -> None:
+        investigate(*arrays, report=report)
+
+    return Callback(investigated, operands)
 
 
 def _sound_alarm(_: int) -> None:

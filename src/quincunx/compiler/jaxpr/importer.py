@@ -13,7 +13,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from quincunx.compiler.graph import control, scans, views
 from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Node
 from quincunx.compiler.graph.operations import accumulate, apply, is_short
-from quincunx.compiler.jaxpr.callbacks import Investigator, investigation
+from quincunx.compiler.jaxpr.callbacks import Callback, investigation, investigator
 from quincunx.compiler.jaxpr.complex_numbers import (
     COMPLEX_ONLY,
     has_complex_values,
@@ -41,7 +41,7 @@ class Program:
     arguments: list[Node]
     results: list[Node]
     data: list[np.ndarray]
-    investigators: list[Investigator]
+    callbacks: list[Callback]
 
 
 def trace(function: Callable[..., Any], *args: Any) -> Any:
@@ -59,13 +59,13 @@ def import_jaxpr(closed: Any, bound: int = 0) -> Program:
         for position, aval in enumerate(closed.in_avals[bound:])
     ]
     results = importer.evaluate(jaxpr, closed.consts, data + arguments)
-    return Program(arguments, results, importer.data, importer.investigators)
+    return Program(arguments, results, importer.data, importer.callbacks)
 
 
 class _Importer:
     def __init__(self) -> None:
         self.data: list[np.ndarray] = []
-        self.investigators: list[Investigator] = []
+        self.callbacks: list[Callback] = []
         self._known: dict[Any, tuple[Any, Node]] = {}
         self._level = ARGUMENTS
         # Other work may run when it is not needed, but a while loop might not end and a check might
@@ -131,8 +131,8 @@ class _Importer:
             case "check":
                 link = None
                 if params["report"] is not None:
-                    self.investigators.append(investigator := Investigator(params["report"], args))
-                    link = self.datum(investigator.link, investigator.link)
+                    self.callbacks.append(callback := investigator(params["report"], args))
+                    link = self.datum(callback.link, callback.link)
                 suspects = apply("and", args[0], self._anchor)
                 return [investigation(self._level + 1, link, [suspects, *args[1:]])]
             case "custom_linear_solve":

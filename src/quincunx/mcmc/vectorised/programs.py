@@ -21,6 +21,8 @@ _NUMBERS_PER_BURST = 2**22  # In the draws that it returns.
 class Programs:
     """Any `density` that their methods take must be this one, with the same or other data."""
 
+    seconds_per_burst = 0.1
+
     def __init__(self, density: Pure, chains: int, dim: int, precision: Precision) -> None:
         self._chains = chains
         room = min(max(_NUMBERS_PER_BURST // (chains * (dim + 8)), 2), 256)

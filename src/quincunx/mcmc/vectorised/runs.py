@@ -31,7 +31,6 @@ from quincunx.memory import require_memory
 # Takes trajectories' chains, their numbers in the window, their positions and their statistics.
 Keeper = Callable[[Indices, Indices, Rows, Rows], None]
 
-_SECONDS_PER_BURST = 0.1
 _REJECTIONS_KEPT = 32
 
 
@@ -170,7 +169,7 @@ class VectorisedRun:
         self._pace(steps, seconds)
 
     def _pace(self, steps: int, seconds: float) -> None:
-        self._budget = paced(steps, seconds, _SECONDS_PER_BURST)
+        self._budget = paced(steps, seconds, self._programs.seconds_per_burst)
 
     def _new_review(self) -> Review:
         return Review(self.schedule.window(self.options.chains), self.options.chains, self._dim)

@@ -1,0 +1,1 @@
+"""Chains or rows, shared among the devices and processes of JAX's distributed runtime."""

@@ -1,0 +1,170 @@
+"""A log density whose rows are shared among processes, and among the devices of each."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from quincunx.compiler.jit import Backend, check_backend
+from quincunx.compiler.native import calling_python
+from quincunx.density.centring.hierarchy import Hierarchy, find_hierarchy
+from quincunx.density.data import Data, quoted
+from quincunx.density.fingerprint import fingerprint
+from quincunx.density.flat import FlatModel
+from quincunx.density.jacobians import compile_terms
+from quincunx.density.log_density import CompiledDensity, LogDensity, NativeDensity, Vector
+from quincunx.density.starts import find_starts
+from quincunx.errors import ModelError, QuincunxError
+from quincunx.model.stack import Model
+from quincunx.sharding.agreement import Shard, check_outlines, shared_sites
+from quincunx.sharding.devices import SpreadGradient
+from quincunx.sharding.services import Summing
+from quincunx.sharding.team import Team, team
+
+Result = TypeVar("Result")
+
+
+def shard_rows(
+    model_or_density: Model | LogDensity,
+    data: Data = None,
+    *,
+    plate: str,
+    backend: Backend = "auto",
+) -> LogDensity:
+    """The density of a model on all the processes' rows, where each has loaded only its own.
+
+    Every process must call this, and then make the same calls on the result.
+
+    Args:
+        model_or_density: A model, or a `LogDensity` such as `from_numpyro` returns.
+        data: The model's arguments by name, with this process's rows.
+        plate: The name of the plate of rows. Sites outside it count once.
+        backend: "xla" spreads a process's rows over its devices. "auto" does so if it has a GPU
+            or several devices, and is otherwise native.
+    """
+
+    def own_shard() -> Shard:
+        check_backend(backend)
+        if isinstance(model_or_density, LogDensity) and data is not None:
+            raise QuincunxError("A LogDensity already holds its own data. Leave the data out.")
+        is_traced = isinstance(model_or_density, LogDensity)
+        flat = model_or_density.flat if is_traced else FlatModel(model_or_density, data)
+        if stepped := [piece.name for piece in flat.pieces if piece.is_discrete]:
+            raise ModelError(
+                f"Rows cannot be sharded, since the discrete sites {quoted(stepped)} take Gibbs "
+                "steps. Shard the chains instead, with mcmc(..., shard_chains=True)."
+            )
+        return Shard.of(flat, plate)
+
+    return ShardedDensity(team().together(own_shard), backend, team())
+
+
+class ShardedDensity(LogDensity):
+    """The sampler or optimiser runs on the first process's CPU, and asks all for each gradient."""
+
+    def __init__(self, shard: Shard, backend: Backend, team: Team) -> None:
+        self.dim, self.is_free_to_move = shard.flat.dim, False
+        if team.size > 1:
+            team.together(shard.check_latents)
+            check_outlines(team.gather(shard.outline()))
+        own = team.together(lambda: _OwnRows(shard, backend, counts_priors=team.rank == 0))
+        self.flat = shard.flat if team.size == 1 else _of_all_rows(shard, own, team)
+        self.fallback_reason, self._own = own.fallback_reason, own
+        self._service = Summing(team, own.contribution, self.dim)
+        self._default = team.together(
+            lambda: _Leader(self.flat, find_hierarchy(self.flat), self._service, own.backend)
+        )
+
+    def value_and_grad(self, x: Any) -> tuple[Any, Any]:
+        if isinstance(x, jax.core.Tracer):
+            raise QuincunxError("JAX cannot trace a sharded density. Call it on a NumPy array.")
+        total = self._service.total(self._checked(x))
+        return total[0], total[1:]
+
+    def compiled(self, backend: Backend) -> CompiledDensity:
+        if backend not in ("auto", self.backend):
+            raise QuincunxError(
+                f"These rows were sharded for the {self.backend} back end, but this call needs "
+                f"{backend!r}. Give backend to shard_rows, and no options of vectorised chains."
+            )
+        return self._default
+
+    def lead(self, fit: Callable[[], Result]) -> Result:
+        return self._service.lead(fit)
+
+
+class _OwnRows:
+    """This process's model, as if it were the only one."""
+
+    sweep = None
+
+    def __init__(self, shard: Shard, backend: Backend, *, counts_priors: bool) -> None:
+        flat, devices = shard.flat, jax.local_devices()
+        if backend == "xla" or (
+            backend == "auto" and (devices[1:] or devices[0].platform != "cpu")
+        ):
+            self._gradient: Any = SpreadGradient(flat)
+            self.backend, self.fallback_reason = "xla", None
+        else:
+            alone = LogDensity(flat, backend)
+            self._gradient = alone.compiled("auto").gradient
+            self.backend, self.fallback_reason = alone.backend, alone.fallback_reason
+        outside = [
+            x
+            for name, own in flat.terms.results.terms.items()
+            if name not in shard.inside
+            for x in own
+        ]
+        self._priors = (
+            None if counts_priors else compile_terms(flat, outside, NativeDensity.compiler)
+        )
+        # Only this process could say which of its rows is at fault.
+        own: Any = self
+        (self.start,), _ = find_starts(flat, own, 1, np.random.default_rng(0))
+
+    def value_and_grad(self, x: Vector) -> tuple[float, Vector]:
+        value, gradient = self._gradient(x)
+        return value[()], gradient
+
+    def contribution(self, x: Vector) -> Vector:
+        own = np.append(*self._gradient(x))
+        if self._priors is not None and np.isfinite(own).all():
+            own -= np.append(*self._priors(x))
+        return own
+
+
+class _Leader(NativeDensity):
+    is_sharded = True
+
+    def __init__(
+        self, flat: FlatModel, hierarchy: Hierarchy | None, service: Summing, backend: Any
+    ) -> None:
+        self._service, self.backend = service, backend
+        super().__init__(flat, hierarchy)
+
+    @cached_property
+    def minibatches(self) -> None:
+        return None
+
+    def _compile_gradient(self) -> Any:
+        def ask(x: Vector) -> list[Vector]:
+            total = self._service.ask(x)
+            return [total[0], total[1:]]
+
+        return calling_python(ask, np.zeros(self.dim), like=[np.zeros(()), np.zeros(self.dim)])
+
+
+def _of_all_rows(shard: Shard, own: _OwnRows, team: Team) -> FlatModel:
+    """With only the sites that all processes share, and with a record of the others' rows."""
+    flat = copy.copy(shard.flat)
+    point = team.gather(own.start.position)[0]
+    shared = shared_sites(team.gather(team.together(lambda: shard.probe(point))), flat.terms.places)
+    flat.site_names = tuple(name for name in flat.site_names if name in shared)
+    flat.labels = {name: flat.labels[name] for name in flat.site_names}
+    flat.missing = dict(sum(map(Counter, team.gather(flat.missing)), Counter()))
+    flat.other_rows = tuple(team.gather(fingerprint(flat))[1:])
+    return flat

@@ -1,0 +1,128 @@
+"""Process 0 leads a fit, and asks all processes for its costly parts.
+
+So only one process has timers, a progress bar and a checkpoint, and processors that round
+differently cannot drift apart.
+"""
+
+import signal
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from quincunx.density.log_density import Vector
+from quincunx.sharding.team import Failure, Team, describe, raise_first
+
+Result = TypeVar("Result")
+
+
+class Service(ABC):
+    def __init__(self, team: Team) -> None:
+        self.team, self._lock = team, threading.Lock()
+        self._is_interrupted = False
+
+    def lead(self, work: Callable[[], Result]) -> Result:
+        """All processes call this. The first does the work, and each gets a copy of its result."""
+
+        def play_part() -> Result | None:
+            if self.team.rank:
+                self._serve()
+                return None
+            try:
+                return work()
+            finally:
+                self._dismiss()
+
+        with self._deferring_ctrl_c():
+            if self.team.size == 1:
+                return work()
+            result: Any = self.team.gather(self.team.together(play_part))[0]
+            return result  # type: ignore[no-any-return]
+
+    @abstractmethod
+    def _serve(self) -> None:
+        """Answer the leader until it dismisses this process."""
+
+    @abstractmethod
+    def _dismiss(self) -> None: ...
+
+    def _attempt(self, work: Callable[[], Result]) -> tuple[Result | None, Failure | None]:
+        """A process must go on answering after a failure, so that is only the leader's to raise."""
+        if self._is_interrupted:
+            self._is_interrupted = False
+            return None, describe(KeyboardInterrupt())
+        try:
+            return work(), None
+        except Exception as error:
+            return None, describe(error)
+
+    @contextmanager
+    def _deferring_ctrl_c(self) -> Iterator[None]:
+        """To the next request, since one that was left half done would put the team out of step."""
+        usual = signal.getsignal(signal.SIGINT)
+        if not callable(usual) or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        self._is_interrupted = False
+        signal.signal(signal.SIGINT, lambda *_: setattr(self, "_is_interrupted", True))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, usual)
+
+
+class Summing(Service):
+    """The sum of each process's `own` value and gradient, at a point of `dim` numbers."""
+
+    def __init__(self, team: Team, own: Callable[[Vector], Vector], dim: int) -> None:
+        super().__init__(team)
+        self._own, self._dim = own, dim
+
+    def ask(self, point: Vector) -> Vector:
+        """For any of the leader's threads."""
+        with self._lock:
+            self.team.sum(np.append(1.0, point))
+            return self.total(point)
+
+    def total(self, point: Vector) -> Vector:
+        """For all processes at once."""
+        total, failures = self._reply(point)
+        raise_first(failures)
+        return total
+
+    def _reply(self, point: Vector) -> tuple[Vector, list[Failure | None]]:
+        own, failure = self._attempt(lambda: self._own(point))
+        sums = self.team.sum(np.ones(self._dim + 2) if own is None else np.append(0.0, own))
+        return sums[1:], self.team.gather(failure) if sums[0] else []
+
+    def _serve(self) -> None:
+        while (request := self.team.sum(np.zeros(self._dim + 1)))[0]:
+            self._reply(request[1:])
+
+    def _dismiss(self) -> None:
+        self.team.sum(np.zeros(self._dim + 1))
+
+
+class Asking(Service):
+    """Each process's `answer` to a request of its own."""
+
+    def __init__(self, team: Team, answer: Callable[[Any], Any]) -> None:
+        super().__init__(team)
+        self._answer = answer
+
+    def ask(self, requests: Sequence[Any]) -> list[Any]:
+        self.team.gather([None, *requests[1:]])
+        own, failure = self._attempt(lambda: self._answer(requests[0]))
+        answers, failures = zip(*self.team.gather((None, failure)))
+        raise_first(list(failures))
+        return [own, *answers[1:]]
+
+    def _serve(self) -> None:
+        while requests := self.team.gather([])[0]:
+            self.team.gather(self._attempt(lambda: self._answer(requests[self.team.rank])))
+
+    def _dismiss(self) -> None:
+        self.team.gather([])

@@ -1,0 +1,120 @@
+"""The processes of JAX's distributed runtime, and what they do all at once."""
+
+import pickle
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import NDArray
+
+from quincunx.errors import ProcessLostError, QuincunxError
+
+Result = TypeVar("Result")
+
+_SECONDS_TO_NOTICE_A_LOSS = 30
+_SMALLEST_PARCEL = 4096  # Bytes. Each size of parcel is compiled.
+
+
+def connect(
+    address: str | None = None,
+    processes: int | None = None,
+    process: int | None = None,
+    **options: Any,
+) -> None:
+    """Join this process to the others that run the same script, before any other use of JAX.
+
+    Args:
+        address: A free "host:port" of process 0.
+        processes: How many there are.
+        process: This one's number, from 0. Under Slurm or Open MPI, JAX finds all three itself.
+        options: Those of `jax.distributed.initialize`.
+    """
+    options.setdefault("heartbeat_timeout_seconds", _SECONDS_TO_NOTICE_A_LOSS)
+    jax.distributed.initialize(address, processes, process, **options)
+    team().gather(None)  # The first exchange waits only briefly, and loading data may take long.
+
+
+@cache
+def team() -> "Team":
+    return Team()
+
+
+class Team:
+    """Every process must make the same calls in the same order, from one thread at a time."""
+
+    def __init__(self) -> None:
+        self.size, self.rank = jax.process_count(), jax.process_index()
+        self.bytes_given = 0  # By this process, to all exchanges so far.
+        devices = [jax.local_devices(rank)[0] for rank in range(self.size)]
+        mesh = Mesh(np.array(devices), ("process",))
+        self._device, self._by_process = (
+            devices[self.rank],
+            NamedSharding(mesh, PartitionSpec("process")),
+        )
+        everywhere = NamedSharding(mesh, PartitionSpec())
+        self._summed = jax.jit(partial(jnp.sum, axis=0), out_shardings=everywhere)
+        self._stacked = jax.jit(lambda rows: rows, out_shardings=everywhere)
+        self._loss: str | None = None
+
+    def sum(self, vector: NDArray[np.float64]) -> NDArray[np.float64]:
+        return self._exchange(self._summed, vector)
+
+    def gather(self, value: Result) -> list[Result]:
+        """Copies of every process's value, in order."""
+        parcel = np.frombuffer(pickle.dumps(value), np.uint8)
+        longest = int(self._exchange(self._stacked, np.array([len(parcel)])).max())
+        unit = max(_SMALLEST_PARCEL, 2 ** longest.bit_length() // 8)
+        padded = np.pad(parcel, (0, -(-longest // unit) * unit - len(parcel)))
+        return [pickle.loads(row.data) for row in self._exchange(self._stacked, padded)]
+
+    def together(self, work: Callable[[], Result]) -> Result:
+        """This process's result. If the work fails in any, it raises in all, and none waits."""
+        try:
+            result = work()
+        except BaseException as error:
+            if not self._loss:
+                self.gather(describe(error))
+            raise
+        raise_first(self.gather(None))
+        return result
+
+    def _exchange(self, program: Any, own: NDArray[Any]) -> NDArray[Any]:
+        if self.size == 1:
+            return own if program is self._summed else own[None]
+        if self._loss is None:
+            self.bytes_given += own.nbytes
+            try:
+                with jax.enable_x64(True):
+                    rows = jax.make_array_from_single_device_arrays(
+                        (self.size, len(own)),
+                        self._by_process,
+                        [jax.device_put(own[None], self._device)],
+                    )
+                    return np.array(program(rows).addressable_data(0))
+            except (jax.errors.JaxRuntimeError, ValueError) as error:
+                self._loss = str(error).partition("\n")[0]
+        raise ProcessLostError(
+            f"Process {self.rank} of {self.size} has lost touch with another, which has probably "
+            "died: see that one's output. Start them all again. A run with a checkpoint goes on "
+            f"from there. JAX said: {self._loss}"
+        )
+
+
+Failure = tuple[type[BaseException], str]
+
+
+def describe(error: BaseException) -> Failure:
+    """What other processes should raise. Not every exception survives pickling."""
+    if isinstance(error, QuincunxError | KeyboardInterrupt):
+        return type(error), str(error)
+    return QuincunxError, f"{type(error).__name__}: {error}"
+
+
+def raise_first(failures: list[Failure | None]) -> None:
+    for rank, failure in enumerate(failures):
+        if failure is not None:
+            raise failure[0](f"In process {rank}: {failure[1]}")
