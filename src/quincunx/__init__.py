@@ -34,6 +34,8 @@ with _collection_paused(all_is_kept=True):
 
 if TYPE_CHECKING:
     from quincunx.api.approximation import approximate
+    from quincunx.api.many.fits import Fits
+    from quincunx.api.many.fitting import fit_many
     from quincunx.api.optimization import optimize
     from quincunx.least_squares.api import (
         LeastSquares,
@@ -55,9 +57,11 @@ else:
     _import_module("quincunx.optimize")
     del least_squares, optimize
     _HOMES = {
+        "Fits": "quincunx.api.many.fits",
         "Mode": "quincunx.results.mode",
         "approximate": "quincunx.api.approximation",
         "connect": "quincunx.sharding.team",
+        "fit_many": "quincunx.api.many.fitting",
         "optimize": "quincunx.api.optimization",
         "shard_rows": "quincunx.sharding.rows",
     }
@@ -73,6 +77,7 @@ else:
 
 __all__ = [
     "ConvergenceWarning",
+    "Fits",
     "LeastSquares",
     "LogDensity",
     "Mode",
@@ -90,6 +95,7 @@ __all__ = [
     "deterministic",
     "distributions",
     "factor",
+    "fit_many",
     "from_function",
     "from_numpyro",
     "from_pymc",

@@ -4,6 +4,9 @@ import os
 import sys
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 
@@ -27,8 +30,25 @@ class ConvergenceWarning(RuntimeWarning):
     """A fit or a solve ended with a result that should not be trusted."""
 
 
+_collected: ContextVar[list[Warning] | None] = ContextVar("warnings", default=None)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[Warning]]:
+    """List this thread's warnings, and show none. `catch_warnings` would act on all threads."""
+    collected: list[Warning] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
+
+
 def warn_user(warning: Warning) -> None:
     """Warn at the user's line, however deep in this package the call is."""
+    if (collected := _collected.get()) is not None:
+        collected.append(warning)
+        return
     level = 1
     while sys._getframe(level).f_globals.get("__name__", "").startswith("quincunx."):
         level += 1

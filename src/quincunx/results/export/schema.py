@@ -36,7 +36,8 @@ def evidence_of(fit: "Posterior", log_likelihood: bool | None) -> Evidence:
         if log_likelihood and fit.observed and not pointwise:
             raise QuincunxError(
                 "This fit has no log likelihood, and no longer has its model to compute one. To "
-                "keep it, use fit.save(path), not pickle and not log_likelihood=False."
+                "keep it, use fit.save(path), not pickle and not log_likelihood=False. To "
+                "fit_many, pass log_likelihood=True."
             )
         return Evidence(observed, {} if log_likelihood is False else pointwise)
     observed, pointwise = observations(fit.flat), {}

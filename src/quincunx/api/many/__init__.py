@@ -1,0 +1,1 @@
+"""Many independent fits, on any executor."""
