@@ -63,6 +63,7 @@ class LogDensity:
 
     @property
     def backend(self) -> str:
+        """The back end in use: "native" or "xla"."""
         return self._default.backend
 
     def value_and_grad(self, x: Any) -> tuple[Any, Any]:

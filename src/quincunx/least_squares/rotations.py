@@ -38,6 +38,7 @@ def rotate(angle_axis: ArrayLike, point: ArrayLike) -> Array:
 
 
 def quaternion_from_angle_axis(angle_axis: ArrayLike) -> Array:
+    """The same rotation, as a quaternion of length 1."""
     return jnp.stack(_half_turn(angle_axis), -1)
 
 

@@ -82,18 +82,22 @@ class Distribution(ABC):
 
     @property
     def batch_shape(self) -> Shape:
+        """The axes along which events are independent."""
         return np.broadcast_shapes(*self._parameter_batch_shapes().values())
 
     @property
     def event_shape(self) -> Shape:
+        """The shape of one event, which has one log density."""
         return ()
 
     @property
     def event_dim(self) -> int:
+        """The number of axes in one event."""
         return len(self.event_shape)
 
     @property
     def can_sample(self) -> bool:
+        """False for one that has a density but no draws, such as `ImproperUniform`."""
         return True
 
     @property
@@ -103,6 +107,7 @@ class Distribution(ABC):
 
     @property
     def mean(self) -> Array:
+        """Of each element."""
         return self._checked_moments()[0]
 
     @property
@@ -111,6 +116,7 @@ class Distribution(ABC):
         return self._checked_moments()[1]
 
     def shape(self, sample_shape: Sequence[int] = ()) -> Shape:
+        """The shape of `sample`'s result."""
         return (*sample_shape, *self.batch_shape, *self.event_shape)
 
     @final
@@ -131,6 +137,7 @@ class Distribution(ABC):
 
     @final
     def log_cdf(self, value: Numeric) -> Array:
+        """The log probability of at most `value`."""
         return self._checked_tails(value)[0]
 
     @final
@@ -169,6 +176,7 @@ class Distribution(ABC):
         return wrappers.ExpandedDistribution(self, shape, validate_args=self.validate_args)
 
     def expand_by(self, sample_shape: Sequence[int]) -> "Distribution":
+        """Independent copies along new leading batch axes."""
         return self.expand((*sample_shape, *self.batch_shape))
 
     def to_event(self, reinterpreted_batch_ndims: int | None = None) -> "Distribution":

@@ -128,6 +128,7 @@ class Posterior:
         return iter(self.draws)
 
     def keys(self) -> KeysView[str]:
+        """The names of the stored sites."""
         return self.draws.keys()
 
     def summary(self, *, prob: float = _USUAL_PROB) -> Summary:

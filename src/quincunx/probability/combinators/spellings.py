@@ -20,6 +20,7 @@ def TruncatedDistribution(
     *,
     validate_args: bool | None = None,
 ) -> Truncated:
+    """The same as `Truncated`."""
     return Truncated(base_dist, low, high, validate_args=validate_args)
 
 
@@ -44,6 +45,7 @@ def TruncatedCauchy(
     high: Numeric = None,
     validate_args: bool | None = None,
 ) -> Truncated:
+    """`loc` and `scale` are those of the Cauchy before it is truncated."""
     base = Cauchy(loc, scale, validate_args=validate_args)
     return Truncated(base, low, high, validate_args=validate_args)
 
@@ -64,6 +66,7 @@ def Mixture(
 def ZeroInflatedPoisson(
     gate: Numeric, rate: Numeric = 1.0, *, validate_args: bool | None = None
 ) -> ZeroInflatedDistribution:
+    """Zero with probability `gate`, and otherwise a Poisson count."""
     base = Poisson(rate, validate_args=validate_args)
     return ZeroInflatedDistribution(base, gate=gate, validate_args=validate_args)
 

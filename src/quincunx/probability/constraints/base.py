@@ -21,6 +21,7 @@ class Constraint(ABC):
 
     @property
     def is_discrete(self) -> bool:
+        """Whether its members are whole numbers."""
         return False
 
     @property
@@ -94,6 +95,7 @@ class Independent(Constraint):
 
 
 def independent(base_constraint: Constraint, reinterpreted_batch_ndims: int) -> Constraint:
+    """The same set, with so many more axes in one event."""
     if reinterpreted_batch_ndims == 0:
         return base_constraint
     part = without_independence(base_constraint)

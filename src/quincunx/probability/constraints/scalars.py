@@ -164,26 +164,32 @@ class IntegerInterval(Constraint):
 
 
 def greater_than(lower_bound: Numeric) -> Constraint:
+    """Numbers above the bound."""
     return between(lower_bound, math.inf, closed=False)
 
 
 def greater_than_eq(lower_bound: Numeric) -> Constraint:
+    """Numbers at or above the bound."""
     return between(lower_bound, math.inf, closed=True)
 
 
 def less_than(upper_bound: Numeric) -> Constraint:
+    """Numbers below the bound."""
     return between(-math.inf, upper_bound, closed=False)
 
 
 def less_than_eq(upper_bound: Numeric) -> Constraint:
+    """Numbers at or below the bound."""
     return between(-math.inf, upper_bound, closed=True)
 
 
 def interval(lower_bound: Numeric, upper_bound: Numeric) -> Constraint:
+    """Numbers between the bounds, both included."""
     return between(lower_bound, upper_bound, closed=True)
 
 
 def open_interval(lower_bound: Numeric, upper_bound: Numeric) -> Constraint:
+    """Numbers strictly between the bounds."""
     return between(lower_bound, upper_bound, closed=False)
 
 
@@ -205,6 +211,7 @@ def between(lower_bound: Numeric, upper_bound: Numeric, *, closed: bool) -> Cons
 
 
 def integer_interval(lower_bound: Numeric, upper_bound: Numeric) -> Constraint:
+    """Whole numbers between the bounds, both included."""
     lower, upper = as_float(lower_bound, "A lower bound"), as_float(upper_bound, "An upper bound")
     return IntegerInterval(lower, upper)
 

@@ -83,6 +83,7 @@ class ZeroSum(Constraint):
 
 
 def zero_sum(event_dim: int = 1) -> Constraint:
+    """Arrays that sum to zero along each of their last `event_dim` axes."""
     return ZeroSum(event_dim)
 
 

@@ -24,6 +24,8 @@ from quincunx.special.elementary import one_minus_exp, reciprocal
 
 @record
 class Cauchy(Distribution):
+    """The median is `loc`, and the quartiles are `scale` away from it."""
+
     loc: Numeric = parameter(real, default=0.0)
     scale: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = real

@@ -32,6 +32,8 @@ from quincunx.special.elementary import reciprocal
 
 @record
 class Laplace(Distribution):
+    """The density is proportional to exp(-|value - loc| / scale)."""
+
     loc: Numeric = parameter(real, default=0.0)
     scale: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = real
@@ -104,6 +106,8 @@ class AsymmetricLaplace(Distribution):
 
 @record
 class Logistic(Distribution):
+    """The CDF is sigmoid((value - loc) / scale)."""
+
     loc: Numeric = parameter(real, default=0.0)
     scale: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = real

@@ -34,6 +34,8 @@ from quincunx.special import log_gamma_ratio
 
 @record
 class Exponential(Distribution):
+    """The mean is `1 / rate`."""
+
     rate: Numeric = parameter(positive, default=1.0, is_logged=True)
     support = nonnegative
 

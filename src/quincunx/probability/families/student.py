@@ -34,6 +34,8 @@ _FAR = 1e9
 
 @record
 class StudentT(Distribution):
+    """`df` is the degrees of freedom. `scale` is less than the standard deviation."""
+
     df: Numeric = parameter(positive)
     loc: Numeric = parameter(real, default=0.0)
     scale: Numeric = parameter(positive, default=1.0, is_logged=True)

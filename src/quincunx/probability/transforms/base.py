@@ -34,22 +34,28 @@ class Transform(ABC):
 
     @property
     def domain(self) -> Constraint:
+        """The set that it maps from, by default all real values."""
         return independent(constraints.real, self.codomain.event_dim)
 
     @property
     @abstractmethod
-    def codomain(self) -> Constraint: ...
+    def codomain(self) -> Constraint:
+        """The set that it maps onto."""
 
     @abstractmethod
-    def forward(self, x: Numeric) -> tuple[Numeric, Numeric]: ...
+    def forward(self, x: Numeric) -> tuple[Numeric, Numeric]:
+        """The transform of `x`, and the log-determinant."""
 
     @abstractmethod
-    def inverse(self, y: Numeric) -> tuple[Numeric, Numeric]: ...
+    def inverse(self, y: Numeric) -> tuple[Numeric, Numeric]:
+        """The value whose transform is `y`, and that direction's log-determinant."""
 
     def forward_shape(self, shape: Shape) -> Shape:
+        """The shape of the result, given that of the argument."""
         return shape
 
     def inverse_shape(self, shape: Shape) -> Shape:
+        """The shape of the argument, given that of the result."""
         return shape
 
     def forward_domain(self, constraint: Constraint) -> Constraint:
@@ -69,6 +75,7 @@ class Transform(ABC):
 
     @property
     def inv(self) -> "Transform":
+        """The inverse, which is a transform too."""
         return InverseTransform(self)
 
     @property
@@ -112,6 +119,8 @@ class Transform(ABC):
 
 @record
 class IdentityTransform(Transform):
+    """Leaves its argument as it is."""
+
     @property
     def codomain(self) -> Constraint:
         return constraints.real

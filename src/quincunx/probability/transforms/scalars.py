@@ -25,6 +25,8 @@ class _Increasing(Transform):
 @record
 @dataclass(frozen=True, eq=False)
 class ExpTransform(_Increasing):
+    """`exp(x)`."""
+
     def __init__(self, domain: Constraint = real) -> None:
         """NumPyro needs `domain` to find a support. Here that follows from the base's."""
 
@@ -48,6 +50,8 @@ class ExpTransform(_Increasing):
 
 @record
 class SigmoidTransform(_Increasing):
+    """`1 / (1 + exp(-x))`."""
+
     @property
     def codomain(self) -> Constraint:
         return constraints.unit_interval
