@@ -18,8 +18,8 @@ from jax.extend.source_info_util import user_context
 from numpy.typing import NDArray
 
 from quincunx.compiler.elementary import ELEMENTARY
-from quincunx.compiler.graph.rewrites import EXACT
 from quincunx.compiler.native import compile_function
+from quincunx.numpy_rules import IN_NUMPY, in_numpy
 
 # Primitives whose result at a position depends only on their operands there.
 ELEMENTWISE = frozenset(
@@ -209,13 +209,6 @@ class Replay:
         return value.constant if value.step is None else self._results[value.step][value.position]
 
 
-def in_numpy(equation: Any, args: Sequence[Any]) -> list[NDArray[Any]]:
-    """For a primitive that is `IN_NUMPY`."""
-    with np.errstate(all="ignore"):
-        result = IN_NUMPY[equation.primitive.name](*map(np.asarray, args), **equation.params)
-        return [np.asarray(result).astype(equation.outvars[0].aval.dtype, copy=False)]
-
-
 def _constant(x: Any, aval: Any) -> Value:
     return Value(aval, is_data=_is_numeric(aval) and not isinstance(x, jax.core.Tracer), constant=x)
 
@@ -237,53 +230,3 @@ def _compute(value: Value) -> NDArray[Any]:
             lambda *xs: Replay(dict(zip(arrays, xs)))(value), *arrays.values()
         )
     return function(*arrays.values())[0]
-
-
-def _broadcast(x: Any, *, shape: Sequence[int], broadcast_dimensions: Any, **_: Any) -> Any:
-    new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return np.broadcast_to(np.expand_dims(x, new_axes), shape)
-
-
-def _slice(x: Any, *, start_indices: Any, limit_indices: Any, strides: Any, **_: Any) -> Any:
-    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
-
-
-def _reshape(x: Any, *, new_sizes: Any, dimensions: Any, **_: Any) -> Any:
-    return (x if dimensions is None else x.transpose(dimensions)).reshape(new_sizes)
-
-
-def _convert(x: Any, *, new_dtype: Any, **_: Any) -> Any:
-    """JAX turns NaN into the integer 0 and saturates, where NumPy's result is arbitrary."""
-    if x.dtype.kind != "f" or np.dtype(new_dtype).kind not in "iu":
-        return x
-    limits = np.iinfo(new_dtype)
-    whole = np.maximum(np.nan_to_num(x), limits.min).astype(new_dtype)
-    return np.where(x >= limits.max, limits.max, whole)
-
-
-def _ignoring_params(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **_: function(*args)
-
-
-_UFUNCS: dict[str, np.ufunc] = {
-    **EXACT,
-    **{name: getattr(np, name) for name in ("abs", "square", "sqrt", "exp", "log", "log1p")},
-    "div": np.divide,
-    "floor": np.floor,
-    "is_finite": np.isfinite,
-}
-
-# What JAX does to an index before using it, and common arithmetic. The rest needs compiling.
-IN_NUMPY: dict[str, Callable[..., Any]] = {
-    **{name: _ignoring_params(ufunc) for name, ufunc in _UFUNCS.items()},
-    **dict.fromkeys(("stage", "stop_gradient"), lambda x, **_: x),
-    "convert_element_type": _convert,
-    "select_n": lambda which, *cases, **_: np.choose(which, cases),
-    "concatenate": lambda *parts, dimension, **_: np.concatenate(parts, dimension),
-    "squeeze": lambda x, *, dimensions, **_: x.squeeze(dimensions),
-    "transpose": lambda x, *, permutation, **_: x.transpose(permutation),
-    "iota": lambda *, shape, dimension, **_: np.indices(shape)[dimension],
-    "broadcast_in_dim": _broadcast,
-    "reshape": _reshape,
-    "slice": _slice,
-}

@@ -15,9 +15,8 @@ from jax.extend.core import Literal
 from jax.extend.source_info_util import summarize
 
 from quincunx.compiler.jaxpr.operands import scan_operands
-from quincunx.dataflow import IN_NUMPY, in_numpy
-from quincunx.density.moves import MOVES
 from quincunx.errors import ModelError
+from quincunx.numpy_rules import IN_NUMPY, MOVES, in_numpy
 
 _PACKAGE = str(Path(__file__).parents[1])
 _MOST_COLUMNS = 16

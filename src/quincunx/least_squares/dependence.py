@@ -15,8 +15,7 @@ from scipy import sparse
 
 from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.dataflow import ELEMENTWISE, Step, Value, inline, steps_behind
-from quincunx.density.moves import MOVES, windows
-from quincunx.least_squares.programs import INDEX_OPERANDS, apply_in_numpy
+from quincunx.numpy_rules import INDEX_OPERANDS, MOVES, apply_in_numpy, windows
 
 Table = Any  # A sparse array of booleans, stored by rows.
 

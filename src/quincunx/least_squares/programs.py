@@ -16,13 +16,11 @@ from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.compiler.jit import Backend
 from quincunx.compiler.loops.machine import Effort, host
 from quincunx.compiler.native import compile_jaxpr
-from quincunx.dataflow import IN_NUMPY, Graph, Replay, in_numpy, steps_behind
-from quincunx.density.moves import MOVES
+from quincunx.dataflow import Graph, Replay, steps_behind
 from quincunx.garbage import collection_paused
+from quincunx.numpy_rules import IN_NUMPY, MOVES, apply_in_numpy
 
 Program = Callable[..., Sequence[np.ndarray]]
-
-INDEX_OPERANDS = {"gather": 1, "dynamic_slice": 1, "dynamic_update_slice": 2}  # The first of them.
 
 
 @contextmanager
@@ -66,10 +64,3 @@ def computed(function: Callable[[], Any]) -> Sequence[np.ndarray]:
     if all(step.name in MOVES or step.name in IN_NUMPY for step in steps_behind(results)):
         return list(map(np.asarray, map(Replay({}, apply_in_numpy), results)))
     return Compiler("auto").compile(jaxpr_as_fun(closed))()
-
-
-def apply_in_numpy(equation: Any, args: list[Any]) -> list[Any]:
-    if (move := MOVES.get(equation.primitive.name)) is None:
-        return in_numpy(equation, args)
-    moved = move(*map(np.asarray, args), **equation.params, result=equation.outvars[0].aval.shape)
-    return list(moved) if equation.primitive.multiple_results else [moved]

@@ -14,8 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from quincunx.dataflow import ELEMENTWISE, Step, Value, steps_behind
-from quincunx.density.moves import MOVES
-from quincunx.least_squares.programs import INDEX_OPERANDS, apply_in_numpy
+from quincunx.numpy_rules import INDEX_OPERANDS, MOVES, apply_in_numpy
 
 _LONGEST = 100
 _MOST_OPERATIONS = 600  # Compiling takes about a millisecond for each.

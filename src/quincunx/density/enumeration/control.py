@@ -26,7 +26,7 @@ from quincunx.density.enumeration.graph import (
     steps_back_to,
     without_copies,
 )
-from quincunx.density.moves import MOVES
+from quincunx.numpy_rules import MOVES
 
 
 def without_control(operation: Step) -> Sequence[Value] | None:

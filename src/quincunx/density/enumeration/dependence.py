@@ -29,10 +29,9 @@ from quincunx.density.enumeration.labels import (
     pieces_among,
     shortened,
 )
-from quincunx.density.moves import MOVES, windows
+from quincunx.numpy_rules import INDEX_OPERANDS, MOVES, windows
 
 _JOINS = ("concatenate", "dynamic_update_slice", "pad", "stack")
-_FIRST_INDEX = {"dynamic_slice": 1, "dynamic_update_slice": 2, "gather": 1}  # Among the inputs.
 
 
 class Slot(NamedTuple):
@@ -126,7 +125,7 @@ def _known(value: Value) -> Any:
 
 def _moved(step: Step, position: int, owners: Ids, output: int) -> Ids | None:
     """Does to the owners what the operation does to the elements, if its indices are known."""
-    first_index = _FIRST_INDEX.get(step.name, len(step.args))
+    first_index = INDEX_OPERANDS.get(step.name, len(step.args))
     indices = list(map(_known, step.args[first_index:]))
     if any(index is None for index in indices):
         return None

@@ -16,10 +16,10 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from quincunx.dataflow import ELEMENTWISE, IN_NUMPY, Step, Value, in_numpy, steps_behind
+from quincunx.dataflow import ELEMENTWISE, Step, Value, steps_behind
 from quincunx.density.enumeration.axes import MIXED, REDUCTIONS, followed
 from quincunx.density.enumeration.guards import guarded, singular_inputs
-from quincunx.density.moves import MOVES
+from quincunx.numpy_rules import IN_NUMPY, in_numpy
 from quincunx.probability.arrays import Shape
 
 Function = Callable[..., Sequence[Array]]
@@ -91,7 +91,7 @@ def stretched(table: Any, shape: Shape, axes: Sequence[int] | None = None) -> An
     if np.shape(table) == shape:
         return table
     if isinstance(table, np.ndarray) and math.prod(shape) <= _SMALL:
-        return MOVES["broadcast_in_dim"](table, shape=shape, broadcast_dimensions=axes)
+        return IN_NUMPY["broadcast_in_dim"](table, shape=shape, broadcast_dimensions=axes)
     return lax.broadcast_in_dim(table, shape, axes)
 
 

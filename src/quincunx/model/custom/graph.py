@@ -227,10 +227,10 @@ def _broadcast(node: Node, shape: Shape, origin: Origin) -> Node:
 
 def _folded_or_moved(equation: Any, operands: list[Node], origin: Origin) -> list[Node] | None:
     primitive, params = equation.primitive, equation.params
-    if primitive.name not in FOLDS:
+    if primitive.name not in FOLDS or not equation.outvars:
         return None
     avals = [var.aval for var in equation.outvars]
-    in_numpy = partial(FOLDS[primitive.name], **params)
+    in_numpy = partial(FOLDS[primitive.name], **params, result=avals[0].shape)
     values = [x.value if isinstance(x, Constant) else None for x in operands]
     if all(value is not None for value in values):
         with np.errstate(all="ignore"):
