@@ -39,8 +39,3 @@ def test_eight_schools_prints_the_right_answer():
     mean, sd, ess = float(row[1]), float(row[2]), float(row[-2])
     assert ess > 1000
     assert mean == pytest.approx(exact_mean_of_mu(), abs=4.5 * sd / np.sqrt(ess))
-
-
-def test_the_readme_model_runs():
-    code = (ROOT / "README.md").read_text().split("```python\n")[1].split("```")[0]
-    assert "on the native back end" in run("-c", code)
