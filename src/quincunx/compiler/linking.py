@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from quincunx.compiler.interruption import raise_pending_error
 from quincunx.compiler.jaxpr import foreign
-from quincunx.compiler.jaxpr.callbacks import raise_pending_error
 from quincunx.compiler.native import Executable, cached, compile_function
 
 LARGE = 2048  # Beyond this dimension, coarse padding would cost a fit more than compiling does.

@@ -17,8 +17,9 @@ from quincunx.compiler.binary import Binary, build
 from quincunx.compiler.graph import views
 from quincunx.compiler.graph.inspect import show
 from quincunx.compiler.graph.nodes import ARGUMENTS, DATA, Region
+from quincunx.compiler.interruption import POLL, POLL_ADDRESS, raise_pending_error
 from quincunx.compiler.jaxpr import foreign
-from quincunx.compiler.jaxpr.callbacks import ALARM_ADDRESS, Callback, raise_pending_error
+from quincunx.compiler.jaxpr.callbacks import ALARM_ADDRESS, Callback
 from quincunx.compiler.jaxpr.importer import import_jaxpr, trace
 from quincunx.compiler.loops import team
 from quincunx.compiler.loops.machine import Function, Target, host
@@ -42,7 +43,7 @@ class Executable:
         callbacks: Sequence[Callback] = (),
     ) -> None:
         self.binary, self.data, self._callbacks = binary, data, callbacks
-        self._may_raise = bool(callbacks) or ALARM in binary.symbols
+        self._may_raise = bool(callbacks) or not {ALARM, team.SHARE}.isdisjoint(binary.symbols)
         self._function = _load(binary.code, tuple(binary.symbols))
         sources = list(data)
         if binary.preparation is not None:
@@ -67,10 +68,11 @@ class Executable:
             inputs.append(array if array.flags.aligned else array.copy())
         outputs = list(starmap(np.empty, self._outputs))
         environment = self._borrow()
-        self._function.call(self._table(*map(_address, inputs + outputs)), environment.address)
+        table = self._table(*map(_address, inputs + outputs))
+        has_stopped = self._function.call(table, environment.address)
         self._idle.append(environment)
-        if self._may_raise:
-            raise_pending_error()
+        if has_stopped or self._may_raise:
+            raise_pending_error(has_stopped)
         return outputs
 
     def map(self, rows: np.ndarray) -> list[np.ndarray]:
@@ -81,7 +83,8 @@ class Executable:
         starts, strides = zip(*((_address(stack), stack[:1].nbytes) for stack in stacks))
         environment = self._borrow()
         for addresses in (np.outer(range(len(rows)), strides) + starts).tolist():
-            self._function.call(self._table(*addresses), environment.address)
+            if self._function.call(self._table(*addresses), environment.address):
+                raise_pending_error(has_stopped=True)
         self._idle.append(environment)
         raise_pending_error()
         return stacks[1:]
@@ -89,9 +92,9 @@ class Executable:
     def call_at(self, addresses: np.ndarray) -> None:
         """An unchecked call, given where each input is and then where each output is to go."""
         environment = self._borrow()
-        self._function.call(addresses.tobytes(), environment.address)
+        has_stopped = self._function.call(addresses.tobytes(), environment.address)
         self._idle.append(environment)
-        raise_pending_error()  # Perhaps from a function that this one was linked to.
+        raise_pending_error(has_stopped)  # Perhaps from a function that this one was linked to.
 
     def rebound(self, *first: np.ndarray) -> "Executable":
         """The same code, with these arrays as its first data."""
@@ -111,8 +114,8 @@ class Executable:
 
     def _private_results(self) -> list[np.ndarray]:
         outputs, environment = list(starmap(storage.private, self._outputs)), self._borrow()
-        self._function.call(self._table(*map(_address, outputs)), environment.address)
-        raise_pending_error()
+        table = self._table(*map(_address, outputs))
+        raise_pending_error(self._function.call(table, environment.address))
         return outputs
 
     def _borrow(self) -> "_Environment":
@@ -192,6 +195,8 @@ def _load(code: bytes, symbols: tuple[str, ...]) -> Function:
 def _address_of(symbol: str) -> int:
     if symbol == ALARM:
         return ALARM_ADDRESS
+    if symbol == POLL:
+        return POLL_ADDRESS
     return team.share_address() if symbol == team.SHARE else routine_address(symbol)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from quincunx.compiler.jaxpr.callbacks import raise_pending_error
+from quincunx.compiler.interruption import raise_pending_error
 from quincunx.compiler.jaxpr.foreign import Overwritten, call
 from quincunx.compiler.jaxpr.importer import trace
 from quincunx.compiler.loops.machine import Effort, host

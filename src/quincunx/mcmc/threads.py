@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from threading import Thread
 
+from quincunx.compiler.interruption import stopping_if
+
 _CAN_PIN = hasattr(os, "sched_setaffinity")
 _SECONDS_BETWEEN_REPORTS = 0.1
 
@@ -24,6 +26,7 @@ def run_in_turns(jobs: Iterable[Iterator[None]], report: Callable[[], object]) -
     count = min(len(waiting), len(cores))
     errors: list[BaseException] = []
 
+    @stopping_if(lambda: bool(errors))
     def work(share: int, after_turn: Callable[[], object] = lambda: None) -> None:
         _pin(cores[share::count])
         while not errors:

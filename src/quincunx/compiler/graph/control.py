@@ -39,10 +39,15 @@ def while_loop(
 
 
 def loop(
-    level: int, carries: list[Node], updates: list[Node], enter: Node, go_on: Node
+    level: int,
+    carries: list[Node],
+    updates: list[Node],
+    enter: Node,
+    go_on: Node,
+    length: int | None = None,
 ) -> list[Node]:
     """`updates` and `go_on` are computed from `parameters_for(level, carries)`."""
-    region = Region(level, tuple(parameters_for(level, carries)), (*updates, go_on))
+    region = Region(level, tuple(parameters_for(level, carries)), (*updates, go_on), length)
     return _control(Op.WHILE, carries, enter, [region])
 
 

@@ -75,7 +75,8 @@ class Feedback:
         has_changed = fold(partial(apply, "or"), map(_differ, guesses, better))
         updates = [*better, apply("add", rounds, 1), has_changed, *results[count:]]
         go_on = apply("and", has_changed, apply("lt", rounds, _MOST_ROUNDS))
-        has_failed, *stacks = control.loop(self.level, initial, updates, true, go_on)[count + 1 :]
+        final = control.loop(self.level, initial, updates, true, go_on, _MOST_ROUNDS)
+        has_failed, *stacks = final[count + 1 :]
         return [has_failed, *(reshape(y, (*y.shape[:-2], _STRETCHES * steps)) for y in stacks)]
 
     def _loop(

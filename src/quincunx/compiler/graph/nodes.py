@@ -69,6 +69,7 @@ class Region(NamedTuple):
     level: int
     parameters: tuple[Node, ...]
     results: tuple[Node, ...]
+    length: int | None = None  # The most steps that a loop takes, if that is known.
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True, repr=False)

@@ -43,7 +43,7 @@ class Loop:
         ]
         updates = [*self.updates, apply("add", time, stride), *filled]
         enter, go_on = only_if or constant(self.length > 0, bool), apply("ne", time, last)
-        final = control.loop(self.level, initial, updates, enter, go_on)
+        final = control.loop(self.level, initial, updates, enter, go_on, self.length)
         return final[:count] + final[count + 1 :]
 
 

@@ -1,7 +1,6 @@
 """Calls from generated code to Python, which is how a failed check raises its error."""
 
 import ctypes
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,16 +10,10 @@ from quincunx.checks import ALARM, Alarm, Report, investigate
 from quincunx.compiler.graph import control
 from quincunx.compiler.graph.nodes import Node
 from quincunx.compiler.graph.operations import INDEX, convert, reduce
+from quincunx.compiler.interruption import thread
 
 _POINTERS = ctypes.POINTER(ctypes.c_void_p)
-_SIGNATURE = ctypes.CFUNCTYPE(None, _POINTERS, ctypes.c_void_p)
-
-
-class _Thread(threading.local):
-    error: BaseException | None = None
-
-
-_thread = _Thread()
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_bool, _POINTERS, ctypes.c_void_p)
 
 
 class Callback:
@@ -32,17 +25,18 @@ class Callback:
     def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
         types = [(x.dtype, x.shape, x.size * x.dtype.itemsize) for x in operands]
 
-        def called(table: "ctypes._Pointer[ctypes.c_void_p]", _: int) -> None:
+        def called(table: "ctypes._Pointer[ctypes.c_void_p]", _: int) -> bool:
             arrays = [
                 np.frombuffer(ctypes.string_at(table[at] or 0, size), dtype).reshape(shape)
                 for at, (dtype, shape, size) in enumerate(types)
             ]
             try:
-                if _thread.error is None:
+                if thread.watch.error is None:
                     for at, result in enumerate(function(*arrays) or (), len(types)):
                         ctypes.memmove(table[at], result.tobytes(), result.nbytes)
-            except BaseException as error:  # It cannot unwind machine code, which carries on.
-                _thread.error = error
+            except BaseException as error:
+                thread.watch.fail(error)
+            return False  # The caller carries on.
 
         self._function = _SIGNATURE(called)
         self.link = np.array([ctypes.cast(self._function, ctypes.c_void_p).value, 0], np.uint64)
@@ -58,7 +52,7 @@ def investigator(report: Report, operands: Sequence[Node]) -> Callback:
 
 
 def _sound_alarm(_: int) -> None:
-    _thread.error = _thread.error or Alarm()
+    thread.watch.fail(Alarm())
 
 
 _ALARM = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_sound_alarm)
@@ -76,10 +70,3 @@ def investigation(level: int, link: Node | None, operands: list[Node]) -> Node:
     suspects = operands[0]
     is_needed = convert(reduce("or", suspects, range(suspects.ndim)), INDEX)
     return control.switch(level, is_needed, [lambda inside: inside[:1], call], operands)[0]
-
-
-def raise_pending_error() -> None:
-    """Raises what the first failed check raised, in the code that this thread has just run."""
-    error, _thread.error = _thread.error, None
-    if error is not None:
-        raise error

@@ -3,6 +3,7 @@
 import struct
 from itertools import count
 
+from quincunx.compiler.interruption import POLL, WORK_PER_POLL
 from quincunx.compiler.loops.ir import BOOL, NOTHING, POINTER, Builder, DType, Value
 from quincunx.compiler.loops.team import SHARE
 
@@ -25,12 +26,18 @@ _BINARY = {
 }
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 
+# A function returns whether it was stopped. `%credit` is the work left before its next poll.
+_PROLOGUE = f"%credit = alloca i64\nstore i64 {WORK_PER_POLL}, ptr %credit"
+_EPILOGUE = "ret i1 false\nstopped:\nret i1 true\n}"
+_SELDOM = '!prof !{!"branch_weights", i32 1, i32 1000000}'
+
 
 def emit(function: Builder) -> str:
     emitter = _Emitter()
     emitter.block(function.body)
-    head = "define void @main(ptr %arguments, ptr %environment) nounwind {"
-    return "\n".join([*emitter.declarations, head, *emitter.entry, *emitter.lines, "ret void", "}"])
+    head = "define zeroext i1 @main(ptr %arguments, ptr %environment) nounwind {"
+    body = [_PROLOGUE, *emitter.entry, *emitter.lines, _EPILOGUE]
+    return "\n".join([*emitter.declarations, head, *body])
 
 
 class _Emitter:
@@ -54,6 +61,10 @@ class _Emitter:
                 self._names[value] = "%part"
             elif value.op == "stack":
                 self._stack(value)
+            elif value.op == "poll":
+                self._poll(value.detail)
+            elif value.op == "call" and value.detail is None:
+                self._call_stoppable(self._name(value.args[0]), self._list(value.args[1:]))
             elif value.dtype != NOTHING:
                 self._names[value] = self._assign(self._expression(value))
             elif value.op != "snapshot":
@@ -82,6 +93,20 @@ class _Emitter:
         self.block(value.blocks[0])
         self.lines += [f"br {self._typed(value.args[0])}, label %{top}, label %{done}", f"{done}:"]
 
+    def _poll(self, work: int) -> None:
+        ask, done = self._label(), self._label()
+        credit = self._assign(f"sub i64 {self._assign('load i64, ptr %credit')}, {work}")
+        is_due = self._assign(f"icmp slt i64 {credit}, 0")
+        self.lines.append(f"store i64 {credit}, ptr %credit")
+        self.lines += [f"br i1 {is_due}, label %{ask}, label %{done}, {_SELDOM}", f"{ask}:"]
+        self.declarations[f"declare zeroext i1 @{POLL}() cold nounwind"] = None
+        self._call_stoppable(f"@{POLL}", "")
+        self.lines += [f"store i64 {WORK_PER_POLL}, ptr %credit", f"br label %{done}", f"{done}:"]
+
+    def _call_stoppable(self, callee: str, arguments: str) -> None:
+        stops, rest = self._assign(f"call zeroext i1 {callee}({arguments})"), self._label()
+        self.lines += [f"br i1 {stops}, label %stopped, label %{rest}, {_SELDOM}", f"{rest}:"]
+
     def _parts(self, value: Value) -> None:
         """The body becomes a function, which finds the values from outside it in a context."""
         (body,), label = value.blocks, self._label()
@@ -93,17 +118,17 @@ class _Emitter:
             place = self._assign(f"{field} {position}")
             self.lines.append(f"{self._name(x)} = load {_type(x)}, ptr {place}")
         self.block(body)
-        head = f"define internal void @{label}(ptr %{label}.context, i64 %part) nounwind {{"
-        self.declarations["\n".join([head, *self.lines, "ret void", "}"])] = None
+        head = f"define internal zeroext i1 @{label}(ptr %{label}.context, i64 %part) nounwind {{"
+        self.declarations["\n".join([head, _PROLOGUE, *self.lines, _EPILOGUE])] = None
 
         self.lines = outer
         self.entry.append(f"%{label}.context = alloca {record}")
         for position, x in enumerate(outside):
             place = self._assign(f"{field} {position}")
             self.lines.append(f"store {self._typed(x)}, ptr {place}")
-        self.declarations[f"declare void @{SHARE}(ptr, ptr, ptr, i64)"] = None
+        self.declarations[f"declare zeroext i1 @{SHARE}(ptr, ptr, ptr, i64)"] = None
         job = f"ptr @{label}, ptr %{label}.context, i64 {value.detail}"
-        self.lines.append(f"call void @{SHARE}({self._list(value.args)}, {job})")
+        self._call_stoppable(f"@{SHARE}", f"{self._list(value.args)}, {job}")
 
     def _expression(self, value: Value) -> str:
         args = value.args
@@ -124,8 +149,6 @@ class _Emitter:
                 return self._call(value, f"llvm.{value.detail}.{_suffix(value)}", args)
             case "any":
                 return self._call(value, f"llvm.vector.reduce.or.{_suffix(args[0])}", args)
-            case "call" if value.detail is None:
-                return f"call void {self._name(args[0])}({self._list(args[1:])})"
             case "call":
                 return self._call(value, value.detail, args)
             case "lane":

@@ -220,12 +220,13 @@ class _OpenBlock:
 
 
 class Builder:
-    """Builds one function, `void main(ptr arguments, ptr environment)`."""
+    """Builds one function, `main(ptr arguments, ptr environment)`: whether it was stopped."""
 
     def __init__(self) -> None:
         self._open = [_OpenBlock(floor=0)]
         self._known: dict[Hashable, Value] = {}
         self.body = self._open[0].instructions
+        self.has_polls = False
         self.arguments = Value(self, "parameter", (), POINTER, detail="arguments")
         self.environment = Value(self, "parameter", (), POINTER, detail="environment")
 
@@ -296,6 +297,11 @@ class Builder:
         """Asks for a line in the second-level cache. The address need not be valid."""
         for_reading, locality, is_data = (self.constant(x, np.int32) for x in (0, 2, 1))
         self.effect("call", (pointer, for_reading, locality, is_data), detail="llvm.prefetch.p0")
+
+    def poll(self, work: int) -> None:
+        """Counts this much work. After enough, asks Python whether to leave the function."""
+        self.has_polls = True
+        self.effect("poll", detail=work)
 
     def branch(
         self,

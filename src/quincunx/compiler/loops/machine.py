@@ -67,7 +67,7 @@ def assemble(text: str, target: Target) -> bytes:
 
 
 class Function:
-    """A loaded `main(arguments, environment)`. Calls release the GIL."""
+    """A loaded `main(arguments, environment)`. Calls release the GIL, and say if it was stopped."""
 
     _numbers = count()
 
@@ -78,7 +78,7 @@ class Function:
         # The code is unloaded when this is collected.
         self._library = library.export_symbol("main").link(_linker(), f"f{next(self._numbers)}")
         self.address: int = self._library["main"]
-        self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
+        self.call = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_void_p)(self.address)
 
 
 @cache

@@ -3,6 +3,7 @@
 from quincunx.compiler.graph.nodes import Op, Region, walk
 from quincunx.compiler.loops.ir import Value
 from quincunx.compiler.lowering.arithmetic import compute
+from quincunx.compiler.schedule.polling import work_per_step
 
 
 def run_iteration(region: Region, operands: list[Value], lanes: int) -> list[Value]:
@@ -19,6 +20,7 @@ def run_iteration(region: Region, operands: list[Value], lanes: int) -> list[Val
 
     def loop() -> None:
         with builder.repeat() as go_on_if:
+            builder.poll(work_per_step(region))
             values = dict(zip(region.parameters, load() + operands[len(starts) :]))
             for x in walk(region.results):
                 if x.op is Op.CONSTANT:

@@ -9,6 +9,7 @@ from quincunx.compiler.graph import control
 from quincunx.compiler.graph.nodes import Along, Node, Op, Region, node, overwritten
 from quincunx.compiler.graph.operations import identity
 from quincunx.compiler.graph.views import constant
+from quincunx.compiler.interruption import POLL
 from quincunx.compiler.loops.ir import BOOL, INDEX, POINTER, Builder, Value
 from quincunx.compiler.loops.team import SHARE
 from quincunx.compiler.lowering.memory import Buffer, Frame, Memory
@@ -16,6 +17,7 @@ from quincunx.compiler.lowering.parts import emit_in_parts
 from quincunx.compiler.lowering.passes import PassLowering, accumulates_in_place
 from quincunx.compiler.schedule.fusion import schedule
 from quincunx.compiler.schedule.nests import Pass, plan_nest
+from quincunx.compiler.schedule.polling import needs_polls, work_per_step
 from quincunx.compiler.schedule.sharing import count_parts
 
 
@@ -38,6 +40,8 @@ def lower(region: Region, vector_bytes: int) -> tuple[Memory, set[str]]:
     pointers = [memory.pointer_in(table, at) for at in range(count + len(region.results))]
     inputs = {x: Buffer(pointer, writable=False) for x, pointer in zip(region.parameters, pointers)}
     _RegionLowering(function, region, inputs, list(map(Buffer, pointers[count:]))).emit()
+    if memory.builder.has_polls:
+        function.symbols.add(POLL)
     return memory, function.symbols
 
 
@@ -139,6 +143,8 @@ class _RegionLowering:
         def loop() -> None:
             again = self._builder.stack(BOOL)
             with self._builder.repeat() as go_on_if:
+                if needs_polls(regions[0]):
+                    self._builder.poll(work_per_step(regions[0]))
                 run(regions[0], Buffer(again))
                 go_on_if(self._builder.load(again, BOOL))
 
