@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import threading
 import time
@@ -72,7 +73,9 @@ def test_a_death_fails_the_other_process_and_the_run_resumes(tmp_path, victim):
         running[victim].kill()
         (tmp_path / "go on").touch()
         assert running[1 - victim].wait(60) != 0
-    assert "ProcessLostError" in log_of(tmp_path, 1 - victim)
+    # JAX may be the first to notice that its coordinator, which is in process 0, has gone.
+    expected = "has lost touch with another" + ("" if victim else "|another task died")
+    assert re.search(expected, log_of(tmp_path, 1 - victim))
     assert 0 < qx.load(tmp_path / "run.nc").size[1] < OPTIONS["draws"]
 
     results = outcomes(__file__, tmp_path, [resumed, unbroken])

@@ -53,11 +53,8 @@ def _require_one_model(flat: FlatModel, plan: Plan, team: Team) -> None:
                 f"Process 0 has {name}={calls[0][name]!r}, but process {rank} has {call[name]!r}. "
                 "With shard_chains, all need the same model, data and options."
             )
-    point, *_ = team.gather(
-        team.together(
-            lambda: find_starts(flat, compiled, 1, np.random.default_rng(0))[0][0].position
-        )
-    )
+    (start,), _ = team.together(partial(find_starts, flat, compiled, 1, np.random.default_rng(0)))
+    point = team.broadcast(start.position)
     found = team.gather(np.append(*compiled.value_and_grad(point)))
     for rank, own in enumerate(found):
         if not np.allclose(own, found[0], rtol=1e-9, atol=1e-9 * np.abs(found[0]).max()):

@@ -161,7 +161,7 @@ class _Leader(NativeDensity):
 def _of_all_rows(shard: Shard, own: _OwnRows, team: Team) -> FlatModel:
     """With only the sites that all processes share, and with a record of the others' rows."""
     flat = copy.copy(shard.flat)
-    point = team.gather(own.start.position)[0]
+    point = team.broadcast(own.start.position)
     shared = shared_sites(team.gather(team.together(lambda: shard.probe(point))), flat.terms.places)
     flat.site_names = tuple(name for name in flat.site_names if name in shared)
     flat.labels = {name: flat.labels[name] for name in flat.site_names}

@@ -39,8 +39,8 @@ class Service(ABC):
         with self._deferring_ctrl_c():
             if self.team.size == 1:
                 return work()
-            result: Any = self.team.gather(self.team.together(play_part))[0]
-            return result  # type: ignore[no-any-return]
+            result: Result = self.team.broadcast(self.team.together(play_part))
+            return result
 
     @abstractmethod
     def _serve(self) -> None:
@@ -66,12 +66,12 @@ class Service(ABC):
         if not callable(usual) or threading.current_thread() is not threading.main_thread():
             yield
             return
-        self._is_interrupted = False
         signal.signal(signal.SIGINT, lambda *_: setattr(self, "_is_interrupted", True))
         try:
             yield
         finally:
             signal.signal(signal.SIGINT, usual)
+            self._is_interrupted = False
 
 
 class Summing(Service):
@@ -114,15 +114,15 @@ class Asking(Service):
         self._answer = answer
 
     def ask(self, requests: Sequence[Any]) -> list[Any]:
-        self.team.gather([None, *requests[1:]])
+        self.team.broadcast([None, *requests[1:]])
         own, failure = self._attempt(lambda: self._answer(requests[0]))
         answers, failures = zip(*self.team.gather((None, failure)))
         raise_first(list(failures))
         return [own, *answers[1:]]
 
     def _serve(self) -> None:
-        while requests := self.team.gather([])[0]:
+        while requests := self.team.broadcast(None):
             self.team.gather(self._attempt(lambda: self._answer(requests[self.team.rank])))
 
     def _dismiss(self) -> None:
-        self.team.gather([])
+        self.team.broadcast(None)

@@ -16,7 +16,7 @@ from quincunx.errors import ProcessLostError, QuincunxError
 Result = TypeVar("Result")
 
 _SECONDS_TO_NOTICE_A_LOSS = 30
-_SMALLEST_PARCEL = 4096  # Bytes. Each size of parcel is compiled.
+_SMALLEST_PARCEL = 4096  # Bytes.
 
 
 def connect(
@@ -35,7 +35,8 @@ def connect(
     """
     options.setdefault("heartbeat_timeout_seconds", _SECONDS_TO_NOTICE_A_LOSS)
     jax.distributed.initialize(address, processes, process, **options)
-    team().gather(None)  # The first exchange waits only briefly, and loading data may take long.
+    # The first exchange waits only briefly for the others, and loading data may take long.
+    team().gather(None)
 
 
 @cache
@@ -48,28 +49,34 @@ class Team:
 
     def __init__(self) -> None:
         self.size, self.rank = jax.process_count(), jax.process_index()
-        self.bytes_given = 0  # By this process, to all exchanges so far.
         devices = [jax.local_devices(rank)[0] for rank in range(self.size)]
         mesh = Mesh(np.array(devices), ("process",))
-        self._device, self._by_process = (
-            devices[self.rank],
-            NamedSharding(mesh, PartitionSpec("process")),
-        )
+        self._device = devices[self.rank]
+        self._by_process = NamedSharding(mesh, PartitionSpec("process"))
         everywhere = NamedSharding(mesh, PartitionSpec())
         self._summed = jax.jit(partial(jnp.sum, axis=0), out_shardings=everywhere)
         self._stacked = jax.jit(lambda rows: rows, out_shardings=everywhere)
         self._loss: str | None = None
 
-    def sum(self, vector: NDArray[np.float64]) -> NDArray[np.float64]:
-        return self._exchange(self._summed, vector)
+    def sum(self, vector: NDArray[Any]) -> NDArray[Any]:
+        return vector if self.size == 1 else self._exchange(self._summed, vector)
 
     def gather(self, value: Result) -> list[Result]:
-        """Copies of every process's value, in order."""
-        parcel = np.frombuffer(pickle.dumps(value), np.uint8)
-        longest = int(self._exchange(self._stacked, np.array([len(parcel)])).max())
-        unit = max(_SMALLEST_PARCEL, 2 ** longest.bit_length() // 8)
-        padded = np.pad(parcel, (0, -(-longest // unit) * unit - len(parcel)))
-        return [pickle.loads(row.data) for row in self._exchange(self._stacked, padded)]
+        """Every process's value, in order."""
+        if self.size == 1:
+            return [value]
+        parcels = self._exchange(self._stacked, self._padded(pickle.dumps(value)))
+        return [pickle.loads(parcel.data) for parcel in parcels]
+
+    def broadcast(self, value: Any) -> Any:
+        """A copy of the first process's value."""
+        return pickle.loads(self.sum(self._padded(b"" if self.rank else pickle.dumps(value))).data)
+
+    def _padded(self, parcel: bytes) -> NDArray[np.uint64]:
+        """To one length in all processes. Each length is compiled for, so there are few."""
+        longest = int(self.sum(len(parcel) * (np.arange(self.size) == self.rank)).max())
+        unit = max(_SMALLEST_PARCEL, 2 ** longest.bit_length() // 4)
+        return np.frombuffer(parcel.ljust(-(-longest // unit) * unit, b"\0"), np.uint64)
 
     def together(self, work: Callable[[], Result]) -> Result:
         """This process's result. If the work fails in any, it raises in all, and none waits."""
@@ -83,10 +90,7 @@ class Team:
         return result
 
     def _exchange(self, program: Any, own: NDArray[Any]) -> NDArray[Any]:
-        if self.size == 1:
-            return own if program is self._summed else own[None]
         if self._loss is None:
-            self.bytes_given += own.nbytes
             try:
                 with jax.enable_x64(True):
                     rows = jax.make_array_from_single_device_arrays(
