@@ -139,6 +139,25 @@ def test_numpy_sees_the_labels():
     assert ((size >= "medium").tolist(), list(size)) == ([True, False], ["large", "small"])
 
 
+SIZES = ["small", "medium", "large"]
+
+
+@pytest.mark.parametrize("convert", [pd.Series, lambda x: pd.Categorical(x, SIZES[1:])])
+def test_two_columns_are_compared_in_the_declared_order(convert):
+    before = as_given(pd.Categorical(["small", "medium", "large", "small"], SIZES))
+    after = as_given(convert(["medium", "large", "medium", None]))
+    np.testing.assert_array_equal(before < after, [1, 1, 0, np.nan])
+    np.testing.assert_array_equal(after <= before, [0, 0, 1, np.nan])
+
+
+def test_comparisons_that_no_declared_order_decides():
+    size = as_given(pd.Categorical(SIZES, SIZES))
+    with pytest.raises(qx.ModelError, match=r"\.py:\d+: 'huge' has no place in the order"):
+        np.less(size, "huge")
+    with pytest.raises(qx.ModelError, match="Declare one order for both"):
+        np.less(size, as_given(pd.Categorical(SIZES, SIZES[::-1])))
+
+
 def test_whole_labels_that_could_index_the_effects_themselves():
     with pytest.raises(qx.ModelError, match="3 categories but indexes the 4 effects"):
         FlatModel(grouped(labels=lambda g: 4), {"g": pd.Categorical([1, 3, 2, 1]), "y": Y})

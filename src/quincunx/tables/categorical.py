@@ -230,9 +230,10 @@ class Categorical(NDArrayOperatorsMixin):
         others = [x for x in args if not isinstance(x, Categorical)]
         if not coding.is_numeric and any(np.asarray(x).dtype.kind in "biuf" for x in others):
             raise self._refusal()
-        if ufunc in _ORDERINGS and coding.is_declared and not coding.is_numeric:
-            rank = np.vectorize({x: code for code, x in enumerate(coding.labels)}.__getitem__)
-            sides = [x.raw if isinstance(x, Categorical) else rank(x) for x in args]
+        ordered = [x.coding for x in columns if x.coding.is_declared and not x.coding.is_numeric]
+        if ufunc in _ORDERINGS and ordered:
+            order = max(ordered, key=lambda x: len(x.labels))
+            sides = [_ranked(x, order) for x in args]
         else:
             sides = _replaced(args, lambda x: x.coding.values.take(x.raw, mode="clip"))
         answer, is_missing = ufunc(*sides), columns[0].isna() | columns[-1].isna()
@@ -257,6 +258,28 @@ class Categorical(NDArrayOperatorsMixin):
         error = ModelError(f"{user_location()}: {self.coding.refusal()}")
         vars(error)["unplaced_message"] = self.coding.refusal()  # A site may give its own place.
         return error
+
+
+def _ranked(value: Any, order: Coding) -> np.ndarray:
+    """Where labels come in a declared order, which another column's own codes need not show."""
+    rank_of = {label: rank for rank, label in enumerate(order.labels)}
+    is_column = isinstance(value, Categorical)
+    for label in (value.present() if is_column else np.ravel(value)).tolist():
+        if label not in rank_of:
+            raise ModelError(
+                f"{user_location()}: {label!r} has no place in the order of "
+                f"{order.origin.subject}, which is {list(order.labels)}. Declare it as a category."
+            )
+    if not is_column:
+        return np.asarray(np.vectorize(rank_of.get)(value))
+    own = value.coding
+    shared = [rank_of[label] for label in own.labels if label in rank_of]
+    if own.is_declared and shared != sorted(shared):
+        raise ModelError(
+            f"{user_location()}: The order of {order.origin.subject} is {list(order.labels)}, but "
+            f"that of {own.origin.subject} is {list(own.labels)}. Declare one order for both."
+        )
+    return np.asarray(value._by_label([rank_of.get(label, 0) for label in own.labels], 0))
 
 
 def _replaced(values: Any, change: Callable[[Categorical], Any]) -> Any:
