@@ -55,6 +55,10 @@ def test_expanding_and_masking_keep_tails_and_quantiles():
         d.to_event(1).cdf(0.5)
 
 
+def test_the_number_of_draws_may_be_a_numpy_integer():
+    assert dist.Normal(np.zeros(2)).sample(jax.random.key(0), np.int64(3)).shape == (3, 2)
+
+
 def test_distributions_are_pytrees():
     batch = jax.vmap(lambda rate: dist.Exponential(rate))(jnp.array([1.0, 2.0]))
     assert batch.batch_shape == (2,)

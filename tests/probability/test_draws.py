@@ -13,7 +13,8 @@ from scipy import special, stats
 import quincunx as qx
 from quincunx import distributions as dist
 from quincunx.probability.draws import log_draw_slope, log_gamma_draws
-from quincunx.probability.rejection import fresh_noise, until_accepted
+from quincunx.probability.noise import fresh_noise
+from quincunx.probability.rejection import until_accepted
 
 COUNT = 200_000
 SIGNIFICANCE = 1e-5

@@ -3,7 +3,6 @@
 It works a field at a time, so that the passes over the items are made by Python's built-ins.
 """
 
-import gc
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -19,6 +18,7 @@ from jax.tree_util import keystr
 from quincunx import records
 from quincunx.compiler.jaxpr.types import is_key
 from quincunx.errors import ModelError, user_location
+from quincunx.garbage import collection_paused
 from quincunx.records import record, static
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
@@ -113,13 +113,8 @@ def _record(column: list[Any], layout: records.Layout, place: _Place) -> Any:
 def _states(column: list[Any], layout: records.Layout) -> list[dict[str, Any]]:
     """The instances' own dictionaries, unless they hold more or less than their state."""
     # Python makes these on demand, and so many new objects would set off full collections.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collection_paused():
         found: list[Any] = list(map(vars, column))
-    finally:
-        if was_collecting:
-            gc.enable()
     names = layout.state(column[0]).keys()
     is_plain = found[0].keys() == names and set(map(len, found)) == {len(names)}
     return found if is_plain else list(map(layout.state, column))

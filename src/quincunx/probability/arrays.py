@@ -91,6 +91,13 @@ def append_axes(value: Numeric, count: int) -> Numeric:
     return namespace(value).reshape(value, np.shape(value) + (1,) * count)
 
 
+def gated(is_used: Numeric, value: Numeric, event_dim: int = 0) -> Numeric:
+    """The same value, whose events take no gradient where they are not used: not even 0 * NaN."""
+    if is_used is None or not is_traced(value) or not jnp.issubdtype(value.dtype, jnp.floating):
+        return value
+    return jnp.where(append_axes(is_used, event_dim), value, jax.lax.stop_gradient(value))
+
+
 def sum_last_axes(value: Numeric, count: int) -> Numeric:
     return jnp.sum(value, axis=tuple(range(-count, 0))) if count else value
 

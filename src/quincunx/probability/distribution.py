@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, final
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -21,6 +20,7 @@ from quincunx.probability.arrays import (
     as_float,
     broadcast_up,
     common_shape,
+    gated,
     is_traced,
     namespace,
     split_shape,
@@ -162,9 +162,8 @@ class Distribution(ABC):
     @final
     def sample(self, key: Array, sample_shape: Sequence[int] | int = ()) -> Array:
         """Independent draws, of shape `sample_shape + batch_shape + event_shape`."""
-        leading = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
         with errors_at():
-            return jnp.asarray(self.validated()._simulate(key, leading + self.batch_shape))
+            return jnp.asarray(self.validated()._simulate(key, self._batch_of_draws(sample_shape)))
 
     def expand(self, batch_shape: Sequence[int]) -> "Distribution":
         """Independent copies that fill a larger batch."""
@@ -305,10 +304,12 @@ class Distribution(ABC):
         return shapes
 
     def _requirements(self) -> Iterator[tuple[str, Constraint, bool]]:
-        for field in _declared_parameters(type(self)):
-            if vars(self)[field.name] is not None:
-                yield field.name, field.metadata[_CONSTRAINT], field.metadata[_IS_LOGGED]
-        yield from ((name, constraint, False) for name, constraint in self._relations())
+        logged = {x.name for x in _declared_parameters(type(self)) if x.metadata[_IS_LOGGED]}
+        yield from ((name, allowed, name in logged) for name, _, allowed in self._parameters())
+        yield from ((name, allowed, False) for name, allowed in self._relations())
+
+    def _batch_of_draws(self, sample_shape: Sequence[int] | int) -> Shape:
+        return (*np.atleast_1d(sample_shape).tolist(), *self.batch_shape)
 
     def _checked_tails(self, value: Numeric) -> tuple[Array, Array]:
         with errors_at():
@@ -425,17 +426,12 @@ class Distribution(ABC):
 
     def _gated(self, mask: Numeric) -> Self:
         """A copy whose parameters get no gradient from masked entries, not even 0 * NaN."""
-
-        def gated(value: Array, event_dim: int) -> Array:
-            return jnp.where(append_axes(mask, event_dim), value, jax.lax.stop_gradient(value))
-
         changes = {
-            name: gated(value, constraint.event_dim)
+            name: gated(mask, value, constraint.event_dim)
             for name, value, constraint in self._parameters()
-            if is_traced(value)
         }
         if (x := self._unconstrained) is not None:
-            changes["_unconstrained"] = gated(x, self._bijection.domain.event_dim)
+            changes["_unconstrained"] = gated(mask, x, self._bijection.domain.event_dim)
         return self._with_parts(lambda part: part._gated(self._for_parts(mask)))._with(**changes)
 
     def _with(self, **changes: object) -> Self:

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric, Shape
-from quincunx.probability.rejection import Noise, until_accepted
+from quincunx.probability.noise import Noise
+from quincunx.probability.rejection import until_accepted
 from quincunx.special.incomplete_gamma import tail_at_log
 
 _TINY = 0.05  # Below this, a direct draw of the logarithm is rejected less often than a body.

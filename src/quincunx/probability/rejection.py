@@ -1,13 +1,10 @@
 """Rejection sampling in which each element runs alone, so that the loop fits vector registers.
 
-Each element has a 64-bit seed, and its random numbers are hashes of that seed and a counter.
 Nothing is split or indexed in the loop, and a draw does not depend on its neighbours' luck.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,56 +12,14 @@ import numpy as np
 from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric, Shape
-from quincunx.special.elementwise import polynomial
+from quincunx.probability.noise import Noise, seeds
+from quincunx.special.elementwise import for_each
 
 Proposal = Callable[..., tuple[Array, Array]]
-_Seed = tuple[Array, Array]
 _State = tuple[Array, Array, Array]
 
 # Only invalid parameters get this far, if a tenth or more of the proposals are accepted.
 _MAX_ATTEMPTS = 1000
-_WORDS_PER_ATTEMPT = 256
-_STRIDE = 0x9E3779B9  # 2^32 over the golden ratio.
-# Taylor's series of sin(pi x) / x in x^2, which is exact to rounding for |x| <= 1/2.
-_SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11))
-
-
-class Noise:
-    """Random numbers for each element. Every call gives new ones, so use it in one trace only."""
-
-    def __init__(self, seed: _Seed, attempt: Numeric) -> None:
-        self._counter = seed[0] + attempt * np.uint32(_WORDS_PER_ATTEMPT * _STRIDE % 2**32)
-        self._salt = seed[1]
-        self.shape = seed[0].shape
-
-    def uniform(self, dtype: Any) -> Array:
-        """Strictly between 0 and 1, in steps of 2^-52 in float64, and of 2^-31 near 0 otherwise."""
-        if np.dtype(dtype) != np.float64:
-            below_one = 1.0 - float(jnp.finfo(dtype).epsneg)  # type: ignore[no-untyped-call]
-            return jnp.minimum(self.coarse_uniform(dtype), below_one)
-        return self._integer(31, dtype) * 2.0**-31 + (self._integer(21, dtype) + 0.5) * 2.0**-52
-
-    def coarse_uniform(self, dtype: Any) -> Array:
-        """In steps of 2^-31, for half the work. In float32 it can round to 1."""
-        wide = jnp.promote_types(dtype, np.float32)
-        return (self._integer(31, wide) * 2.0**-31 + 2.0**-32).astype(dtype)
-
-    def exponential(self, dtype: Any) -> Array:
-        uniform = self.uniform(dtype)
-        # Only in float64 are the steps as fine near 1 as near 0.
-        return -jnp.log(uniform) if uniform.dtype == np.float64 else -jnp.log1p(-uniform)
-
-    def normal(self, dtype: Any) -> Array:
-        """Box and Muller's method. The sine needs no reduction, which is most of its cost."""
-        radius = jnp.sqrt(-2.0 * jnp.log(self.uniform(dtype)))
-        turn = self.coarse_uniform(dtype) - 0.5
-        terms = _SINE if turn.dtype == np.float64 else _SINE[:7]
-        return radius * (turn * polynomial(turn * turn, terms))
-
-    def _integer(self, bits: int, dtype: Any) -> Array:
-        self._counter = self._counter + np.uint32(_STRIDE)
-        word: Array = _hashed(self._counter, self._salt)
-        return (word >> (32 - bits)).astype(np.int32).astype(dtype)
 
 
 def until_accepted(
@@ -84,10 +39,10 @@ def until_accepted(
 def _until_accepted(
     propose: Proposal, key: Array, shape: Shape, where: Array, *parameters: Array
 ) -> Array:
-    def draw(seed: _Seed, is_wanted: Array, *scalars: Array) -> Array:
+    def draw(counter: Array, salt: Array, is_wanted: Array, *scalars: Array) -> Array:
         def attempt(state: _State) -> _State:
             count = state[0]
-            value, is_accepted = propose(Noise(seed, count), *scalars)
+            value, is_accepted = propose(Noise((counter, salt), count), *scalars)
             goes_on = ~is_accepted & (count < _MAX_ATTEMPTS)
             return count + 1, jnp.where(is_accepted, value, np.nan), goes_on
 
@@ -97,34 +52,4 @@ def _until_accepted(
     dtype = jnp.result_type(*(x for x in parameters if jnp.issubdtype(x.dtype, jnp.floating)))
     for x in parameters:
         where = where & ~jnp.isnan(x)
-    return _for_each(draw, shape, _seeds(key, shape), where, *parameters)
-
-
-def fresh_noise(key: Array, shape: Shape) -> Noise:
-    """Arrays of random numbers, independent of those that `until_accepted` takes from `key`."""
-    return Noise(_seeds(key, shape), np.uint32(0))
-
-
-def _for_each(function: Callable[..., Array], shape: Shape, *operands: Any) -> Array:
-    for _ in shape:
-        function = jax.vmap(function)
-    return function(*jax.tree.map(lambda x: jnp.broadcast_to(x, shape), operands))
-
-
-@partial(jax.jit, static_argnums=1)  # These two are then traced once, not for every prediction.
-def _seeds(key: Array, shape: Shape) -> _Seed:
-    secret = jax.random.bits(key, (4,), np.uint32)
-    positions = lax.iota(np.uint32, math.prod(shape)).reshape(shape)
-    return _hashed(positions + secret[0], secret[1]), _hashed(positions + secret[2], secret[3])
-
-
-@jax.jit
-def _hashed(word: Array, salt: Array) -> Array:
-    """Three rounds of multiplying and folding, with the constants of Wellons's triple32.
-
-    JAX's Threefry would cost as much as the rest of a Gamma draw. 64-bit words may be turned off.
-    """
-    word = (word ^ (word >> 17)) * np.uint32(0xED5AD4BB) + salt
-    word = (word ^ (word >> 11)) * np.uint32(0xAC4C1B51)
-    word = (word ^ (word >> 15)) * np.uint32(0x31848BAB)
-    return word ^ (word >> 14)
+    return for_each(draw, *seeds(key, shape), where, *parameters)

@@ -16,6 +16,7 @@ from quincunx.probability.arrays import (
     Shape,
     append_axes,
     broadcast_up,
+    gated,
     is_traced,
     split_shape,
     sum_last_axes,
@@ -160,10 +161,7 @@ class TransformedDistribution(Distribution):
 
     def _gated(self, mask: Numeric) -> Self:
         def gate(_owner: str, _name: str, value: Numeric, constraint: Constraint) -> Numeric:
-            if not is_traced(value):
-                return value
-            selected = append_axes(mask, constraint.event_dim)
-            return jnp.where(selected, value, jax.lax.stop_gradient(value))
+            return gated(mask, value, constraint.event_dim)
 
         return super()._gated(mask)._with_step_parameters(gate)
 

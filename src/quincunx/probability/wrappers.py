@@ -165,6 +165,19 @@ class MaskedDistribution(_Wrapper):
         return jnp.where(self.included, self.base_dist._gated(self.included)._score(value), 0.0)
 
 
+def unexpanded(distribution: Distribution) -> Distribution:
+    while isinstance(distribution, ExpandedDistribution):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def unreshaped(distribution: Distribution) -> Distribution:
+    """Without the outer `expand` and `to_event`, down to any mask."""
+    while isinstance(distribution, ExpandedDistribution | Independent):
+        distribution = distribution.base_dist
+    return distribution
+
+
 def unwrapped(distribution: Distribution) -> Distribution:
     """Without any `expand`, `to_event` or `mask`."""
     while isinstance(distribution, _Wrapper):

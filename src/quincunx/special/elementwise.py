@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+Pair = tuple[Array, Array]
 _Result = TypeVar("_Result")
 
 
@@ -30,6 +31,18 @@ def elementwise(function: Callable[..., _Result]) -> Callable[..., _Result]:
         return function(*(x * 1.0 if is_weak else x.astype(dtype) for x in values))
 
     return jax.jit(promoted)
+
+
+def for_each(function: Callable[..., _Result], *operands: Any) -> _Result:
+    """A function of scalars, mapped over operands that broadcast together."""
+    arrays = jnp.broadcast_arrays(*operands)
+    for _ in arrays[0].shape:
+        function = jax.vmap(function)
+    return function(*arrays)
+
+
+def swapped_unless(keep: Any, first: Array, second: Array) -> Pair:
+    return jnp.where(keep, first, second), jnp.where(keep, second, first)
 
 
 def epsilon(x: Array) -> float:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from quincunx.special.elementary import log1mexp, log_and_log_complement, reciprocal
-from quincunx.special.elementwise import elementwise, epsilon, is_shape
+from quincunx.special.elementwise import Pair, elementwise, epsilon, is_shape, swapped_unless
 from quincunx.special.expansions import Level, continued_fraction, log_power_series
 from quincunx.special.log_gamma import (
     SHIFT,
@@ -20,7 +20,7 @@ from quincunx.special.log_gamma import (
     log_scaled_gamma,
 )
 from quincunx.special.quantiles import Equation, solve
-from quincunx.special.tails import Family, Pair, Position, Tail, both_tails
+from quincunx.special.tails import Family, Position, Tail, both_tails
 
 
 @elementwise
@@ -89,9 +89,9 @@ def _tail(
     log_kernel = _log_kernel(a, b, x, y, log_x, log_y)
     # The upper tail is the lower one of the mirror image.
     is_lower = (a + 1) * y > (b + 1) * x
-    a, b = _swapped_unless(is_lower, a, b)
-    x, y = _swapped_unless(is_lower, x, y)
-    log_x, log_y = _swapped_unless(is_lower, log_x, log_y)
+    a, b = swapped_unless(is_lower, a, b)
+    x, y = swapped_unless(is_lower, x, y)
+    log_x, log_y = swapped_unless(is_lower, log_x, log_y)
 
     # With a small shape I is nearly 1, and 1 - I needs every term of log I to vanish with it.
     uses_series = a < SMALL_SHAPE
@@ -105,10 +105,6 @@ def _tail(
         jnp.where(uses_series, by_series, log_kernel - log_fraction),
         log_fraction + jnp.where(uses_series, b * log_y - log_sum, 0),
     )
-
-
-def _swapped_unless(keep: Array, first: Array, second: Array) -> Pair:
-    return jnp.where(keep, first, second), jnp.where(keep, second, first)
 
 
 def _log_kernel(a: Array, b: Array, x: Array, y: Array, log_x: Array, log_y: Array) -> Array:
@@ -162,8 +158,8 @@ def _tail_at_x(is_inside: Array, a: Array, b: Array, x: Array, y: Array) -> Tail
     x_is_less = x <= y
     less = jnp.where(x_is_less, x, y)
     less = jnp.where((less > 0) & (less < 1), less, 0.5)
-    x, y = _swapped_unless(x_is_less, less, 1 - less)
-    log_x, log_y = _swapped_unless(x_is_less, jnp.log(less), jnp.log1p(-less))
+    x, y = swapped_unless(x_is_less, less, 1 - less)
+    log_x, log_y = swapped_unless(x_is_less, jnp.log(less), jnp.log1p(-less))
     tail = _tail(is_inside, a, b, x, y, log_x, log_y)
     return tail._replace(log_hazard=tail.log_hazard - log_x - log_y)
 
@@ -182,8 +178,8 @@ def _from_logit(t: Array) -> tuple[Array, Array, Array, Array]:
     log_odds = jnp.where(x_is_less, t, -t)
     odds = jnp.exp(log_odds)
     more, log_more = reciprocal(1 + odds), -jnp.log1p(odds)
-    x, y = _swapped_unless(x_is_less, odds * more, more)
-    return x, y, *_swapped_unless(x_is_less, log_odds + log_more, log_more)
+    x, y = swapped_unless(x_is_less, odds * more, more)
+    return x, y, *swapped_unless(x_is_less, log_odds + log_more, log_more)
 
 
 def _tail_at_logit(is_active: Array, a: Array, b: Array, t: Array) -> Tail:
@@ -194,8 +190,8 @@ def _guess(a: Array, b: Array, log_lower: Array, log_upper: Array) -> Array:
     """A bound on logit(x) from the side that Newton's method closes in from, or a tight one."""
     log_normaliser = log_beta(a, b)
     uses_lower = log_lower <= log_upper
-    a, b = _swapped_unless(uses_lower, a, b)
-    log_lower, log_upper = _swapped_unless(uses_lower, log_lower, log_upper)
+    a, b = swapped_unless(uses_lower, a, b)
+    log_lower, log_upper = swapped_unless(uses_lower, log_lower, log_upper)
 
     # I < exp(a t) / (a B), with equality as x vanishes, and likewise at the other end.
     low = (log_lower + jnp.log(a) + log_normaliser) / a

@@ -4,11 +4,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from quincunx.special.elementary import log1pmx_near_zero, log_and_log_complement, reciprocal
-from quincunx.special.elementwise import elementwise, is_shape
+from quincunx.special.elementwise import Pair, elementwise, is_shape
 from quincunx.special.expansions import Level, continued_fraction, log_power_series
 from quincunx.special.log_gamma import SHIFT, SMALL_SHAPE, lgamma1p, log_scaled_gamma
 from quincunx.special.quantiles import Equation, solve
-from quincunx.special.tails import Family, Pair, Position, Tail, both_tails
+from quincunx.special.tails import Family, Position, Tail, both_tails
 
 
 @elementwise

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from quincunx.special.elementwise import is_perturbed
+from quincunx.special.elementwise import for_each, is_perturbed
 
 MAX_STEPS = 100_000
 
@@ -36,11 +36,7 @@ class Recurrence(NamedTuple):
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def iterate(recurrence: Recurrence, is_active: Array, *parameters: Array) -> Any:
     """The last state of each element, or NaN if it did not converge. Idle ones take no step."""
-    operands = jnp.broadcast_arrays(is_active, *parameters)
-    run: Callable[..., Any] = partial(_iterate_scalars, recurrence)
-    for _ in operands[0].shape:
-        run = jax.vmap(run)
-    return run(*operands)
+    return for_each(partial(_iterate_scalars, recurrence), is_active, *parameters)
 
 
 def _iterate_scalars(recurrence: Recurrence, is_active: Array, *parameters: Array) -> Any:

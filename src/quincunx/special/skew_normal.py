@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from quincunx.special.elementary import log1mexp, reciprocal
-from quincunx.special.elementwise import elementwise
+from quincunx.special.elementwise import elementwise, swapped_unless
 from quincunx.special.normal import log_ndtr
 
 _PEAK = 1 / math.sqrt(2 * math.pi)
@@ -39,8 +39,7 @@ def log_skew_normal_tails(z: Array, skewness: Array) -> tuple[Array, Array]:
     is_lower = (z < 0) | (below < 0.5)
     log_lower = jnp.where(z < 0, log_short, jnp.log(jnp.where(z < 0, 1, below)))
     smaller = jnp.where(is_lower, log_lower, log_long)
-    larger, comes_first = log1mexp(smaller), is_lower != is_mirrored
-    return jnp.where(comes_first, smaller, larger), jnp.where(comes_first, larger, smaller)
+    return swapped_unless(is_lower != is_mirrored, smaller, log1mexp(smaller))
 
 
 @jax.custom_jvp

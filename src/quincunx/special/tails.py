@@ -10,9 +10,7 @@ import numpy as np
 from jax import Array
 
 from quincunx.special.elementary import log1mexp, one_minus_exp
-from quincunx.special.elementwise import dense, is_perturbed, sparse_jvp
-
-Pair = tuple[Array, Array]
+from quincunx.special.elementwise import Pair, dense, is_perturbed, sparse_jvp, swapped_unless
 
 
 class Tail(NamedTuple):
@@ -23,16 +21,13 @@ class Tail(NamedTuple):
     # The density over the mass. Far out this is not the difference of two huge logarithms.
     log_hazard: Array
 
-    def ordered(self, this: Array, other: Array) -> Pair:
-        """A quantity of this tail and of the other one, as (lower, upper)."""
-        return jnp.where(self.is_lower, this, other), jnp.where(self.is_lower, other, this)
-
     def logs(self) -> Pair:
-        return self.ordered(self.log_mass, log1mexp(self.log_mass))
+        """Of the lower tail and the upper one."""
+        return swapped_unless(self.is_lower, self.log_mass, log1mexp(self.log_mass))
 
     def log_hazards(self) -> Pair:
         other = self.log_hazard + self.log_mass - log1mexp(self.log_mass)
-        return self.ordered(self.log_hazard, other)
+        return swapped_unless(self.is_lower, self.log_hazard, other)
 
 
 class Position(NamedTuple):
@@ -84,7 +79,8 @@ def _evaluate(family: Family, in_logs: bool, *args: Array) -> tuple[Pair, tuple[
     if in_logs:
         (lower, upper), nothing, everything = tail.logs(), -jnp.inf, 0.0
     else:
-        lower, upper = tail.ordered(jnp.exp(tail.log_mass), one_minus_exp(tail.log_mass))
+        masses = jnp.exp(tail.log_mass), one_minus_exp(tail.log_mass)
+        lower, upper = swapped_unless(tail.is_lower, *masses)
         nothing, everything = 0.0, 1.0
 
     def completed(inside: Array, is_empty: Array, is_full: Array) -> Array:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,6 +14,7 @@ from quincunx.compiler.jaxpr.sorting import sort, top_k
 from quincunx.compiler.jaxpr.sparse import sparse_product
 from quincunx.compiler.jaxpr.special import SPECIAL_FUNCTIONS
 from quincunx.compiler.jaxpr.types import UnsupportedError
+from quincunx.special.elementwise import for_each
 
 
 def _cumulative(
@@ -62,23 +62,16 @@ def _wrap(words: Array, *, impl: Any = threefry_prng_impl) -> Array:
     return wide[..., 0] | (wide[..., 1] << 32)
 
 
-def _for_each(function: Callable[..., Array], *operands: Array) -> Array:
-    operands = tuple(jnp.broadcast_arrays(*operands))
-    for _ in operands[0].shape:
-        function = jax.vmap(function)
-    return function(*operands)
-
-
 def _seed(seeds: Array, *, impl: Any) -> Array:
-    return _wrap(_for_each(threefry_prng_impl.seed, seeds), impl=impl)
+    return _wrap(for_each(threefry_prng_impl.seed, seeds), impl=impl)
 
 
 def _split(keys: Array, *, shape: tuple[int, ...], **_: Any) -> Array:
-    return _wrap(_for_each(lambda key: threefry_prng_impl.split(_words(key), shape), keys))
+    return _wrap(for_each(lambda key: threefry_prng_impl.split(_words(key), shape), keys))
 
 
 def _fold_in(keys: Array, data: Array) -> Array:
-    return _wrap(_for_each(lambda key, x: threefry_prng_impl.fold_in(_words(key), x), keys, data))
+    return _wrap(for_each(lambda key, x: threefry_prng_impl.fold_in(_words(key), x), keys, data))
 
 
 def _bits(
@@ -87,7 +80,7 @@ def _bits(
     if num_streams != 1:
         raise UnsupportedError("with several streams")
     draw = threefry_prng_impl.random_bits
-    return _for_each(lambda key: draw(_words(key), bit_width, shape), keys)
+    return jnp.asarray(for_each(lambda key: draw(_words(key), bit_width, shape), keys))
 
 
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {

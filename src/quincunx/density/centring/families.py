@@ -16,7 +16,7 @@ from quincunx.probability.families.multivariate import GaussianRandomWalk, Multi
 from quincunx.probability.families.normal import LogNormal, Normal
 from quincunx.probability.families.student import StudentT
 from quincunx.probability.families.walks import DriftingWalk
-from quincunx.probability.wrappers import ExpandedDistribution, Independent
+from quincunx.probability.wrappers import unreshaped
 
 _WIDEST_UNROLLED = 6
 
@@ -49,7 +49,7 @@ def loc_and_scale(site: Site, distribution: Distribution) -> tuple[Any, Any] | N
     """What sets the two for a site, or None if it does not always have such a prior in full."""
     if site.scale is not None or any(level.kind != "scan" for level in site.levels):
         return None
-    core = _core(distribution)
+    core: Any = unreshaped(distribution)
     if type(core) in _PULLS:
         return core.loc, core.scale
     if type(core) is GaussianRandomWalk:
@@ -63,7 +63,7 @@ def loc_and_scale(site: Site, distribution: Distribution) -> tuple[Any, Any] | N
 
 def place_elements(distribution: Distribution, place: Place, given: Any) -> Placed:
     """Place each element once its prior is known. `given` is a pytree of arrays like the value."""
-    core = _core(distribution)
+    core: Any = unreshaped(distribution)
     if type(core) is GaussianRandomWalk:
         return _walk(lambda last, _: (last, core.scale), place, given)
     if type(core) is DriftingWalk:
@@ -105,9 +105,3 @@ def _vectors(loc: Numeric, factor: Numeric, place: Place, given: Any) -> Placed:
         columns.append(column := _placed(mean, factor[..., k, k], place, own, lambda z: z))
         noises.append((column.value - mean) / column.scale)
     return Placed(*(jnp.stack(parts, -1) for parts in zip(*columns)))
-
-
-def _core(distribution: Distribution) -> Any:
-    while isinstance(distribution, ExpandedDistribution | Independent):
-        distribution = distribution.base_dist
-    return distribution

@@ -10,8 +10,8 @@ from quincunx.probability.combinators.truncated import Truncated
 from quincunx.probability.constraints import Seating, without_independence
 from quincunx.probability.constraints.counts import CountVector
 from quincunx.probability.distribution import Distribution
-from quincunx.probability.families.discrete import Categorical
 from quincunx.probability.families.discrete.base import Discrete
+from quincunx.probability.families.discrete.categorical import Categorical
 from quincunx.probability.wrappers import unwrapped
 
 

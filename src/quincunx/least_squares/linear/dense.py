@@ -21,13 +21,12 @@ from quincunx.least_squares.linear.kernels import (
     least,
     total,
 )
-from quincunx.least_squares.linear.structure import Structure
+from quincunx.least_squares.linear.structure import LEAST_INVOLVEMENT, Structure, column_lengths
 
 _BATCH = 256
 _STRIDE = _BATCH + 8  # Columns a power of two apart would compete for the same cache sets.
 _NEGLIGIBLE_SINGULAR_VALUE = 1e-13  # With columns of unit length.
 _ROUNDING_PER_ROW = 1e-18
-_LEAST_INVOLVEMENT = 1e-6
 
 
 class _Work(NamedTuple, Generic[T]):
@@ -73,7 +72,7 @@ class DenseQR:
         values, vectors, _ = self._decomposed()
         rows = sum(records * rows for records, rows, _ in self._structure.shapes)
         null = vectors[values <= _NEGLIGIBLE_SINGULAR_VALUE + _ROUNDING_PER_ROW * rows]
-        return np.flatnonzero(np.linalg.norm(null, axis=0) > _LEAST_INVOLVEMENT)
+        return np.flatnonzero(np.linalg.norm(null, axis=0) > LEAST_INVOLVEMENT)
 
     def inverse(self, parameters: np.ndarray) -> np.ndarray:
         values, vectors, scale = self._decomposed()
@@ -81,7 +80,7 @@ class DenseQR:
         return np.asarray(root.T @ root)
 
     def _decomposed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        scale = np.sqrt(np.where(self.curvature > 0, self.curvature, 1.0))
+        scale = column_lengths(self.curvature)
         _, values, vectors = np.linalg.svd(self._work.triangle[:, :-1] / scale)
         return values, vectors, scale
 

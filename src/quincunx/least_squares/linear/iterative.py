@@ -15,8 +15,7 @@ from quincunx.least_squares.linear.kernels import (
     total,
 )
 from quincunx.least_squares.linear.normal import Elimination, NormalEquations
-from quincunx.least_squares.linear.structure import CONSTANT, Pattern, Structure
-from quincunx.least_squares.linear.supernodes import starts_of
+from quincunx.least_squares.linear.structure import CONSTANT, Pattern, Structure, starts_of
 
 _WORK_PER_ENTRY = 50  # A factorisation does so many operations while a round passes one entry of J.
 _FEWEST_ROUNDS = 25

@@ -8,20 +8,21 @@ from scipy import sparse
 from quincunx.least_squares.linear.cholesky import Factor, accumulate, factorise, substitute
 from quincunx.least_squares.linear.kernels import aligned_zeros
 from quincunx.least_squares.linear.ordering import order_blocks
-from quincunx.least_squares.linear.structure import CONSTANT, Pattern, Structure
-from quincunx.least_squares.linear.supernodes import (
-    Supernodes,
-    find_supernodes,
-    inverted,
+from quincunx.least_squares.linear.structure import (
+    CONSTANT,
+    LEAST_INVOLVEMENT,
+    Pattern,
+    Structure,
+    column_lengths,
     starts_of,
 )
+from quincunx.least_squares.linear.supernodes import Supernodes, find_supernodes, inverted
 from quincunx.least_squares.linear.updates import Sources, plan_updates
 
 # Rounding hides an eigenvalue below the first, in normal equations scaled to a unit diagonal.
 # The others are tried if rounding is so bad that the factorisation fails.
 _NEGLIGIBLE_EIGENVALUES = 10.0 ** np.arange(-14, 1)
 _MOST_FILTERINGS = 30
-_LEAST_INVOLVEMENT = 1e-6
 
 
 class Elimination:
@@ -94,7 +95,7 @@ class NormalEquations:
 
     def undetermined(self) -> np.ndarray:
         """Takes from random vectors, again and again, the part that the residuals respond to."""
-        scale = np.sqrt(np.where(self.curvature > 0, self.curvature, 1.0))
+        scale = column_lengths(self.curvature)
         for shift in _NEGLIGIBLE_EIGENVALUES:
             if self.factorised(shift * scale**2):
                 break
@@ -103,10 +104,10 @@ class NormalEquations:
         for _ in range(_MOST_FILTERINGS):
             felt = np.array([self.solve(jacobian.T @ (jacobian @ x)) for x in vectors])
             vectors -= felt
-            if abs(scale * felt).max() < _LEAST_INVOLVEMENT / 100:
+            if abs(scale * felt).max() < LEAST_INVOLVEMENT / 100:
                 break
         involvement = abs(scale * vectors).max(axis=0)
-        return np.flatnonzero(involvement > _LEAST_INVOLVEMENT)
+        return np.flatnonzero(involvement > LEAST_INVOLVEMENT)
 
     def inverse(self, parameters: np.ndarray) -> np.ndarray:
         inverse = np.full((len(parameters), len(parameters)), np.nan)

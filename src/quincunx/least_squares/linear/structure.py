@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 CONSTANT = -1
+LEAST_INVOLVEMENT = 1e-6  # In a direction that is undetermined, for a parameter to count as such.
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Structure:
     @cached_property
     def starts(self) -> np.ndarray:
         """Where each block begins, and then the number of parameters."""
-        return np.concatenate([[0], np.cumsum(self.sizes)]).astype(np.int64)
+        return starts_of(self.sizes)
 
     @property
     def dim(self) -> int:
@@ -96,3 +97,14 @@ class Solver(Protocol):
 
     def inverse(self, parameters: np.ndarray) -> np.ndarray:
         """These rows and columns of the inverse of `J.T @ J`, if nothing is undetermined."""
+
+
+def starts_of(lengths: np.ndarray) -> np.ndarray:
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
+
+
+def column_lengths(curvature: np.ndarray) -> np.ndarray:
+    """With 1 for an empty column, so that they can divide."""
+    return np.asarray(np.sqrt(np.where(curvature > 0, curvature, 1.0)))

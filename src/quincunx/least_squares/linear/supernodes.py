@@ -12,6 +12,7 @@ from scipy import sparse
 
 from quincunx.compiler.loops.ir import Value, where
 from quincunx.least_squares.linear.kernels import WIDEST_VECTOR, Array, Code, Kernel, T, least
+from quincunx.least_squares.linear.structure import starts_of
 
 # A supernode joins its parent if that costs fewer operations on zeros than it saves in handling.
 _HANDLING_PER_ENTRY = 4
@@ -83,12 +84,6 @@ def find_supernodes(
     filled = _Filled(first_entry.copy(), np.zeros(len(tops), np.int64), np.full(len(tops), -1))
     _list_rows(count, neighbours, order, inverted(order), parent, supernodes, layout, filled)
     return order, supernodes, layout
-
-
-def starts_of(lengths: np.ndarray) -> np.ndarray:
-    starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
-    return starts
 
 
 def inverted(permutation: np.ndarray) -> np.ndarray:

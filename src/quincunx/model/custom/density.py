@@ -13,13 +13,12 @@ from jax import Array
 from quincunx import checks
 from quincunx.model.custom.evidence import Claim, Evidence, Span
 from quincunx.model.custom.facts import Kind
-from quincunx.model.custom.graph import gated
 from quincunx.model.custom.ledger import Aim, Ledger, Tally
 from quincunx.model.custom.nodes import Refusal
 from quincunx.model.custom.program import Program
 from quincunx.model.custom.solver import solve
 from quincunx.model.custom.values import Values
-from quincunx.probability.arrays import Numeric
+from quincunx.probability.arrays import Numeric, gated
 
 
 def supplied(program: Program, _: Sequence[bool], value: Array, *arguments: Array) -> Array:

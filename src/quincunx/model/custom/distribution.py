@@ -13,14 +13,13 @@ from quincunx import checks
 from quincunx.errors import ModelError
 from quincunx.model.custom import density
 from quincunx.model.custom.batches import Ranks, batch_of, over_batch
-from quincunx.model.custom.graph import gated
 from quincunx.model.custom.latent import Chart, Path
 from quincunx.model.custom.nodes import Draw
 from quincunx.model.custom.parameters import record_for_batch
 from quincunx.model.custom.program import SEED_SHAPE, Function, Program
 from quincunx.model.custom.supports import support_from
 from quincunx.probability import constraints
-from quincunx.probability.arrays import Numeric, Shape, append_axes, is_traced, split_shape
+from quincunx.probability.arrays import Numeric, Shape, gated, is_traced, split_shape
 from quincunx.probability.combinators.supports import has_atoms
 from quincunx.probability.constraints import Constraint
 from quincunx.probability.distribution import Distribution
@@ -158,13 +157,10 @@ class CustomDist(Distribution):
         return path
 
     def _gated(self, mask: Numeric) -> Self:
-        def gate(x: Numeric, rank: int) -> Numeric:
-            return gated(append_axes(mask, rank), x)
-
         x = self._unconstrained
         return self._with(
-            arguments=tuple(map(gate, self.arguments, self.ranks)),
-            _unconstrained=x if x is None else gate(x, self._bijection.domain.event_dim),
+            arguments=tuple(map(partial(gated, mask), self.arguments, self.ranks)),
+            _unconstrained=x if x is None else gated(mask, x, self._bijection.domain.event_dim),
         )
 
     def _over_batch(self, function: Callable[..., Any], first: Numeric, rank: int) -> Any:

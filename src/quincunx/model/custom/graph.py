@@ -33,7 +33,7 @@ from quincunx.model.custom.nodes import (
     Scan,
     Wrapped,
 )
-from quincunx.probability.arrays import Numeric, Shape, is_traced
+from quincunx.probability.arrays import Numeric, Shape, gated, is_traced
 
 _ELEMENTWISE = {*ELEMENTWISE, *UNARY, "pow", "bitcast_convert_type"}
 _IDENTITIES = {"copy", "stage", "convert_element_type"}
@@ -49,13 +49,6 @@ def read_jaxpr(jaxpr: Any, constants: Sequence[Any], markers: Mapping[str, Marke
         for var, value in zip_longest(variables, constants)
     ]
     return Graph([x for x in nodes if isinstance(x, Input)], _Reader(markers).read(jaxpr, nodes))
-
-
-def gated(is_used: Numeric, value: Numeric) -> Numeric:
-    """The same value, which takes no gradient where it is not used: not even 0 * NaN."""
-    if is_used is None or not is_traced(value) or not jnp.issubdtype(value.dtype, jnp.floating):
-        return value
-    return jnp.where(is_used, value, lax.stop_gradient(value))
 
 
 class _Reader:

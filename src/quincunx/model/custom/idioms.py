@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.scipy import special
 
-from quincunx.model.custom.nodes import Constant, Elementwise, Input, Moved, Node, Wrapped
+from quincunx.model.custom.nodes import Constant, Elementwise, Input, Node, Wrapped
 
 
 class Idiom(NamedTuple):
@@ -67,7 +67,7 @@ def _are_same(first: Node, second: Node) -> bool:
 
 
 def _unspread(node: Node) -> Node:
-    return _unspread(node.operands[0]) if _is_spread_scalar(node) else node
+    return _unspread(node.operands[0]) if node.is_spread_scalar else node
 
 
 def argument_of(pattern: Node, node: Node) -> Node | None:
@@ -81,7 +81,7 @@ def argument_of(pattern: Node, node: Node) -> Node | None:
         if isinstance(pattern, Input):
             arguments.add(node)
             return len(arguments) == 1
-        while isinstance(node, Wrapped) or _is_spread_scalar(node):
+        while isinstance(node, Wrapped) or node.is_spread_scalar:
             node = node.operands[0]
         if isinstance(pattern, Constant):
             return isinstance(node, Constant) and bool(np.all(node.value == pattern.value))
@@ -97,10 +97,6 @@ def argument_of(pattern: Node, node: Node) -> Node | None:
 
     found = matches(pattern, node) and arguments.pop()
     return found if found and found.shape == node.shape else None
-
-
-def _is_spread_scalar(node: Node) -> bool:
-    return isinstance(node, Moved) and [operand.size for operand in node.operands] == [1]
 
 
 def _signature(node: Elementwise) -> tuple[object, ...]:

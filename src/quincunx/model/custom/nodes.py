@@ -65,6 +65,10 @@ class Node:
     def is_float(self) -> bool:
         return bool(jnp.issubdtype(self.dtype, np.floating))
 
+    @property
+    def is_spread_scalar(self) -> bool:
+        return isinstance(self, Moved) and [operand.size for operand in self.operands] == [1]
+
 
 class Input(Node):
     pass

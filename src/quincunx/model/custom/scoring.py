@@ -9,18 +9,20 @@ import numpy as np
 
 from quincunx.model.custom.evidence import Claim, Evidence, Span, both, joined
 from quincunx.model.custom.facts import Kind
-from quincunx.model.custom.graph import gated
 from quincunx.model.custom.ledger import Aim, Ledger
 from quincunx.model.custom.lossy import whole_ends
 from quincunx.model.custom.nodes import Draw, Refusal, ancestry
 from quincunx.model.custom.smooth import domain_reason, refuse_beyond_domain
 from quincunx.probability import constraints
-from quincunx.probability.arrays import Numeric, is_traced
+from quincunx.probability.arrays import Numeric, gated, is_traced
 from quincunx.probability.combinators.intervals import just_below, log_interval
 from quincunx.probability.combinators.supports import has_atoms
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.validation import errors_at
-from quincunx.probability.wrappers import ExpandedDistribution, Independent, MaskedDistribution
+from quincunx.probability.wrappers import (
+    MaskedDistribution,
+    unreshaped,
+)
 
 
 def score_draw(ledger: Ledger, draw: Draw, claim: Claim) -> None:
@@ -68,8 +70,7 @@ def _distribution_of(ledger: Ledger, draw: Draw) -> Distribution:
 
 def _elementwise(distribution: Distribution, draw: Draw) -> Distribution:
     """With the smallest events that are independent."""
-    while isinstance(distribution, ExpandedDistribution | Independent):
-        distribution = distribution.base_dist
+    distribution = unreshaped(distribution)
     if isinstance(distribution, MaskedDistribution):
         raise Refusal(f"{draw.origin} is masked, which simulation takes no account of")
     return distribution

@@ -11,11 +11,10 @@ import numpy as np
 
 from quincunx.model.custom.curves import EVERYTHING, curve, ends
 from quincunx.model.custom.evidence import Branch, Claim, Evidence, Span, both
-from quincunx.model.custom.graph import gated
 from quincunx.model.custom.ledger import Ledger
 from quincunx.model.custom.nodes import Indices, Node, Operation, Refusal
 from quincunx.model.custom.values import Values
-from quincunx.probability.arrays import Numeric
+from quincunx.probability.arrays import Numeric, gated
 from quincunx.probability.combinators.bounds import choose
 from quincunx.probability.constraints import real
 from quincunx.probability.transforms import Transform

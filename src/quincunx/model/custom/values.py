@@ -103,8 +103,7 @@ class Values(Knowledge):
         """Some known elements, or one scalar if they are all the same element."""
         if len(indices) > 1 and np.all(indices == indices[0]):
             return jnp.reshape(self.at(node, indices[:1]), ())
-        is_spread = isinstance(node, Moved) and [x.size for x in node.operands] == [1]
-        if is_spread and self.is_known(node.operands[0]):
+        if node.is_spread_scalar and self.is_known(node.operands[0]):
             return jnp.reshape(self.whole(node.operands[0]), ())
         if node in self._wholes or not self._is_in_pieces(node):
             return take(self.whole(node).reshape(-1), indices)

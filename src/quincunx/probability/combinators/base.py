@@ -120,7 +120,7 @@ class Modification(Combinator):
 
     @property
     def _base(self) -> Distribution:
-        return unexpanded(self.base_dist)
+        return wrappers.unexpanded(self.base_dist)
 
     @property
     def _base_bounds(self) -> tuple[Numeric, Numeric]:
@@ -132,19 +132,11 @@ def check_part(part: object, family: str) -> None:
         raise ModelError(
             f"{family} needs a distribution, such as Normal(0.0, 1.0), but was given {part!r}."
         )
-    while isinstance(part, wrappers.ExpandedDistribution | wrappers.Independent):
-        part = part.base_dist
-    if isinstance(part, wrappers.MaskedDistribution):
+    if isinstance(wrappers.unreshaped(part), wrappers.MaskedDistribution):
         raise ModelError(
             f"{family} cannot be built on a masked {part.family}, whose density does not "
             f"integrate to one. Mask the {family} instead."
         )
-
-
-def unexpanded(distribution: Distribution) -> Distribution:
-    while isinstance(distribution, wrappers.ExpandedDistribution):
-        distribution = distribution.base_dist
-    return distribution
 
 
 def any_within(mask: Numeric, shape: Shape) -> Numeric:

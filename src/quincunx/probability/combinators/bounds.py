@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric, is_traced, namespace
 from quincunx.probability.constraints import is_constant
+from quincunx.probability.constraints.scalars import is_absent
 
 
 def choose(condition: Numeric, if_true: Numeric, if_false: Numeric) -> Numeric:
@@ -48,10 +49,6 @@ def floor(bound: Numeric) -> Numeric:
 
 def ceil(bound: Numeric) -> Numeric:
     return float(np.ceil(bound)) if isinstance(bound, float) else namespace(bound).ceil(bound)
-
-
-def is_absent(bound: Numeric) -> bool:
-    return isinstance(bound, float) and math.isinf(bound)
 
 
 def is_finite(bound: Numeric) -> Numeric:

@@ -9,7 +9,7 @@ from jax import Array
 
 from quincunx.probability.arrays import Numeric, Shape, broadcast_up, namespace
 from quincunx.probability.combinators.base import Tails
-from quincunx.probability.combinators.bounds import choose, is_absent
+from quincunx.probability.combinators.bounds import choose
 from quincunx.probability.combinators.composite import Atom, Composite
 from quincunx.probability.combinators.intervals import just_below, log_interval, tails_at
 from quincunx.probability.combinators.ranges import Compared, WholeOrInfinite
@@ -17,6 +17,7 @@ from quincunx.probability.combinators.supports import Point, Union, clip
 from quincunx.probability.combinators.truncated import Bounded, Truncated
 from quincunx.probability.combinators.weights import Weights
 from quincunx.probability.constraints import Constraint, IntegerInterval, is_constant
+from quincunx.probability.constraints.scalars import is_absent
 from quincunx.probability.distribution import Distribution
 from quincunx.records import record
 

@@ -12,14 +12,16 @@ import numpy as np
 from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric
-from quincunx.probability.combinators.base import Combinator, Tails, unexpanded
-from quincunx.probability.combinators.bounds import ceil, is_absent, nudged
+from quincunx.probability.combinators.base import Combinator, Tails
+from quincunx.probability.combinators.bounds import ceil, nudged
 from quincunx.probability.combinators.supports import has_atoms, is_atom
 from quincunx.probability.combinators.weights import Weights
 from quincunx.probability.constraints import bounds, is_constant
+from quincunx.probability.constraints.scalars import is_absent
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.families.discrete.categorical import Categorical, OrderedLogistic
 from quincunx.probability.families.terms import float_type
+from quincunx.probability.wrappers import unexpanded
 from quincunx.special import log1mexp
 
 

@@ -12,7 +12,7 @@ from jax import Array
 
 from quincunx.errors import ModelError
 from quincunx.probability.arrays import Numeric, Shape, append_axes
-from quincunx.probability.combinators.base import any_within, check_part, unexpanded
+from quincunx.probability.combinators.base import any_within, check_part
 from quincunx.probability.combinators.composite import Composite
 from quincunx.probability.combinators.gradients import keeping_rank, refusing_weights
 from quincunx.probability.combinators.supports import (
@@ -26,6 +26,7 @@ from quincunx.probability.constraints import Constraint
 from quincunx.probability.distribution import Distribution
 from quincunx.probability.families.discrete.categorical import Categorical
 from quincunx.probability.families.discrete.categories import log_softmax
+from quincunx.probability.wrappers import unexpanded
 from quincunx.records import record
 
 

@@ -10,16 +10,10 @@ import numpy as np
 
 from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, is_traced, namespace, sum_last_axes
-from quincunx.probability.combinators.bounds import (
-    ceil,
-    finite_or,
-    floor,
-    is_absent,
-    larger,
-    smaller,
-)
+from quincunx.probability.combinators.bounds import ceil, finite_or, floor, larger, smaller
 from quincunx.probability.constraints import Constraint, Independent, IntegerInterval, bounds
 from quincunx.probability.constraints.base import detached
+from quincunx.probability.constraints.scalars import is_absent
 from quincunx.probability.validation import show
 from quincunx.records import record
 

@@ -9,22 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from quincunx.probability.arrays import Numeric, Shape, broadcast_up, is_traced
-from quincunx.probability.combinators.base import (
-    Combinator,
-    Modification,
-    Moments,
-    Tails,
-    unexpanded,
-)
-from quincunx.probability.combinators.bounds import (
-    ceil,
-    choose,
-    floor,
-    is_absent,
-    larger,
-    smaller,
-    snapped,
-)
+from quincunx.probability.combinators.base import Combinator, Modification, Moments, Tails
+from quincunx.probability.combinators.bounds import ceil, choose, floor, larger, smaller, snapped
 from quincunx.probability.combinators.intervals import (
     Interval,
     just_below,
@@ -36,10 +22,12 @@ from quincunx.probability.combinators.moments import integrate_moments, sum_mome
 from quincunx.probability.combinators.ranges import Compared
 from quincunx.probability.combinators.supports import Clipped, Point, Union, clip, has_atoms, hull
 from quincunx.probability.constraints import Constraint, bounds, extended_real, is_constant
+from quincunx.probability.constraints.scalars import is_absent
 from quincunx.probability.distribution import Distribution, parameter
 from quincunx.probability.families.discrete.trials import LogOdds
 from quincunx.probability.families.tails import from_smaller_tail
 from quincunx.probability.families.terms import float_type, strictly_between
+from quincunx.probability.wrappers import unexpanded
 from quincunx.records import record
 
 

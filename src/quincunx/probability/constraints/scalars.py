@@ -237,6 +237,11 @@ def is_constant(bound: Numeric, constant: float) -> bool:
     return isinstance(bound, float) and bound == constant
 
 
+def is_absent(bound: Numeric) -> bool:
+    """Whether the bound was written as an infinite Python number."""
+    return isinstance(bound, float) and math.isinf(bound)
+
+
 def _is_array_with_infinity(bound: Numeric) -> bool:
     return not (isinstance(bound, float) or is_traced(bound)) and bool(np.isinf(bound).any())
 

@@ -1,11 +1,14 @@
-"""Parameters that are alternatives, of which those not given are computed when they are read."""
+"""Attributes that may be given as parameters, and are otherwise computed when they are read."""
 
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from quincunx.probability.arrays import Numeric, namespace
 from quincunx.probability.distribution import Distribution
+from quincunx.probability.families.terms import float_type
 from quincunx.probability.triangular import Scale, gram
 
 
@@ -33,3 +36,16 @@ class WithScaleMatrix(WithAlternatives):
         matrix = gram(self._with_arrays()._scale.matrix)
         form = (jnp.asarray, jnp.linalg.inv, jnp.linalg.cholesky)[self._alternatives.index(name)]
         return jnp.asarray(form(matrix))
+
+
+class WithGivenMean(Distribution):
+    """A family with the parameter `mean`."""
+
+    mean: Numeric = None  # Hides the base's property, which a field could not be stored behind.
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        if np.shape(self.mean) != self.batch_shape:  # Like every other family's mean.
+            xp = namespace(self.mean)
+            mean = xp.asarray(self.mean, float_type(self))
+            object.__setattr__(self, "mean", xp.broadcast_to(mean, self.batch_shape))

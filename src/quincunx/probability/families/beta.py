@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from quincunx.probability.arrays import Numeric, Shape, namespace
+from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.constraints import (
     independent,
     open_interval,
@@ -18,6 +18,7 @@ from quincunx.probability.constraints import (
 )
 from quincunx.probability.distribution import parameter
 from quincunx.probability.draws import GammaDraws, gamma_draws
+from quincunx.probability.families.alternatives import WithGivenMean
 from quincunx.probability.families.concentrations import ConcentrationFamily, careful_log_density
 from quincunx.probability.families.stretches import (
     ProportionCoordinates,
@@ -28,7 +29,7 @@ from quincunx.probability.families.stretches import (
     log_shares,
     share_ramp,
 )
-from quincunx.probability.families.terms import float_type
+from quincunx.probability.families.terms import float_type, sum_of_others
 from quincunx.records import record
 from quincunx.special import beta_quantile, log_beta_tails
 
@@ -119,23 +120,12 @@ class Beta(_Beta):
     concentration0: Numeric = parameter(positive)
 
 
-class _MeanIsParameter(_Beta):
-    mean: Numeric = None  # Hides the base's property, which a field could not be stored behind.
-
-
 @record
-class BetaProportion(_MeanIsParameter):
+class BetaProportion(WithGivenMean, _Beta):
     """The Beta with this mean, whose two concentrations add up to `concentration`."""
 
     mean: Numeric = parameter(open_interval(0.0, 1.0))
     concentration: Numeric = parameter(positive)
-
-    def _prepare(self) -> None:
-        super()._prepare()
-        if np.shape(self.mean) != self.batch_shape:  # Like every other family's mean.
-            xp = namespace(self.mean)
-            mean = xp.asarray(self.mean, float_type(self))
-            object.__setattr__(self, "mean", xp.broadcast_to(mean, self.batch_shape))
 
     @property
     def concentration1(self) -> Numeric:
@@ -201,11 +191,7 @@ class Dirichlet(ConcentrationFamily):
     def _moments(self) -> tuple[Numeric, Numeric]:
         a = self.concentration
         total = jnp.sum(a, axis=-1, keepdims=True)
-        # The others' sum would be lost in a subtraction from a total that this one dominates.
-        dominates = a > 0.75 * total
-        minor = jnp.sum(jnp.where(dominates, 0.0, a), axis=-1, keepdims=True)
-        others = jnp.where(dominates, minor, total - a)
-        return a / total, a / total * (others / total) / (total + 1.0)
+        return a / total, a / total * (sum_of_others(a, total) / total) / (total + 1.0)
 
 
 def _given_unit_sum(log_density: Array, total: Array) -> Array:

@@ -17,9 +17,10 @@ from quincunx.probability.families.terms import (
     scaled,
     standardise,
 )
-from quincunx.probability.rejection import fresh_noise
+from quincunx.probability.noise import fresh_noise
 from quincunx.records import record
 from quincunx.special.elementary import one_minus_exp, reciprocal
+from quincunx.special.elementwise import swapped_unless
 
 
 @record
@@ -88,7 +89,7 @@ def _half_tails(distance: Array, scale: Array) -> tuple[Array, Array]:
     tangent = standardise(jnp.where(is_far, scale, distance), jnp.where(is_far, distance, scale))
     mass = jnp.arctan(tangent) * (2.0 / math.pi)
     smaller, larger = log_or_minus_infinity(mass), jnp.log1p(-mass)
-    return jnp.where(is_far, larger, smaller), jnp.where(is_far, smaller, larger)
+    return swapped_unless(is_far, larger, smaller)
 
 
 def _half_quantile(inside: Array, log_outside: Array) -> Array:

@@ -11,7 +11,8 @@ from quincunx.probability.constraints import circular, nonnegative, real
 from quincunx.probability.distribution import Distribution, parameter
 from quincunx.probability.families.tails import from_smaller_tail
 from quincunx.probability.families.terms import float_type, strictly_between
-from quincunx.probability.rejection import Noise, until_accepted
+from quincunx.probability.noise import Noise
+from quincunx.probability.rejection import until_accepted
 from quincunx.records import record
 from quincunx.special.bessel import log_i0e
 from quincunx.special.von_mises import log_von_mises_density, log_von_mises_sf, wrapped

@@ -33,9 +33,10 @@ class ConcentrationFamily(Distribution):
     @final
     def sample_log(self, key: Array, sample_shape: Sequence[int] | int = ()) -> Array:
         """The logarithms of the draws that `sample` makes, exact where those underflow."""
-        leading = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
         with errors_at():
-            return self.validated()._with_arrays()._draw_log(key, leading + self.batch_shape)
+            return (
+                self.validated()._with_arrays()._draw_log(key, self._batch_of_draws(sample_shape))
+            )
 
     @abstractmethod
     def _draw_log(self, key: Array, batch_shape: Shape) -> Array: ...

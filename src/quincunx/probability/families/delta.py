@@ -1,7 +1,6 @@
 """The distribution of a constant."""
 
 import math
-from collections.abc import Iterator
 
 import jax.numpy as jnp
 import numpy as np
@@ -71,9 +70,6 @@ class Delta(Distribution):
     def _parameters(self) -> list[tuple[str, Numeric, Constraint]]:
         whole_events = independent(real, self.event_dim)
         return [("v", self.v, whole_events), ("log_density", self.log_density, extended_real)]
-
-    def _requirements(self) -> Iterator[tuple[str, Constraint, bool]]:
-        return ((name, constraint, False) for name, _, constraint in self._parameters())
 
 
 @record

@@ -16,7 +16,7 @@ from quincunx.probability.families.terms import (
     strictly_between,
     with_limit,
 )
-from quincunx.probability.rejection import fresh_noise
+from quincunx.probability.noise import fresh_noise
 from quincunx.records import record
 from quincunx.special import log1mexp, log_gamma_ratio
 

@@ -25,7 +25,7 @@ from quincunx.probability.families.terms import (
     log1p_square,
     standardise,
 )
-from quincunx.probability.rejection import fresh_noise
+from quincunx.probability.noise import fresh_noise
 from quincunx.records import record
 from quincunx.special.elementary import reciprocal
 

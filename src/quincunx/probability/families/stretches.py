@@ -22,11 +22,10 @@ from quincunx.probability.families.terms import positive_exp
 from quincunx.probability.quantiles import bisect
 from quincunx.probability.transforms import SimplexTransform, Transform
 from quincunx.records import record, static
+from quincunx.special.elementwise import Pair
 
 SMALL = 0.5  # Nothing is stretched from this concentration up.
 _LEAST = 1e-12  # Nor any further below this one, where the Jacobian's rounding starts to tell.
-
-Pair = tuple[Array, Array]
 
 
 class Ramp(NamedTuple):
@@ -156,8 +155,7 @@ class SimplexCoordinates(Transform):
 
     def logs_and_slope(self, x: Array) -> Pair:
         """The logs of the parts, and the log-determinant of the stretch on their ratios."""
-        last = jnp.sum(x, axis=-1, keepdims=True) * (-1.0 / (math.sqrt(x.shape[-1] + 1) + 1.0))
-        logs = jax.nn.log_softmax(jnp.concatenate([x, last], axis=-1))
+        logs = SimplexTransform().logs(x)
         return _if_needed(self.is_needed, SimplexCoordinates._renormalised, self, logs, event_dim=1)
 
     def forward(self, x: Numeric) -> Pair:

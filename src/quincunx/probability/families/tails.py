@@ -6,8 +6,7 @@ from jax import Array
 from quincunx.probability.arrays import Numeric
 from quincunx.probability.families.terms import LOG_TWO, exp_or_infinity
 from quincunx.special import log1mexp
-
-Pair = tuple[Array, Array]
+from quincunx.special.elementwise import Pair, swapped_unless
 
 # Below the exponential of this, a probability and its cumulative hazard are the same float.
 _NEGLIGIBLE = -40.0
@@ -15,8 +14,7 @@ _NEGLIGIBLE = -40.0
 
 def both_tails(is_lower: Numeric, log_tail: Array) -> Pair:
     """The logs of the lower and upper tails, from the one that `is_lower` names."""
-    other = log1mexp(log_tail)
-    return jnp.where(is_lower, log_tail, other), jnp.where(is_lower, other, log_tail)
+    return swapped_unless(is_lower, log_tail, log1mexp(log_tail))
 
 
 def from_smaller_tail(log_cdf: Array, log_sf: Array) -> Pair:

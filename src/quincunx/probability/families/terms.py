@@ -104,6 +104,13 @@ def log_gamma_curvature(x: Numeric, step: Array) -> Array:
     return jnp.where(step < 1e-3 * x, short, second - first)
 
 
+def sum_of_others(parts: Array, total: Numeric = 1.0) -> Array:
+    """`total - parts` along the last axis, which would cancel for a part that is nearly all."""
+    dominates = parts > 0.75 * total
+    rest = jnp.where(dominates, 0.0, parts).sum(-1, keepdims=True)
+    return jnp.where(dominates, rest, total - parts)
+
+
 def moments_from_logs(log_mean: Array, log_excess: Array) -> tuple[Array, Array]:
     """The mean and variance, where `log_excess` is the log of E[X^2] / E[X]^2."""
     return jnp.exp(log_mean), jnp.exp(2.0 * log_mean + log_excess) * one_minus_exp(-log_excess)

@@ -1,6 +1,5 @@
 """Where a step sends a set, as a plain constraint wherever there is one."""
 
-import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ import numpy as np
 from quincunx.probability import constraints
 from quincunx.probability.arrays import Numeric, is_traced, namespace
 from quincunx.probability.constraints import Constraint, bounds, widen, without_independence
+from quincunx.probability.constraints.scalars import is_absent
 from quincunx.records import record
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def _end_image(step: "Transform", source: Constraint, side: int) -> _End:
     """Where the lower (0) or upper (1) end goes. At the domain's edge that is only a limit."""
     end, edge, limits = bounds(source)[side], bounds(step.domain)[side], bounds(step.codomain)
     limit = choose(step.is_increasing, limits[side], limits[1 - side])
-    if is_traced(end) and _is_infinite(edge) and _has_finite_traced_bounds(source):
+    if is_traced(end) and is_absent(edge) and _has_finite_traced_bounds(source):
         at_edge = False
     else:
         xp = namespace(end, edge)
@@ -164,10 +164,6 @@ def _is_interval(part: Constraint) -> bool:
 
 def _has_finite_traced_bounds(source: Constraint) -> bool:
     return type(source) in (constraints.GreaterThan, constraints.LessThan, constraints.Interval)
-
-
-def _is_infinite(bound: Numeric) -> bool:
-    return isinstance(bound, float) and math.isinf(bound)
 
 
 def _is_always(condition: Numeric) -> bool:

@@ -113,12 +113,15 @@ class SimplexTransform(_Resizing):
     def codomain(self) -> Constraint:
         return constraints.simplex
 
-    def forward(self, x: Numeric) -> tuple[Numeric, Numeric]:
-        size = x.shape[-1] + 1
+    def logs(self, x: Numeric) -> Array:
+        """Of the components, which may underflow themselves."""
         # Softmax ignores the shift that is common to all, which leaves only the last to compute.
-        last = jnp.sum(x, axis=-1, keepdims=True) * (-1.0 / (math.sqrt(size) + 1.0))
-        log_y = jax.nn.log_softmax(jnp.concatenate([x, last], axis=-1))
-        return jnp.exp(log_y), jnp.sum(log_y, axis=-1) + 0.5 * math.log(size)
+        last = jnp.sum(x, axis=-1, keepdims=True) * (-1.0 / (math.sqrt(x.shape[-1] + 1) + 1.0))
+        return jax.nn.log_softmax(jnp.concatenate([x, last], axis=-1))
+
+    def forward(self, x: Numeric) -> tuple[Numeric, Numeric]:
+        log_y = self.logs(x)
+        return jnp.exp(log_y), jnp.sum(log_y, axis=-1) + 0.5 * math.log(log_y.shape[-1])
 
     def inverse(self, y: Numeric) -> tuple[Numeric, Numeric]:
         log_y = jnp.log(y)

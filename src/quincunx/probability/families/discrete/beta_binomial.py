@@ -17,11 +17,11 @@ from quincunx.probability.draws import log_gamma_draws
 from quincunx.probability.families.discrete.base import Discrete
 from quincunx.probability.families.discrete.overdispersion import log_share
 from quincunx.probability.families.discrete.samplers import binomial_draws
-from quincunx.probability.families.discrete.trials import LogOdds, Pair
+from quincunx.probability.families.discrete.trials import LogOdds
+from quincunx.probability.families.tails import both_tails
 from quincunx.records import record
-from quincunx.special import log1mexp
 from quincunx.special.elementary import reciprocal
-from quincunx.special.elementwise import elementwise, epsilon
+from quincunx.special.elementwise import Pair, elementwise, epsilon
 from quincunx.special.iteration import Progress, Recurrence, iterate
 
 # With the limit on a recurrence's steps, this allows ten million terms, which float32 can count.
@@ -62,8 +62,7 @@ class BetaBinomial(Discrete):
         b = jnp.where(is_lower, self.concentration0, self.concentration1)
         _, rest = iterate(_DOWN_TO_ZERO, start > 0.0, start, self.total_count, a, b)
         summed = _log_mass(start, self.total_count, a, b) + jnp.log1p(rest)
-        other = log1mexp(summed)
-        return jnp.where(is_lower, summed, other), jnp.where(is_lower, other, summed)
+        return both_tails(is_lower, summed)
 
 
 @elementwise

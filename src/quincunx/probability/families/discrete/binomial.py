@@ -16,7 +16,7 @@ from quincunx.probability.distribution import parameter
 from quincunx.probability.families.discrete.saddle import log_factorial, log_peak, refined
 from quincunx.probability.families.discrete.samplers import binomial_draws
 from quincunx.probability.families.discrete.trials import Trials
-from quincunx.probability.rejection import fresh_noise
+from quincunx.probability.noise import fresh_noise
 from quincunx.records import record
 
 

@@ -21,11 +21,13 @@ from quincunx.probability.families.discrete.base import Discrete
 from quincunx.probability.families.discrete.categories import Categories, entry, index_moments
 from quincunx.probability.families.discrete.choice import choose
 from quincunx.probability.families.discrete.samplers import integer_draws
-from quincunx.probability.families.discrete.trials import LogOdds, Pair, Probability, log_sigmoid
+from quincunx.probability.families.discrete.trials import LogOdds, Probability, log_sigmoid
+from quincunx.probability.families.tails import from_smaller_tail
 from quincunx.probability.families.terms import log_or_minus_infinity
-from quincunx.probability.rejection import fresh_noise
+from quincunx.probability.noise import fresh_noise
 from quincunx.records import record
 from quincunx.special import log1mexp
+from quincunx.special.elementwise import Pair, swapped_unless
 
 
 @record
@@ -56,8 +58,7 @@ class Categorical(Categories):
             sums = (jnp.where(side, self.probs, 0.0).sum(-1) for side in (is_reached, ~is_reached))
             return _log_tails_from_lesser(*sums)
         lower, upper = (_log_sum(self._log_probs, side) for side in (is_reached, ~is_reached))
-        lesser = jnp.where(lower < upper, lower, upper)
-        return _in_order(lower < upper, lesser, log1mexp(lesser))
+        return from_smaller_tail(lower, upper)
 
 
 @record
@@ -145,11 +146,7 @@ def _log_sum(log_terms: Array, selected: Array) -> Array:
 
 def _log_tails_from_lesser(lower: Array, upper: Array) -> Pair:
     lesser = Probability(jnp.where(lower < upper, lower, upper))
-    return _in_order(lower < upper, *lesser.log_sides())
-
-
-def _in_order(is_first: Array, this: Array, other: Array) -> Pair:
-    return jnp.where(is_first, this, other), jnp.where(is_first, other, this)
+    return swapped_unless(lower < upper, *lesser.log_sides())
 
 
 def _intervals(cutpoints: Array) -> tuple[Array, Array, Array]:

@@ -11,7 +11,7 @@ from jax import Array, lax
 from quincunx.compiler.jaxpr.rows import row
 from quincunx.probability.arrays import Shape
 from quincunx.probability.families.discrete.categories import entry
-from quincunx.probability.rejection import Noise, fresh_noise
+from quincunx.probability.noise import Noise, fresh_noise
 
 _LONGEST_RUNNING_SUM = 16
 _LONGEST_WALK = 128

@@ -22,6 +22,7 @@ from quincunx.probability.families.discrete.overdispersion import log_dispersed_
 from quincunx.probability.families.discrete.saddle import log_drop, log_factorial, log_peak, refined
 from quincunx.probability.families.discrete.samplers import multinomial_draws
 from quincunx.probability.families.discrete.trials import repeated
+from quincunx.probability.families.terms import sum_of_others
 from quincunx.records import record, static
 
 
@@ -61,7 +62,7 @@ class Multinomial(Categories):
 
     def _moments(self) -> tuple[Numeric, Numeric]:
         mean = self.total_count[..., None] * self._probs
-        return mean, mean * _sum_of_others(self._probs)
+        return mean, mean * sum_of_others(self._probs)
 
 
 @record
@@ -95,11 +96,4 @@ class DirichletMultinomial(Discrete):
         trials, total = self.total_count[..., None], self.concentration.sum(-1, keepdims=True)
         probs = self.concentration / total
         mean = trials * probs
-        return mean, mean * _sum_of_others(probs) * ((total + trials) / (total + 1.0))
-
-
-def _sum_of_others(probs: Array) -> Array:
-    """1 - probs, which would cancel for a nearly certain category."""
-    dominates = probs > 0.75
-    rest = jnp.where(dominates, 0.0, probs).sum(-1, keepdims=True)
-    return jnp.where(dominates, rest, 1.0 - probs)
+        return mean, mean * sum_of_others(probs) * ((total + trials) / (total + 1.0))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from quincunx.probability.arrays import Numeric, Shape, namespace
+from quincunx.probability.arrays import Numeric, Shape
 from quincunx.probability.constraints import (
     extended_real,
     nonnegative,
@@ -16,6 +16,7 @@ from quincunx.probability.constraints import (
 )
 from quincunx.probability.distribution import parameter
 from quincunx.probability.draws import log_gamma_draws
+from quincunx.probability.families.alternatives import WithGivenMean
 from quincunx.probability.families.discrete.base import Discrete
 from quincunx.probability.families.discrete.overdispersion import (
     log_dispersed_drop,
@@ -29,7 +30,7 @@ from quincunx.probability.families.discrete.trials import (
     Trials,
     negligible_log_odds,
 )
-from quincunx.probability.rejection import fresh_noise
+from quincunx.probability.noise import fresh_noise
 from quincunx.records import record
 from quincunx.special import log1mexp, log_beta_tails
 from quincunx.special.elementary import log1p_ratio
@@ -100,24 +101,13 @@ class GammaPoisson(_SuccessesBeforeFailures):
         return LogOdds(-jnp.log(self.rate))
 
 
-class _MeanAsParameter(Discrete):
-    mean: Numeric = None  # Hides the property, which would stop a field of this name being set.
-
-
 @record
-class NegativeBinomial2(_MeanAsParameter):
+class NegativeBinomial2(WithGivenMean, Discrete):
     """The variance is `mean + mean**2 / concentration`."""
 
     mean: Numeric = parameter(nonnegative)
     concentration: Numeric = parameter(positive)
     support = nonnegative_integer
-
-    def _prepare(self) -> None:
-        super()._prepare()
-        if jnp.shape(self.mean) != self.batch_shape:  # As any other family's mean has.
-            xp, dtype = namespace(self.mean), jnp.result_type(self.mean, self.concentration)
-            wide = xp.broadcast_to(xp.asarray(self.mean, dtype), self.batch_shape)
-            object.__setattr__(self, "mean", wide)
 
     def _log_density(self, value: Array) -> Numeric:
         drop = log_dispersed_drop(value, self.concentration, self.mean)

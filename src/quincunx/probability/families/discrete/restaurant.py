@@ -15,7 +15,7 @@ from quincunx.probability.distribution import parameter
 from quincunx.probability.families.discrete.base import Discrete
 from quincunx.probability.families.discrete.saddle import log_factorial
 from quincunx.probability.families.shapes import positive_size
-from quincunx.probability.rejection import fresh_noise
+from quincunx.probability.noise import fresh_noise
 from quincunx.records import record, static
 from quincunx.special.elementary import log1p_ratio
 

@@ -14,7 +14,8 @@ from jax import Array, lax
 
 from quincunx.probability.arrays import Shape
 from quincunx.probability.families.discrete.saddle import log_drop, log_peak
-from quincunx.probability.rejection import Noise, fresh_noise, until_accepted
+from quincunx.probability.noise import Noise, fresh_noise
+from quincunx.probability.rejection import until_accepted
 from quincunx.special.elementwise import epsilon
 
 # From this mean on, the rejection method's hat lies above every probability.

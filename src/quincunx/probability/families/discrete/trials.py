@@ -13,8 +13,7 @@ from quincunx.probability.families.discrete.base import Discrete
 from quincunx.probability.families.discrete.saddle import log_drop
 from quincunx.probability.families.terms import times_log, times_log_complement, with_limit
 from quincunx.special import log1mexp, log_beta_tails
-
-Pair: TypeAlias = tuple[Array, Array]
+from quincunx.special.elementwise import Pair
 
 
 class Probability(NamedTuple):
