@@ -19,6 +19,7 @@ FEWEST_SCREENED = 16  # Draws in a chain.
 _STRETCHES = 8  # Of each chain.
 _WORD = 64
 _ROWS_AT_ONCE = 16
+_ROWS_SCORED_AT_ONCE = 512  # Each takes 5 kB, more than the draws of a short fit do.
 _EDGES = (0.05, 0.25, 0.5, 0.75, 0.95)
 # What each bin scores for the centre, the spread, and the two tails.
 _SCORES = np.array(
@@ -42,9 +43,15 @@ def rough_diagnostics(sites: list[NDArray[Any]]) -> Floats:
     chains, draws = sites[0].shape[:2]
     step = math.ceil(draws / (_STRETCHES * _WORD))
     length = draws // step // _STRETCHES
-    to_means, to_variances, floor = _averages(chains, length)
     with arithmetic_on_rows():
         counts = np.concatenate([_counts(block, length) for block in _blocks(sites, step, length)])
+    firsts = range(0, len(counts), _ROWS_SCORED_AT_ONCE)
+    parts = (counts[first : first + _ROWS_SCORED_AT_ONCE] for first in firsts)
+    return np.concatenate([_worst_scores(part, chains, length) for part in parts])
+
+
+def _worst_scores(counts: NDArray[np.uint8], chains: int, length: int) -> Floats:
+    to_means, to_variances, floor = _averages(chains, length)
     means = (_STEPS @ counts) @ to_means
     scores, mean_squares = means[:, :_KINDS], means[:, _KINDS:, -1:]
     squares = scores * scores
