@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from quincunx.api.arguments import as_density, as_generator, check_progress, led_by_one_process
+from quincunx.api.devices import device_of
 from quincunx.api.targets import (
     Starter,
     bulk_values,
@@ -109,6 +110,7 @@ def approximate(
         sites,
         stats,
         backend=compiled.backend,
+        device=device_of(compiled),
         labels=density.flat.labels,
         gradient_evaluations=starter.spent + proposal.gradient_evaluations + len(log_densities),
         fallback_reason=density.fallback_reason if backend == "auto" else None,

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from quincunx.compiler.jit import Backend
+from quincunx.compiler.xla.programs import default_device
 from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import CompiledDensity, LogDensity
 from quincunx.density.starts import InitialValues
@@ -33,7 +34,11 @@ class Plan:
 
     @property
     def device(self) -> str:
-        return "cpu" if self.compiled.backend == "native" else str(default_device().device_kind)
+        return device_of(self.compiled)
+
+
+def device_of(compiled: CompiledDensity) -> str:
+    return "cpu" if compiled.backend == "native" else str(default_device().device_kind)
 
 
 def make_plan(
@@ -91,11 +96,6 @@ def _should_take_gpu(density: LogDensity, options: Options) -> bool:
 def _has_plugins() -> bool:
     """JAX's support for each kind of GPU is a package in this namespace."""
     return find_spec("jax_plugins") is not None
-
-
-def default_device() -> Any:
-    (device,) = jax.device_put(0).devices()  # This heeds `jax.default_device`.
-    return device
 
 
 def _demand(options: Options) -> str | None:

@@ -9,7 +9,6 @@ from typing import Any, Literal
 import jax
 import numpy as np
 from jax.core import Tracer
-from jax.extend.core import jaxpr_as_fun
 
 from quincunx.checks import original_errors
 from quincunx.compiler.jaxpr.importer import trace
@@ -17,6 +16,7 @@ from quincunx.compiler.jaxpr.solvers import guard_solvers
 from quincunx.compiler.jaxpr.types import UnsupportedError, as_stored, from_stored, is_numeric
 from quincunx.compiler.loops.machine import Target, host
 from quincunx.compiler.native import compile_jaxpr
+from quincunx.compiler.xla.programs import on_device
 from quincunx.errors import QuincunxError
 
 Backend = Literal["auto", "native", "xla"]
@@ -78,7 +78,7 @@ def _compile(traced: Any, backend: Backend, target: Target) -> _OnLeaves:
     closed, results = guard_solvers(traced.jaxpr, raises=True), traced.out_tree
 
     def on_xla() -> _OnLeaves:
-        run = jax.jit(jaxpr_as_fun(closed))
+        run = on_device(closed)
         return original_errors()(lambda *leaves: results.unflatten(map(_to_host, run(*leaves))))
 
     if backend == "xla":

@@ -20,6 +20,7 @@ from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.compiler.jit import Backend, check_backend
 from quincunx.compiler.loops.machine import Effort, host
 from quincunx.compiler.native import Executable, compile_jaxpr
+from quincunx.compiler.xla.scatters import without_crowded_scatters
 from quincunx.density.batches import Batched
 from quincunx.density.centring.frames import Centring
 from quincunx.density.centring.hierarchy import Hierarchy, find_hierarchy
@@ -248,7 +249,8 @@ class XlaDensity(CompiledDensity):
 
 
 def traced_for_xla(function: Callable[..., Any], *examples: Any) -> Any:
-    return guard_solvers(jax.make_jaxpr(function)(*examples), raises=False)
+    traced = guard_solvers(jax.make_jaxpr(function)(*examples), raises=False)
+    return without_crowded_scatters(traced)
 
 
 class XlaFunction:

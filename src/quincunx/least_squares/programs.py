@@ -16,6 +16,7 @@ from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.compiler.jit import Backend
 from quincunx.compiler.loops.machine import Effort, host
 from quincunx.compiler.native import compile_jaxpr
+from quincunx.compiler.xla.programs import on_device
 from quincunx.dataflow import Graph, Replay, steps_behind
 from quincunx.garbage import collection_paused
 from quincunx.numpy_rules import IN_NUMPY, MOVES, apply_in_numpy
@@ -48,7 +49,7 @@ class Compiler:
                     error.add_note("Pass backend='auto' or backend='xla' to solve this on XLA.")
                     raise
                 self.backend, self.fallback_reason = "xla", str(error)
-        run = jax.jit(jaxpr_as_fun(closed))
+        run = on_device(closed)
 
         def on_xla(*args: np.ndarray) -> list[np.ndarray]:
             with jax.enable_x64(True), checks.original_errors():

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from threading import Thread
 
+import jax
+
 from quincunx.compiler.interruption import stopping_if
 
 _CAN_PIN = hasattr(os, "sched_setaffinity")
@@ -42,7 +44,14 @@ def run_in_turns(jobs: Iterable[Iterator[None]], report: Callable[[], object]) -
                 errors.append(error)
             after_turn()
 
-    helpers = [Thread(target=work, args=[share], name="quincunx") for share in range(1, count)]
+    def help_on(device: object, share: int) -> None:
+        with jax.default_device(device):  # The caller's choice holds only in its own thread.
+            work(share)
+
+    device = jax.default_device.value
+    helpers = [
+        Thread(target=help_on, args=[device, share], name="quincunx") for share in range(1, count)
+    ]
     try:
         for helper in helpers:
             helper.start()

@@ -17,6 +17,8 @@ from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.compiler.jit import Backend, check_backend, jit
 from quincunx.compiler.loops.machine import Effort, host
 from quincunx.compiler.native import Executable
+from quincunx.compiler.xla.batching import suits_vmap
+from quincunx.compiler.xla.programs import default_device
 from quincunx.density.outlines import Outline, compile_from
 from quincunx.errors import warn_user
 from quincunx.mcmc.threads import run_in_turns, usable_cores
@@ -31,6 +33,7 @@ _BLOCKS = (1000, 500, 250, 100, 50, 25, 10, 5, 2)  # Sizes that divide the usual
 _BLOCKS_OF_PRODUCTS = (50, 25, 10, 5)  # Multiples of a tile.
 _WORK_PER_BLOCK = 2**20  # Enough to make a call from Python cheap beside it.
 _WORK_PER_THREAD = 2**21  # Less takes less time than starting one does.
+_WORK_SIDE_BY_SIDE = 2**26  # Of a block on a GPU, which may hold it all at once.
 _STEPS_OF_A_WHILE = 10  # A guess.
 
 
@@ -47,12 +50,15 @@ class EachDraw:
         self._inputs = [variable.aval for variable in recording.jaxpr.invars]
         self._work = _work_in(recording.jaxpr) + sum(x.size for x in (*self._inputs, *self._types))
         self._products = wide_products(recording) if backend != "xla" else []
+        self._is_on_gpu = backend == "xla" and default_device().platform != "cpu"
+        self._is_side_by_side = self._is_on_gpu and suits_vmap(recording.jaxpr)
         if self._products:  # Their results for a block may take as much memory as their data.
             room = max(sum(x.operands[0].aval.size for x in self._products), 2**16)
             most = room // sum(x.result.aval.size for x in self._products)
             self._block = next((size for size in _BLOCKS_OF_PRODUCTS if size <= most), 5)
         else:
-            most = _WORK_PER_BLOCK // max(self._work, 1)
+            work = _WORK_SIDE_BY_SIDE if self._is_side_by_side else _WORK_PER_BLOCK
+            most = work // max(self._work, 1)
             self._block = next((size for size in _BLOCKS if size <= most), 1)
         with jax.enable_x64(True), garbage.collection_paused():
             self._writer = self._compile(recording, backend)
@@ -76,7 +82,7 @@ class EachDraw:
             yield from map(write, waiting)
 
         useful = min(blocks * self._block * self._work // _WORK_PER_THREAD, blocks)
-        if useful > 1:
+        if useful > 1 and not self._is_on_gpu:
             run_in_turns([job() for _ in usable_cores()[:useful]], report=lambda: None)
         else:
             list(job())
@@ -95,7 +101,9 @@ class EachDraw:
                 if backend == "native":
                     raise
                 warn_user(UserWarning(f"Running on XLA, since {error}."))
-        return partial(_copying, jit(partial(_over_block, outline.replay), backend="xla"), size)
+        replay = outline.replay
+        whole = jax.vmap(replay) if self._is_side_by_side else partial(_over_block, replay)
+        return partial(_copying, jit(whole, backend="xla"), size)
 
 
 def _work_in(jaxpr: Any) -> int:

@@ -64,6 +64,7 @@ def test_it_draws_what_the_loops_draw():
     np.testing.assert_allclose(rows.positions[:, :DRAWS], expected.tree_choice.position, atol=1e-7)
     statistics = rows.statistics[:, :DRAWS]
     np.testing.assert_equal(statistics[..., COLUMNS["tree_depth"]], expected.depth)
+    np.testing.assert_equal(statistics[..., COLUMNS["reached_max_treedepth"]], ~expected.stopped)
     np.testing.assert_equal(statistics[..., COLUMNS["rejected"]], expected.rejected)
     np.testing.assert_equal(statistics[..., COLUMNS["n_steps"]].sum(axis=1), after.gradients)
     assert 0 <= steps - after.gradients.max() < 4  # No chain has waited for another.

@@ -5,7 +5,6 @@ Left alone, Diffrax raises from a callback, which would end a fit at its first w
 other callback is kept in 64 bits.
 """
 
-from collections.abc import Callable
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -14,10 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 
 from quincunx.checks import check
 from quincunx.compiler.jaxpr.libraries import eager_rule
+from quincunx.compiler.jaxpr.rewriting import replaced, rewritten
 from quincunx.errors import ValidationError
 from quincunx.host import is_wide, on_host
 
@@ -25,43 +25,19 @@ _MOST_STEPS = 100_000  # Of `odeint` between two times, unless it is given `mxst
 
 
 def guard_solvers(part: Any, *, raises: bool) -> Any:
-    """A jaxpr, or a parameter that may hold some, rewritten. What needs no change is not copied."""
-    if isinstance(part, Jaxpr):
-        equations = [_guarded(x, raises) for x in part.eqns]
-        return part if _are_same(equations, part.eqns) else part.replace(eqns=equations)
-    if isinstance(part, ClosedJaxpr):  # Only older versions of JAX tell the two apart.
-        jaxpr = guard_solvers(part.jaxpr, raises=raises)
-        return part if jaxpr is part.jaxpr else part.replace(jaxpr=jaxpr)
-    if type(part) is tuple:
-        members = tuple(guard_solvers(x, raises=raises) for x in part)
-        return part if _are_same(members, part) else members
-    return part
+    return rewritten(part, partial(_guarded, raises=raises))
 
 
 def _guarded(equation: Any, raises: bool) -> Any:
-    params = {name: guard_solvers(x, raises=raises) for name, x in equation.params.items()}
-    if not _are_same(params.values(), equation.params.values()):
-        equation = equation.replace(params=params)
     if _is_equinox_error(equation):
-        return _replaced(equation, partial(_equinox_error, equation, raises))
+        return replaced(equation, partial(_equinox_error, equation, raises))
     if _is_wide_callback(equation):
-        return _replaced(equation, partial(_wide_callback, equation))
+        return replaced(equation, partial(_wide_callback, equation))
     if _is_odeint_loop(equation):
-        return _replaced(equation, partial(_odeint_loop, equation, raises))
+        return replaced(equation, partial(_odeint_loop, equation, raises))
     if (rule := eager_rule(equation)) and (new := guard_solvers(rule, raises=raises)) is not rule:
-        return _replaced(equation, jaxpr_as_fun(new))
+        return replaced(equation, jaxpr_as_fun(new))
     return equation
-
-
-def _are_same(new: Any, old: Any) -> bool:
-    return all(x is y for x, y in zip(new, old))
-
-
-def _replaced(equation: Any, function: Callable[..., list[Array]]) -> Any:
-    # JAX would leave an operand that is returned as it is out of the call's results.
-    copying = jax.jit(lambda *operands: list(map(jnp.copy, function(*operands))))
-    (call,) = jax.make_jaxpr(copying)(*(x.aval for x in equation.invars)).eqns
-    return equation.replace(primitive=call.primitive, params=call.params)
 
 
 def _is_float(x: Any) -> bool:

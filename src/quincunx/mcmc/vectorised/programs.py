@@ -12,6 +12,7 @@ from quincunx.mcmc.integrator import ValueAndGrad
 from quincunx.mcmc.metrics import Metric
 from quincunx.mcmc.reviews import Rows
 from quincunx.mcmc.settings import Precision
+from quincunx.mcmc.vectorised.shifts import chains_per_shift, in_shifts
 from quincunx.mcmc.vectorised.single import in_single_precision
 from quincunx.mcmc.vectorised.steps import Orders, Walker, advance
 
@@ -27,18 +28,21 @@ class Programs:
         self._chains = chains
         room = min(max(_NUMBERS_PER_BURST // (chains * (dim + 8)), 2), 256)
 
-        def bound(data: Any) -> ValueAndGrad:
+        most = chains_per_shift(density, dim)
+
+        def bound(data: Any, precision: Precision = precision) -> ValueAndGrad:
             exact = partial(density.pure, data)
-            return exact if precision == "float64" else in_single_precision(exact, dim)
+            one = exact if precision == "float64" else in_single_precision(exact, dim)
+            return one if chains <= most else in_shifts(one, most)
 
         def burst(data: Any, walkers: Walker, metric: Metric, orders: Orders) -> Any:
             return advance(walkers, metric, orders, bound(data), room)
 
-        def gradients(data: Any, positions: Array) -> Any:
-            return jax.vmap(bound(data))(positions)
+        def gradients(precision: Precision, data: Any, positions: Array) -> Any:
+            return jax.vmap(bound(data, precision))(positions)
 
-        self._burst, self._gradients = jax.jit(burst), jax.jit(gradients)
-        self._exact_gradients = jax.jit(jax.vmap(density.pure, (None, 0)))
+        self._burst, self.gradients = jax.jit(burst), jax.jit(partial(gradients, precision))
+        self._exact_gradients = jax.jit(partial(gradients, "float64"))
 
     def advance(
         self, density: Pure, walkers: Walker, metric: Metric, orders: Orders
@@ -54,7 +58,7 @@ class Programs:
         """The log densities and gradients of positions along any leading axes."""
         flat = rows.reshape(-1, rows.shape[-1])
         batches = np.resize(flat, (-(-len(flat) // self._chains), self._chains, flat.shape[1]))
-        program = self._exact_gradients if in_double else self._gradients
+        program = self._exact_gradients if in_double else self.gradients
         results = [program(density.data, x) for x in batches]
         values, gradients = (np.concatenate(x)[: len(flat)] for x in zip(*jax.device_get(results)))
         return values.reshape(rows.shape[:-1]), gradients.reshape(rows.shape)

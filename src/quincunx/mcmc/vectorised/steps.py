@@ -127,7 +127,8 @@ def _step(
     after = when(has_point, lambda _: grown, before)
     is_finished = has_point & nuts.is_finished(after, orders.max_depth)
 
-    stack = _with_row(has_point & ~is_finished, level - 1, walker.stack, grown.unmerged)
+    is_stacked = has_point & ~is_finished & (level > 0)
+    stack = _with_row(is_stacked, level - 1, walker.stack, grown.unmerged)
     is_kept = is_finished & (walker.iterations >= orders.first_kept)
     draw = after.tree_choice.position, statistics_of(after, integrator.step_size)
     positions, statistics = _with_row(

@@ -1,0 +1,1 @@
+"""What programs need in order to run well on XLA, and above all on a GPU."""
