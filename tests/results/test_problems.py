@@ -36,10 +36,10 @@ def test_a_funnel_warns_at_the_callers_line_and_names_its_neck():
         tau = qx.sample("tau", dist.HalfNormal(1.0))
         qx.sample("idle", dist.Normal())
         theta = qx.sample("theta", dist.ImproperUniform(dist.constraints.real, (), (8,)))
-        qx.factor("hierarchy", dist.Normal(0.0, tau**2).log_prob(theta).sum())
+        qx.factor("hierarchy", dist.Normal(0.0, tau**3).log_prob(theta).sum())
 
     with pytest.warns(qx.ConvergenceWarning, match="They happen when tau is small") as caught:
-        qx.mcmc(funnel, seed=0, target_accept=0.6, max_tree_depth=8)
+        qx.mcmc(funnel, seed=0, max_tree_depth=8)
     assert [x.filename for x in caught] == [__file__]
     assert "idle is" not in str(caught[0].message)
 
