@@ -140,7 +140,7 @@ class _Emitter:
             case "neg":
                 return f"fneg {self._list(args)}"
             case "select":
-                return f"select {self._list(args)}"
+                return self._select(value)
             case "convert":
                 return self._convert(value)
             case "bitcast":
@@ -169,6 +169,14 @@ class _Emitter:
             case "store":
                 return f"store {self._list(args[::-1])}, align {args[1].dtype.itemsize}"
         raise AssertionError(f"The loop IR has no operation {value.op!r}.")
+
+    def _select(self, value: Value) -> str:
+        condition, *choices = map(self._typed, value.args)
+        if value.lanes == 1 and value.dtype.kind == "f":
+            # Unoptimised, LLVM 22 makes a comparison and a choice into a blend that loads 16 bytes
+            # of a scalar. This hides the comparison, and is gone from optimised code.
+            condition = "i1 " + self._assign(f"xor {condition}, false")
+        return f"select {', '.join([condition, *choices])}"
 
     def _convert(self, value: Value) -> str:
         (source,) = value.args
