@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from quincunx.compiler.jaxpr.foreign import Overwritten, call
 from quincunx.compiler.loops.emit import emit
-from quincunx.compiler.loops.ir import INDEX, POINTER, Builder, Value, binary
+from quincunx.compiler.loops.ir import INDEX, POINTER, Builder, Value
 from quincunx.compiler.loops.machine import Effort, Function, assemble, host
+from quincunx.compiler.lowering.arithmetic import multiply_add
 
 # With two registers for each, there are enough sums to hide the latency, and AVX2 has room.
 VECTORS_PER_TILE = 5
@@ -66,8 +67,7 @@ def _kernel() -> Function:
             code.prefetch(code.offset(panels, place + columns * width, _FLOAT))  # The next panel.
             for vector, total in sums.items():
                 factor = read(vectors, vector * columns + column)
-                term = binary("mul", entries, factor, fusable=True)
-                code.store(total, binary("add", read(total, 0, width), term, fusable=True))
+                code.store(total, multiply_add(entries, factor, read(total, 0, width)))
         for vector, total in sums.items():
             code.store(code.offset(result, vector * rows + top, _FLOAT), read(total, 0, width))
     return Function(assemble(emit(code), replace(host(), effort=Effort.LIGHT)), {})

@@ -14,6 +14,7 @@ from jax.extend.linear_util import WrappedFun
 from jax.extend.random import threefry_prng_impl
 
 from quincunx.compiler.jaxpr.importer import KNOWN, is_structural
+from quincunx.compiler.jaxpr.operands import opened
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 # Folders whose functions take data as arguments, and do not close over it.
@@ -112,8 +113,8 @@ class Description:
     def _body(
         self, owner: str, closed: Any, varies: list[bool], constants: Sequence[Any] = ()
     ) -> str:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        constants = constants or getattr(closed, "consts", ())
+        jaxpr, own = opened(closed)
+        constants = constants or own
         is_users = owner in ("scan", "while", "cond") or not _is_from_a_library(jaxpr)
 
         def spell(value: Any, aval: Any) -> str:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from quincunx.compiler.jaxpr.operands import opened
 from quincunx.density.flat import FlatModel
 from quincunx.model.site import Plate
 
@@ -51,8 +52,8 @@ def _spelled(label: object) -> str:
 
 
 def _parts(closed: Any) -> Iterator[Any]:
-    jaxpr = getattr(closed, "jaxpr", closed)
-    yield from getattr(closed, "consts", ())
+    jaxpr, constants = opened(closed)
+    yield from constants
     numbers = {x: str(n) for n, x in enumerate([*jaxpr.constvars, *jaxpr.invars])}
 
     def atoms(given: list[Any]) -> Iterator[Any]:

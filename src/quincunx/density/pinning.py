@@ -15,9 +15,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Literal
 
-from quincunx.compiler.jaxpr.operands import scan_operands
+from quincunx.compiler.jaxpr.operands import opened, scan_operands
 from quincunx.dataflow import bind
-from quincunx.density.enumeration.graph import opened
 from quincunx.density.latents import Piece
 from quincunx.density.terms import Terms
 from quincunx.recording import Recording

@@ -7,7 +7,7 @@ of elements stops when its own slowest has.
 from collections.abc import Sequence
 
 from quincunx.compiler.graph.nodes import NO_VALUE, Node, Op, Region, node, walk
-from quincunx.compiler.graph.views import constant, parameter, reshape
+from quincunx.compiler.graph.views import constant, parameter, reshape, squeezed
 
 
 def iterate(level: int, carries: list[Node], updates: Sequence[Node]) -> list[Node] | None:
@@ -32,7 +32,7 @@ def iterate(level: int, carries: list[Node], updates: Sequence[Node]) -> list[No
 
     parameters = tuple(parameter(level, at, x.dtype, ()) for at, x in enumerate(operands))
     region = Region(level, parameters, tuple(scalars[x] for x in updates))
-    domain = tuple(size for size in shape if size > 1)
+    domain = squeezed(shape)
     loop = node(Op.ITERATE, [reshape(x, domain) for x in operands], NO_VALUE, domain, (region,))
     fields = (node(Op.FIELD, [loop], x.dtype, domain, at) for at, x in enumerate(carries))
     return [reshape(x, shape) for x in fields]
@@ -44,10 +44,5 @@ def _is_elementwise(x: Node) -> bool:
     # Only a view that adds or drops axes of length one keeps every element in its place.
     moving = [along for along in x.along if along.axis is not None]
     is_in_order = moving == sorted(moving) and all(along.step == 1 for along in moving)
-    return is_in_order and [x.shape[along.axis or 0] for along in moving] == _long(x.root) == _long(
-        x
-    )
-
-
-def _long(x: Node) -> list[int]:
-    return [size for size in x.shape if size > 1]
+    extents = tuple(x.shape[along.axis or 0] for along in moving)
+    return is_in_order and extents == squeezed(x.root.shape) == squeezed(x.shape)

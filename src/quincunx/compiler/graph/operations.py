@@ -19,6 +19,7 @@ from quincunx.compiler.graph.views import (
     empty,
     iota,
     keep_axes,
+    long_axes,
     pick,
     transposed,
     view,
@@ -155,7 +156,7 @@ def write(
     whole = values.shape == base.shape and along == list(map(Along, range(base.ndim)))
     if whole and not indices and mask.value and combiner is None:
         return values
-    axes = [axis for axis, size in enumerate(values.shape) if size > 1]
+    axes = long_axes(values.shape)
     args = [keep_axes(x, axes) for x in (values, mask, *indices.values())]
     detail = (Address(_renumbered(along, axes), tuple(indices)), combiner)
     return node(Op.WRITE, (base, *args), base.dtype, base.shape, detail)

@@ -104,14 +104,17 @@ def reshape(source: Node, shape: Shape) -> Node:
         return empty(source.dtype, shape)
     if not any(map(source.varies_along, range(source.ndim))):
         return broadcast(keep_axes(source, ()), shape)
-    core = keep_axes(source, _long_axes(source.shape))
-    axes = _long_axes(shape)
+    core = keep_axes(source, long_axes(source.shape))
     if core.op is Op.RESHAPE:
         core = core.args[0]
-    if core.shape != (wanted := tuple(shape[axis] for axis in axes)):
+    if core.shape != (wanted := squeezed(shape)):
         core = node(Op.RESHAPE, (core,), core.dtype, wanted)
-    return broadcast(core, shape, axes)
+    return broadcast(core, shape, long_axes(shape))
 
 
-def _long_axes(shape: Shape) -> list[int]:
+def long_axes(shape: Shape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size > 1]
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(shape[axis] for axis in long_axes(shape))

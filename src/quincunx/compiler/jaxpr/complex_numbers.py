@@ -10,7 +10,13 @@ from jax import lax
 from jax.extend.core import Literal
 
 from quincunx.compiler.jaxpr.fourier import fft
-from quincunx.compiler.jaxpr.operands import CALLS, called_jaxpr, scan_operands, while_operands
+from quincunx.compiler.jaxpr.operands import (
+    CALLS,
+    called_jaxpr,
+    opened,
+    scan_operands,
+    while_operands,
+)
 from quincunx.compiler.jaxpr.pairs import Pair, as_pair
 from quincunx.compiler.jaxpr.types import UnsupportedError
 
@@ -140,9 +146,7 @@ def _while(args: list[Any], params: dict[str, Any]) -> list[Any]:
 
 
 def _call(closed: Any, *args: Any) -> list[Any]:
-    return in_real_arithmetic(
-        getattr(closed, "jaxpr", closed), getattr(closed, "consts", ()), *args
-    )
+    return in_real_arithmetic(*opened(closed), *args)
 
 
 def _bind(equation: Any, args: Sequence[Any], params: dict[str, Any]) -> Any:

@@ -23,7 +23,13 @@ from quincunx.compiler.jaxpr.decompositions import DECOMPOSITIONS
 from quincunx.compiler.jaxpr.libraries import eager_rule
 from quincunx.compiler.jaxpr.linear_algebra import LINEAR_ALGEBRA, is_big_product
 from quincunx.compiler.jaxpr.lookahead import split_off_noise
-from quincunx.compiler.jaxpr.operands import CALLS, called_jaxpr, scan_operands, while_operands
+from quincunx.compiler.jaxpr.operands import (
+    CALLS,
+    called_jaxpr,
+    opened,
+    scan_operands,
+    while_operands,
+)
 from quincunx.compiler.jaxpr.primitives import RULES
 from quincunx.compiler.jaxpr.types import Type, UnsupportedError, as_stored, stored_dtype
 from quincunx.compiler.jaxpr.windows import WINDOWS
@@ -157,8 +163,7 @@ class _Importer:
             return self._call(trace(function, *types).jaxpr, args)
 
     def _call(self, jaxpr: Any, args: Sequence[Node]) -> list[Node]:
-        # Some of JAX's jaxprs come closed over their constants and some have none.
-        return self.evaluate(getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ()), args)
+        return self.evaluate(*opened(jaxpr), args)
 
     def _nested(self, jaxpr: Any, args: Sequence[Node]) -> list[Node]:
         self._level += 1

@@ -5,6 +5,7 @@ from typing import Any
 from jax.extend.core import Var
 
 from quincunx.compiler.graph.scans import WIDEST_NODE
+from quincunx.compiler.jaxpr.operands import opened
 
 _LENGTHS = range(16, 2**20)  # Longer scans would need too much memory.
 
@@ -15,7 +16,7 @@ def split_off_noise(body: Any, constants: int, carries: int, length: int) -> tup
     The first takes the constants and a row, and does the small work that needs no carry. The second
     takes the body's arguments, and then those results.
     """
-    jaxpr = getattr(body, "jaxpr", body)
+    jaxpr, _ = opened(body)
     if length not in _LENGTHS or jaxpr.constvars:
         return None
     fixed, rows = jaxpr.invars[:constants], jaxpr.invars[constants + carries :]

@@ -1,5 +1,6 @@
 """Where the primitives of control flow keep their bodies and operands, in each version of JAX."""
 
+from collections.abc import Sequence
 from typing import Any
 
 # Primitives that only call a jaxpr, once their derivative rules have been used.
@@ -13,6 +14,11 @@ CALLS = {
     "custom_vjp_call",
     "reversible_while",
 }
+
+
+def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
+    """A jaxpr and its constants, whether or not JAX has closed it over them."""
+    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
 
 
 def called_jaxpr(params: dict[str, Any]) -> Any:

@@ -23,6 +23,11 @@ def compute(name: str, operands: list[Value], dtype: DType) -> Value:
     return FUNCTIONS[name](*operands)
 
 
+def multiply_add(a: Value, b: Value, c: Value) -> Value:
+    """`a * b + c`, rounded once where the processor can."""
+    return _add(_multiply(a, b), c)
+
+
 def _add(a: Value, b: Value) -> Value:
     return a | b if a.dtype == BOOL else binary("add", a, b, fusable=True)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quincunx.compiler.loops.ir import Value, pack, rarely, shuffle
-from quincunx.compiler.lowering.arithmetic import FUNCTIONS
+from quincunx.compiler.lowering.arithmetic import multiply_add
 
 
 class Steps(NamedTuple):
@@ -22,7 +22,7 @@ def continue_recurrence(state: Value, width: int, steps: Steps) -> Value:
     builder, lanes = state.builder, terms.lanes
     start = builder.load(state, terms.dtype, lanes)
     has_shifts = shifts.op != "constant" or shifts.detail != 0
-    after = _composed(start, factors, _step(shifts, factors, terms) if has_shifts else terms)
+    after = _composed(start, factors, multiply_add(factors, shifts, terms) if has_shifts else terms)
     if terms.dtype.kind == "f":
         # Products of the factors must neither underflow nor magnify rounding errors.
         least, size = float(np.finfo(terms.dtype).tiny) ** (1 / lanes), abs(factors)
@@ -35,19 +35,15 @@ def continue_recurrence(state: Value, width: int, steps: Steps) -> Value:
 def _composed(start: Value, factors: Value, terms: Value) -> Value:
     distance = 1
     while distance < terms.lanes:
-        terms = _step(_shifted(terms, distance, terms.like(-0.0)), factors, terms)
+        terms = multiply_add(factors, _shifted(terms, distance, terms.like(-0.0)), terms)
         factors = factors * _shifted(factors, distance, factors.like(1))
         distance *= 2
-    return _step(start, factors, terms)
+    return multiply_add(factors, start, terms)
 
 
 def _one_by_one(x: Value, steps: Steps) -> Value:
     lanes = ([operand.lane(at) for operand in steps] for at in range(steps.terms.lanes))
-    return pack([x := _step(x + shift, factor, term) for shift, factor, term in lanes])
-
-
-def _step(x: Value, factor: Value, term: Value) -> Value:
-    return FUNCTIONS["add"](FUNCTIONS["mul"](factor, x), term)
+    return pack([x := multiply_add(factor, x + shift, term) for shift, factor, term in lanes])
 
 
 def _shifted(vector: Value, distance: int, filler: Value) -> Value:

@@ -10,9 +10,9 @@ from typing import Any
 
 from jax.extend.core import Literal
 
-from quincunx.compiler.jaxpr.operands import scan_operands
+from quincunx.compiler.jaxpr.operands import opened, scan_operands
 from quincunx.dataflow import ELEMENTWISE, Step
-from quincunx.density.enumeration.graph import body_of, opened
+from quincunx.density.enumeration.graph import body_of
 from quincunx.probability.arrays import Shape
 
 REDUCTIONS = frozenset(

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from quincunx.compiler.jaxpr.operands import scan_operands
+from quincunx.compiler.jaxpr.operands import opened, scan_operands
 from quincunx.dataflow import ELEMENTWISE, Step, Value, inline, steps_behind
 from quincunx.density.enumeration.evaluation import evaluate, stretched
 from quincunx.density.enumeration.graph import (
@@ -22,7 +22,6 @@ from quincunx.density.enumeration.graph import (
     body_of,
     broadcast,
     call,
-    opened,
     steps_back_to,
     without_copies,
 )

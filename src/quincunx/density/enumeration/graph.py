@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax import lax
 
+from quincunx.compiler.jaxpr.operands import called_jaxpr, opened
 from quincunx.dataflow import Step, Value, inline, steps_behind
 from quincunx.probability.arrays import Shape
 
@@ -38,13 +39,8 @@ def without_copies(step: Step) -> Sequence[Value] | None:
     return step.args if (before.shape, before.dtype) == (after.shape, after.dtype) else None
 
 
-def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
-    """A jaxpr and its constants, whether or not JAX has closed it over them."""
-    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
-
-
 def body_of(params: dict[str, Any]) -> tuple[Any, Sequence[Any]]:
-    return opened(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"])
+    return opened(called_jaxpr(params))
 
 
 def steps_back_to(is_given: Callable[[Value], bool], values: Iterable[Value]) -> list[Step]:

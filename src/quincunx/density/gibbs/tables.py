@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Literal
 
+from quincunx.compiler.jaxpr.operands import opened
 from quincunx.density.gibbs.structure import Kind
 from quincunx.density.latents import Piece
 from quincunx.density.terms import Terms
@@ -71,7 +72,7 @@ def _follow(
     jaxpr: Any, inputs: Sequence[_Origin], lookups: list[tuple[int, frozenset[str]]]
 ) -> list[_Origin]:
     """The origins of the results. Each axis that tables index goes into `lookups`."""
-    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    jaxpr, _ = opened(jaxpr)
     known = dict(zip(jaxpr.invars, inputs))
 
     def origin(atom: Any) -> _Origin:
