@@ -1,11 +1,15 @@
 """Compares what the native back end computes with what JAX computes."""
 
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import jax
 import numpy as np
 
+from quincunx.compiler import binary
+from quincunx.compiler.graph import inspect as graph
 from quincunx.compiler.jit import jit
+from quincunx.compiler.loops import inspect as loops
 from quincunx.compiler.loops.machine import Target, host
 
 AVX2 = Target(host().triple, "haswell", "+avx,+avx2,+fma")
@@ -33,6 +37,19 @@ IDENTICAL = None  # Down to the signs of zeros.
 EQUAL = Tolerance()
 ROUNDED = Tolerance(relative=16)
 SUMMED = Tolerance(overall=64, absolute=16)
+
+
+def verifying():
+    """A context in which both verifiers check every program that is compiled."""
+    lower = binary.lower
+
+    def checked(region, vector_bytes):
+        graph.verify(region.results)
+        memory, symbols = lower(region, vector_bytes)
+        loops.verify(memory.builder)
+        return memory, symbols
+
+    return patch.object(binary, "lower", checked)
 
 
 def normal(*shape, seed=0, dtype=np.float64):
