@@ -102,17 +102,44 @@ def vectorise(w, x):
     return w.like(y, call, (x.shape[axis], *y.shape))
 
 
+# Loops that the compiler rewrites, and that a random body would seldom be
+
+
 def sum_over_paths(w, x):
-    """The forward pass of a hidden Markov model, which the compiler rewrites."""
-    require(not w.is_exact and len(x.shape) == 2 and 0 < min(x.shape) <= 4)
-    require(w.trips * max(x.shape) <= 300 and x.dtype == "float64")
-    rows, states = (x, x.shape[1]) if x.shape[0] > x.shape[1] else (f"{x}.T", x.shape[0])
-    start, moves = w.partner((states,), x.dtype), w.partner((states, states), x.dtype)
-    step = f"lambda f, r: (jax.nn.logsumexp(f[:, None] + {moves}, 0) + r, None)"
-    return w.like(x, f"lax.scan({step}, {start}, {rows})[0] / {max(x.shape)}", (states,), 4)
+    """The forward pass of a hidden Markov model."""
+    require(not w.is_exact and w.trips < 10)
+    states, length = w.pick([2, 3, 4]), w.pick([32, 33, 100])
+    rows = w.partner((length, states), x.dtype)
+    start = w.fitted(x, replace(x, shape=(states,)))
+    moves = w.partner((states, states), x.dtype)
+    step = f"lambda f, r: (jax.nn.logsumexp(f[:, None] + {moves}, 0) + r - 1, None)"
+    return w.like(x, f"lax.scan({step}, {start}, {rows})[0] / {length}", (states,), 2)
 
 
-CONTROL = [scan, scan, scan, counted_loop, counted_loop, switch, vectorise, sum_over_paths]
+def long_feedback(w, x):
+    """It runs in stretches if it forgets its start, as the first form does."""
+    require(not w.is_exact and w.trips == 1 and x.dtype == "float64")
+    start = w.fitted(x, replace(x, shape=w.pick([(), (), (2,)])))
+    rows = w.partner((w.pick([2000, 2047, 2048]),), x.dtype)
+    form = w.pick(["jnp.tanh(0.5 * c + r)", "c + jnp.sin(c + r) / 2000"])
+    call = f"lax.scan(lambda c, r: ({form}, c), {start}, {rows}, reverse={w.chance(0.3)})[1]"
+    return w.like(start, call, rows.shape + start.shape)
+
+
+def loop_for_each(w, x):
+    """Every element makes its own number of trips."""
+    require(w.is_forward and x.kind != "b")
+    stops, y = w.indices(x.shape, 5), w.partner(x.shape, x.dtype)
+    form = w.pick(["r - c", "jnp.maximum(-c, r)"] if w.is_exact else ["jnp.tanh(0.8 * c + r)"])
+    loop = f"lambda n, c, r: lax.fori_loop(0, jnp.minimum(n, 7), lambda _, c: {form}, c)"
+    call = f"jnp.vectorize({loop})({stops}.astype('int64'), {x}, {y})"
+    return w.like(x, call, magnitude=x.magnitude + y.magnitude)
+
+
+CONTROL = [
+    *[scan, scan, scan, counted_loop, counted_loop, switch, vectorise] * 2,
+    *(sum_over_paths, long_feedback, loop_for_each, loop_for_each),
+]
 
 
 def _carries(w, first, trips):

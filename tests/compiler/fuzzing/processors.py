@@ -9,6 +9,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from quincunx.compiler import native
+from quincunx.compiler.interruption import POLL
 from quincunx.compiler.loops import team
 from quincunx.compiler.loops.machine import Effort, Target, assemble, host
 
@@ -59,12 +60,14 @@ class Emulated:
         lines.append("define void @_start() {")
         lines += [f"call void @{f}({', '.join(f'i64 {x}' for x in xs)})" for f, *xs in calls]
         lines += ["unreachable }", team._TAKE_PART, team._SHARE.replace("@main", f"@{team.SHARE}")]
+        lines.append("define zeroext i1 @never() { ret i1 false }")
         starter = assemble("\n".join(lines), replace(self.target, effort=Effort.LEAST))
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "start.o").write_bytes(starter)
             Path(folder, "main.o").write_bytes(binary.code)
             link = [_LINKER, "start.o", "main.o", *_LIBRARIES, "--allow-shlib-undefined"]
-            subprocess.run([*link, "-I", "/lib/ld-linux-aarch64.so.1"], cwd=folder, check=True)
+            link += ["-I", "/lib/ld-linux-aarch64.so.1", f"--defsym={POLL}=never"]
+            subprocess.run(link, cwd=folder, check=True)
             emulate = [_EMULATOR, "-L", _ROOT, "a.out"]
             subprocess.run(emulate, cwd=folder, stdin=arena.file, check=True)
 
