@@ -18,15 +18,12 @@ def coaching(schools, estimate, standard_error):
     mu = qx.sample("mu", dist.Normal(0, 5))
     tau = qx.sample("tau", dist.HalfCauchy(5))
     with qx.plate("school", schools):
-        # Sampling z, not the effect itself, avoids a funnel where tau is near zero.
-        z = qx.sample("z", dist.Normal(0, 1))
-        effect = qx.deterministic("effect", mu + tau * z)
+        effect = qx.sample("effect", dist.Normal(mu, tau))
         qx.sample("estimate", dist.Normal(effect, standard_error), obs=estimate)
 
 
 if __name__ == "__main__":
-    # Small steps avoid the odd divergence far out in tau's tail.
-    fit = qx.mcmc(coaching, DATA, seed=0, target_accept=0.99)
+    fit = qx.mcmc(coaching, DATA, seed=0)
     print(fit)
     beats = fit["effect"][..., 0] > fit["effect"][..., 2]
     print(f"\nThe probability that coaching does more at A than at C is {beats.mean():.2f}.")

@@ -24,7 +24,7 @@ def paths():
 
 @pytest.mark.parametrize("page", MANUAL, ids=name_of)
 def test_files_and_folders_exist(page):
-    mentioned = [span for span in code_spans(page) if re.fullmatch(r"[\w/]+(\.py|/)", span)]
+    mentioned = [span for span in code_spans(page) if re.fullmatch(r"\w[\w/]*(\.py|/)", span)]
     assert [path for path in mentioned if f"/{path}" not in paths()] == []
 
 
