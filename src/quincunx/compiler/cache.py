@@ -4,6 +4,9 @@ import hashlib
 import io
 import json
 import os
+import re
+import stat
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jaxlib
 import llvmlite
 import numpy as np
 import platformdirs
@@ -23,6 +27,10 @@ from quincunx.compiler.lowering.places import Blocking
 _MOST_IN_MEMORY = 256
 _SEAL_BYTES = hashlib.sha256().digest_size
 
+# Files are pruned in groups, by their key's first digit, so that a write looks at only a few.
+_BYTES_PER_GROUP = 2**29 // 16
+_OWN_FILE = re.compile(r"(builtin|graph)-(?P<group>[0-9a-f])[0-9a-f]{63}(\.\w+\.draft)?")
+
 
 class Entry(NamedTuple):
     binary: Binary
@@ -30,7 +38,8 @@ class Entry(NamedTuple):
 
 
 def _fingerprint() -> str:
-    digest = hashlib.sha256(f"{jax.__version__} {llvmlite.__version__}".encode())
+    versions = [library.__version__ for library in (jax, jaxlib, llvmlite, np)]
+    digest = hashlib.sha256(f"{sys.version_info} {versions}".encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
@@ -46,7 +55,9 @@ def fetch(kind: str | None, description: str, target: Target, make: Callable[[],
 
     The file's name starts with `kind`. Without one, the entry is kept only in memory.
     """
-    identity = "\n".join([_FINGERPRINT, repr(target), description])
+    # This setting changes random bits, and yet leaves no mark on a jaxpr.
+    is_partitionable = jax.threefry_partitionable.value
+    identity = "\n".join([_FINGERPRINT, repr(target), str(is_partitionable), description])
     key = hashlib.sha256(identity.encode()).hexdigest()
     if (entry := _recent.pop(key, None)) is None:
         entry = make() if kind is None else _stored(folder() / f"{kind}-{key}", make)
@@ -68,14 +79,19 @@ def _stored(path: Path, make: Callable[[], Entry]) -> Entry:
 
 
 def _read(path: Path) -> Entry | None:
-    """None if the file is missing or damaged."""
+    """None if the file is missing or damaged, or if another user could have written it."""
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            content = file.read()
     except OSError:
         return None
     seal, arrays = content[:_SEAL_BYTES], content[_SEAL_BYTES:]
     if seal != _seal(path, arrays):
         return None
+    with suppress(OSError):
+        os.utime(path)  # The files that were used least recently are the first to go.
     with np.load(io.BytesIO(arrays)) as archive:
         header, *data = (archive[name] for name in archive.files)
     return Entry(_decode(json.loads(header.tobytes())), data)
@@ -88,10 +104,39 @@ def _write(path: Path, entry: Entry) -> None:
     arrays = archive.getvalue()
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-            draft = Path(staging, path.name)
-            draft.write_bytes(_seal(path, arrays) + arrays)
-            draft.replace(path)
+        _make_room(path, _SEAL_BYTES + len(arrays))
+        descriptor, draft = tempfile.mkstemp(".draft", f"{path.name}.", path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_seal(path, arrays) + arrays)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+
+
+def _is_private(status: os.stat_result) -> bool:
+    if sys.platform == "win32":  # Its modes and owners say nothing of who may write.
+        return True
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _make_room(path: Path, size: int) -> None:
+    """Deletes the oldest files of its group. Among them are the drafts of killed processes."""
+    group, files = _group(path.name), []
+    for name in os.listdir(path.parent):
+        if _group(name) == group:
+            with suppress(OSError):  # Another process may be pruning too.
+                status = (other := path.parent / name).stat()
+                files.append((status.st_mtime_ns, status.st_size, other))
+    for _, more, other in sorted(files, reverse=True):
+        if (size := size + more) > _BYTES_PER_GROUP:
+            with suppress(OSError):
+                other.unlink()
+
+
+def _group(name: str) -> str | None:
+    """None for a file that is not the cache's."""
+    return match["group"] if (match := _OWN_FILE.fullmatch(name)) else None
 
 
 def _seal(path: Path, arrays: bytes) -> bytes:
