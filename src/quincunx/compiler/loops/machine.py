@@ -4,14 +4,17 @@ import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+
+_FUNCTIONS_PER_LINKER = 64  # A linker keeps some memory for each, until it is collected itself.
 
 
 class Effort(Enum):
@@ -63,6 +66,9 @@ def assemble(text: str, target: Target) -> bytes:
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()  # Moves variables from the stack to registers.
         passes.run(module, builder)
+        # Closing it frees nothing, since in llvmlite 0.50 another base class hides this method.
+        NewPassManager._dispose(passes)
+        passes.detach()
         return bytes(machine.emit_object(module))
 
 
@@ -75,13 +81,15 @@ class Function:
         library = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
         for name, address in symbols.items():
             library.import_symbol(name, address)
+        number = next(self._numbers)
+        linker = _linker(number // _FUNCTIONS_PER_LINKER)
         # The code is unloaded when this is collected.
-        self._library = library.export_symbol("main").link(_linker(), f"f{next(self._numbers)}")
+        self._library = library.export_symbol("main").link(linker, f"f{number}")
         self.address: int = self._library["main"]
         self.call = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_void_p)(self.address)
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     # The older linker may put constants over 2 GB from the code that addresses them, and abort.
     return llvm.create_lljit_compiler(use_jit_link=True)
