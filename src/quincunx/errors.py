@@ -8,6 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
+from typing import Any
+
+import jax
+
+# What runs between the user's call and the user's model, or beneath both.
+_LIBRARIES = (
+    *("quincunx", "jax", "numpy", "numpyro", "pandas"),
+    *("concurrent", "contextlib", "functools", "threading"),
+)
+_TRACING_FOLDERS = tuple(os.path.dirname(path) + os.sep for path in (jax.__file__, __file__))
 
 
 class QuincunxError(Exception):
@@ -55,13 +65,16 @@ def warn_user(warning: Warning) -> None:
     warnings.warn(warning, stacklevel=level + 1)
 
 
+def is_library_frame(frame: FrameType) -> bool:
+    # By module and not by path, because a dataclass's generated __init__ has no file.
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
+
+
 def user_location() -> str:
     """The file and line of the innermost call from outside this package."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        # By module and not by path, because a dataclass's generated __init__ has no file.
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("quincunx", "contextlib", "jax", "numpyro"):
+        if not is_library_frame(frame):
             return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
         frame = frame.f_back
     return "unknown line"
@@ -70,7 +83,14 @@ def user_location() -> str:
 def raising_location(error: BaseException) -> str:
     """The innermost file and line of the user's that the error has passed through."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("quincunx", "contextlib", "jax", "numpy", "numpyro", "pandas"):
+        if not is_library_frame(frame):
             return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
     return user_location()
+
+
+def traced_location(origin: Any) -> str | None:
+    """The innermost file and line of the user's, in the traceback that JAX keeps of an equation."""
+    for frame in getattr(origin, "frames", ()):
+        if not frame.file_name.startswith(_TRACING_FOLDERS):
+            return f"{os.path.basename(frame.file_name)}:{frame.line_num}"
+    return None

@@ -27,6 +27,7 @@ from quincunx.memory import require_memory
 from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 from quincunx.results.problems import warn_of_problems
+from quincunx.tracebacks import entry_point
 from quincunx.variational.advi.method import advi
 from quincunx.variational.importance import evaluate_until_clear, resample, smooth
 from quincunx.variational.laplace import laplace
@@ -43,6 +44,7 @@ _METHODS: dict[str, Callable[..., Proposal]] = {
 }
 
 
+@entry_point
 @led_by_one_process
 def approximate(
     model_or_density: Model | LogDensity,

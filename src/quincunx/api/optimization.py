@@ -24,12 +24,14 @@ from quincunx.model.stack import Model
 from quincunx.optimize.ascent import DEFAULT_ITERATIONS, Verdict
 from quincunx.optimize.verdicts import explain
 from quincunx.results.mode import Mode
+from quincunx.tracebacks import entry_point
 from quincunx.variational.importance import smooth
 from quincunx.variational.laplace import laplace
 from quincunx.variational.modes import find_mode
 from quincunx.variational.proposal import Task
 
 
+@entry_point
 @led_by_one_process
 def optimize(
     model_or_density: Model | LogDensity,

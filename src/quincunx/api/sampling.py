@@ -16,8 +16,10 @@ from quincunx.errors import QuincunxError
 from quincunx.mcmc.settings import DEFAULT_TREE_DEPTH, Goal, Options, Precision
 from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
+from quincunx.tracebacks import entry_point
 
 
+@entry_point
 @led_by_one_process
 def mcmc(
     model_or_density: Model | LogDensity,

@@ -1,7 +1,6 @@
 """`jax.jit`'s job on the native back end."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import wraps
 from typing import Any, Literal
@@ -17,7 +16,8 @@ from quincunx.compiler.jaxpr.types import UnsupportedError, as_stored, from_stor
 from quincunx.compiler.loops.machine import Target, host
 from quincunx.compiler.native import compile_jaxpr
 from quincunx.compiler.xla.programs import on_device
-from quincunx.errors import QuincunxError
+from quincunx.errors import QuincunxError, warn_user
+from quincunx.tracebacks import entry_point
 
 Backend = Literal["auto", "native", "xla"]
 _OnLeaves = Callable[..., Any]
@@ -46,6 +46,7 @@ def jit(
     static = _static_parameters(function, static_argnums, static_argnames)
     compiled: dict[Hashable, _OnLeaves] = {}
 
+    @entry_point
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         fixed: tuple[tuple[Any, type, Any], ...] = ()
@@ -88,7 +89,7 @@ def _compile(traced: Any, backend: Backend, target: Target) -> _OnLeaves:
     except UnsupportedError as error:
         if backend == "native":
             raise
-        warnings.warn(f"Running on XLA, since {error}.", stacklevel=3)
+        warn_user(UserWarning(f"Running on XLA, since {error}."))
         return on_xla()
 
     inputs, outputs = ([x.dtype for x in avals] for avals in (closed.in_avals, closed.out_avals))

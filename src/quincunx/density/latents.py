@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from quincunx import limits
 from quincunx.density.gibbs.structure import Structure, structure_of
 from quincunx.errors import ModelError
 from quincunx.model.handlers import trace
@@ -133,6 +134,11 @@ class LatentTrace(trace):
         if not is_discrete:
             distribution = distribution._as_latent(notes[PIECE])
         return replace(site, distribution=distribution, value=value, notes=notes)
+
+    def finish(self, site: Site) -> None:
+        super().finish(site)
+        if len(self.sites) > (most := limits.most_sites()):
+            limits.refuse_as_too_long(f"{site.place} takes the model past {most:,} sites.")
 
     def _check_is_meant_to_be_latent(self, site: Site) -> None:
         if site.lacks_observation and self._forgotten:

@@ -32,12 +32,14 @@ from quincunx.density.outlines import Outline, compile_from
 from quincunx.density.subsamples import find_probes
 from quincunx.errors import ModelError
 from quincunx.model.stack import Model
+from quincunx.tracebacks import entry_point
 
 Vector = NDArray[np.float64]
 Sites = dict[str, NDArray[Any]]
 Result = TypeVar("Result")
 
 
+@entry_point
 def log_density(
     model: Model, data: Mapping[str, Any] | None = None, *, backend: Backend = "auto"
 ) -> LogDensity:

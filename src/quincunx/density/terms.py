@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from quincunx import limits
 from quincunx.density.centring.families import loc_and_scale
 from quincunx.density.codes import check_codes
 from quincunx.density.data import own_constants, quoted
@@ -58,6 +59,7 @@ class Terms:
         self._candidates: dict[str, Any] = {}
         self._bounds: dict[str, tuple[Numeric, Numeric]] = {}  # Of each element of finite sites.
         self.recording = Recording(lambda: self._results(run(self._placeholder)))
+        limits.check_operations(self.recording.jaxpr.eqns)
         self.results: Results = self.recording.results
         values, pieces = self.results.values, list(self.pieces.values())
         check_codes(self.recording, {name: (x, self.labels[name]) for name, x in values.items()})

@@ -15,6 +15,7 @@ from quincunx.least_squares.parameters import Parameters
 from quincunx.least_squares.problem import LeastSquares
 from quincunx.least_squares.reads import Reading
 from quincunx.least_squares.solution import RankWarning, Solution
+from quincunx.tracebacks import entry_point
 
 __all__ = [
     "LeastSquares",
@@ -28,6 +29,7 @@ __all__ = [
 ]
 
 
+@entry_point
 def least_squares(
     residuals: Any,
     start: Any,
@@ -70,6 +72,7 @@ def least_squares(
     return problem.solve()
 
 
+@entry_point
 def residuals(residuals: Any, params: Any) -> Array:
     """What `least_squares` takes, evaluated as one vector, in the order given and with no loss.
 

@@ -16,8 +16,10 @@ from quincunx.model.bodies import Body, mismatched_site, with_absent_sites
 from quincunx.model.site import Level
 from quincunx.model.stack import has_handlers
 from quincunx.recording import Recording, new_input
+from quincunx.tracebacks import entry_point
 
 
+@entry_point
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -48,11 +50,13 @@ def scan(
     return carry, ys
 
 
+@entry_point
 def map(f: Callable[[Any], Any], xs: Any) -> Any:
     """The stacked results of `f` on each item of a list, or on each row of a pytree of arrays."""
     return scan(lambda _, x: (None, f(x)), None, xs)[1]
 
 
+@entry_point
 def cond(
     pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any
 ) -> Any:
@@ -88,6 +92,7 @@ def cond(
     return result
 
 
+@entry_point
 def while_loop(
     cond_fun: Callable[[Any], Any],
     body_fun: Callable[[Any], Any],

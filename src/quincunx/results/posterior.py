@@ -16,6 +16,7 @@ from quincunx.results.problems import find_problems
 from quincunx.results.rows import Labels, Rows
 from quincunx.results.summary import Summary, overview, summarise
 from quincunx.results.tables import Cells, as_html, as_text
+from quincunx.tracebacks import entry_point
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -143,6 +144,7 @@ class Posterior:
         """Every reason found to distrust the draws, in plain words. Empty if there is none."""
         return list(self._problems)
 
+    @entry_point
     def to_arviz(
         self,
         *,
@@ -164,6 +166,7 @@ class Posterior:
         evidence = evidence_of(self, log_likelihood)
         return as_tree(arrange(self, evidence, prior, posterior_predictive))
 
+    @entry_point
     def save(self, path: PathLike, *, log_likelihood: bool | None = None) -> None:
         """Write a netCDF file for `load` or xarray. `log_likelihood` is as for `to_arviz`."""
         from quincunx.results.export import storage
@@ -193,6 +196,7 @@ class Posterior:
 
         return plots.plot_ppc(self, predictions, sites, options)
 
+    @entry_point
     def extend(
         self,
         draws: int | None = None,
@@ -279,6 +283,7 @@ class Posterior:
         return remarks
 
 
+@entry_point
 def load(path: PathLike) -> Posterior:
     """Read a fit that `Posterior.save` wrote, in this release or any earlier one."""
     from quincunx.results.export import storage

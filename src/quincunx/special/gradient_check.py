@@ -12,6 +12,7 @@ from jax import Array
 
 from quincunx.errors import QuincunxError
 from quincunx.special.differences import Slopes, slopes
+from quincunx.tracebacks import entry_point
 
 # Larger arrays are tested at this many elements, and along one direction through all of them.
 _MOST_ELEMENTS = 24
@@ -19,6 +20,7 @@ _MOST_ELEMENTS = 24
 _SEED = -0.75
 
 
+@entry_point
 def check_gradients(function: Callable[..., Any], *args: Any) -> None:
     """Raise a `QuincunxError` unless forward and reverse mode agree with finite differences.
 

@@ -16,8 +16,10 @@ from quincunx.model.stack import Model
 from quincunx.results.export.schema import evidence_of
 from quincunx.results.posterior import Posterior
 from quincunx.tables.frames import column_names
+from quincunx.tracebacks import entry_point
 
 
+@entry_point
 def fit_many(
     model: Model,
     datasets: Iterable[Data] | Mapping[Any, Data],

@@ -31,9 +31,12 @@ _PROLOGUE = f"%credit = alloca i64\nstore i64 {WORK_PER_POLL}, ptr %credit"
 _EPILOGUE = "ret i1 false\nstopped:\nret i1 true\n}"
 _SELDOM = '!prof !{!"branch_weights", i32 1, i32 1000000}'
 
+# LLVM's time is quadratic in the length of a basic block, so a long function's are cut short.
+_LONG_FUNCTION, _LONG_BLOCK = 10_000, 500
+
 
 def emit(function: Builder) -> str:
-    emitter = _Emitter()
+    emitter = _Emitter(cuts_blocks=function.size > _LONG_FUNCTION)
     emitter.block(function.body)
     head = "define zeroext i1 @main(ptr %arguments, ptr %environment) nounwind {"
     body = [_PROLOGUE, *emitter.entry, *emitter.lines, _EPILOGUE]
@@ -41,7 +44,8 @@ def emit(function: Builder) -> str:
 
 
 class _Emitter:
-    def __init__(self) -> None:
+    def __init__(self, cuts_blocks: bool) -> None:
+        self._cuts_blocks = cuts_blocks
         self.entry: list[str] = []  # Runs once, before the other lines.
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
@@ -49,8 +53,12 @@ class _Emitter:
         self._numbers = count()
 
     def block(self, block: list[Value]) -> None:
+        start = len(self.lines)
         # LLVM only promotes to registers what is allocated before the first branch.
         for value in sorted(block, key=lambda value: value.op != "stack"):
+            if self._cuts_blocks and value.op != "stack" and len(self.lines) > start + _LONG_BLOCK:
+                self._cut()
+                start = len(self.lines)
             if value.op == "branch":
                 self._branch(value)
             elif value.op == "repeat":
@@ -69,6 +77,11 @@ class _Emitter:
                 self._names[value] = self._assign(self._expression(value))
             elif value.op != "snapshot":
                 self.lines.append(self._expression(value))
+
+    def _cut(self) -> None:
+        """A jump that becomes no instruction, and yet is not optimised away."""
+        rest = self._label()
+        self.lines += [f'callbr void asm "", ""() to label %{rest} []', f"{rest}:"]
 
     def _stack(self, value: Value) -> None:
         alignment = 64 if value.detail >= 64 else 8

@@ -14,6 +14,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from quincunx import limits
+from quincunx.errors import user_location
+
 DType: TypeAlias = np.dtype[Any]
 Operand: TypeAlias = "Value | float"
 
@@ -227,6 +230,8 @@ class Builder:
         self._known: dict[Hashable, Value] = {}
         self.body = self._open[0].instructions
         self.has_polls = False
+        self.size = 0  # In instructions.
+        self._greatest_size = limits.most_instructions()
         self.arguments = Value(self, "parameter", (), POINTER, detail="arguments")
         self.environment = Value(self, "parameter", (), POINTER, detail="environment")
 
@@ -245,7 +250,7 @@ class Builder:
             return known
         depth = max([self._open[-1].floor, *(arg.depth for arg in args)])
         value = self._known[key] = Value(self, op, args, dtype, lanes, detail, depth)
-        self._open[depth].instructions.append(value)
+        self._place(value)
         self._open[depth].keys.append(key)
         return value
 
@@ -259,8 +264,16 @@ class Builder:
     ) -> Value:
         """An instruction that stays where it is written."""
         value = Value(self, op, args, dtype, lanes, detail, len(self._open) - 1)
-        self._open[-1].instructions.append(value)
+        self._place(value)
         return value
+
+    def _place(self, value: Value) -> None:
+        self._open[value.depth].instructions.append(value)
+        self.size += 1
+        if self.size > self._greatest_size:
+            limits.refuse_as_too_long(
+                f"{user_location()}: The code needs more than {self._greatest_size:,} instructions."
+            )
 
     def stack(self, dtype: DType, count: int = 1) -> Value:
         """Memory for `count` elements, which LLVM keeps in registers where it can."""

@@ -18,10 +18,12 @@ from quincunx.model.statements import factor, sample
 from quincunx.probability.arrays import Numeric
 from quincunx.probability.constraints import real
 from quincunx.probability.families.uniform import ImproperUniform
+from quincunx.tracebacks import entry_point
 
 _ROOT = "x"  # The name of a bare array, and the start of a name that would start with a number.
 
 
+@entry_point
 def from_function(
     logp: Callable[[Any], Numeric], start: Any, *, backend: Backend = "auto"
 ) -> LogDensity:

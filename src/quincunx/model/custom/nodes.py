@@ -2,13 +2,11 @@
 
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +18,6 @@ from quincunx.probability.arrays import Numeric, Shape
 Indices = NDArray[np.intp]  # Positions in a flattened array.
 
 next_serial = itertools.count().__next__
-_LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (jax, errors))
 
 
 class Origin(NamedTuple):
@@ -30,10 +27,8 @@ class Origin(NamedTuple):
     traceback: Any = None
 
     def __str__(self) -> str:
-        for frame in getattr(self.traceback, "frames", ()):
-            if not frame.file_name.startswith(_LIBRARIES):
-                return f"{self.name} ({os.path.basename(frame.file_name)}:{frame.line_num})"
-        return self.name
+        location = errors.traced_location(self.traceback)
+        return f"{self.name} ({location})" if location else self.name
 
 
 class Refusal(errors.ModelError):

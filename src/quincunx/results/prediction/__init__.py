@@ -23,6 +23,7 @@ from quincunx.results.prediction.fitted import Fitted, unpacked
 from quincunx.results.prediction.gaps import leave_unpredictable_rows
 from quincunx.results.prediction.groups import Groups
 from quincunx.results.prediction.simulation import Simulation
+from quincunx.tracebacks import entry_point
 
 _latest: WeakKeyDictionary[LogDensity, tuple[object, Simulation]] = WeakKeyDictionary()
 
@@ -51,6 +52,7 @@ class Predictions(dict[str, NDArray[Any]]):
         return dict(zip(names, values))
 
 
+@entry_point
 def predict(
     model: Model | LogDensity,
     data: Data = None,

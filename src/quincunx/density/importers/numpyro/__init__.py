@@ -4,8 +4,10 @@ from quincunx.compiler.jit import Backend
 from quincunx.density.data import Data
 from quincunx.density.log_density import LogDensity, log_density
 from quincunx.model.stack import Model
+from quincunx.tracebacks import entry_point
 
 
+@entry_point
 def from_numpyro(model: Model, data: Data = None, *, backend: Backend = "auto") -> LogDensity:
     """Trace and compile an unchanged NumPyro model, with its arguments by name or in a tuple."""
     from quincunx.density.importers.numpyro.model import RestatedModel

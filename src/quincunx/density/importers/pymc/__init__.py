@@ -16,8 +16,10 @@ from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.guesses import guess
 from quincunx.density.log_density import LogDensity, Vector, log_density
 from quincunx.errors import ModelError
+from quincunx.tracebacks import entry_point
 
 
+@entry_point
 def from_pymc(model: Any, *, backend: Backend = "auto") -> LogDensity:
     """The log density of a `pymc.Model`, with the values that its `Data` hold now."""
     pymc = sys.modules.get("pymc")  # Whoever has a model has imported it.
