@@ -50,14 +50,15 @@ guards.run(binary, data, [x], processor, fault != "before", sizes)
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_program_agrees_with_jax(seed):
-    check(seed)
+    assert check(seed) != "refused by JAX"
 
 
 @pytest.mark.parametrize("processor", ["sse2", "aarch64"])
 def test_other_processors(processor):
-    were_run = [check(seed, Setting(processor, Effort.FULL, False)) for seed in range(6)]
-    if not all(were_run):
+    outcomes = {check(seed, Setting(processor, Effort.FULL, False)) for seed in range(6)}
+    if outcomes == {"only compiled"}:
         pytest.skip("The code compiles, but this machine cannot run it.")
+    assert outcomes == {"agreed"}
 
 
 def test_code_for_avx512_compiles():

@@ -26,7 +26,7 @@ def prepare_worker():
 def outcome_of(seed):
     faulthandler.dump_traceback_later(PATIENCE_SECONDS, exit=True)
     try:
-        return "agreed" if check(seed) else "only compiled"
+        return check(seed)
     except Exception:
         traceback.print_exc()
         return "failed"

@@ -55,7 +55,7 @@ def compiled(closed, given, target):
 
 @jax.enable_x64(True)
 def check(seed, setting=None):
-    """Raises if the compilers disagree. Returns whether the code was run, and not only built."""
+    """Raises if the compilers disagree. Otherwise returns how far the comparison got."""
     program, setting = generate(seed), setting or setting_for(seed)
     try:
         return _compare(program, setting)
@@ -67,13 +67,17 @@ def check(seed, setting=None):
 def _compare(program, setting):
     processor, count = PROCESSORS[setting.processor], len(program.data)
     target = replace(processor.target, effort=setting.effort)
-    traced = jax.jit(program.function(), keep_unused=True).trace(*program.inputs)
+    try:
+        traced = jax.jit(program.function(), keep_unused=True).trace(*program.inputs)
+    except Exception as error:  # JAX 0.10 cannot differentiate `pad` in its fill value alone.
+        print(f"JAX refused seed {program.seed}: {error!r:.200}")
+        return "refused by JAX"
     with (
         guards.separate_temporaries() if setting.separates_temporaries else nullcontext(()) as sizes
     ):
         binary, data = compiled(traced.lojax.jaxpr, program.inputs[:count], target)
     if not processor.is_available:
-        return False
+        return "only compiled"
     # XLA's algebra loses NaN and the signs of zeros, but without it negative padding fails.
     skipped = {} if "lax.pad" in program.source else {"xla_disable_hlo_passes": "algsimp"}
     expected = traced.lower().compile(XLA_OPTIONS | skipped)(*program.inputs)
@@ -86,4 +90,4 @@ def _compare(program, setting):
         actual = traced.out_tree.unflatten(results)
         for part, tolerance in (("values", for_values), ("derivatives", rounding)):
             assert_same({part: actual[part]}, {part: expected[part]}, tolerance)
-    return True
+    return "agreed"

@@ -26,7 +26,7 @@ class Arena:
     SIZE = 2**30
 
     def __init__(self, at_ends, base=None):
-        self.file = os.memfd_create("arena")
+        self.file = _libc.memfd_create(b"arena", 0)  # Some builds of Python lack this.
         os.ftruncate(self.file, self.SIZE)
         self._bytes = np.frombuffer(mmap.mmap(self.file, self.SIZE), np.uint8)
         self._at_ends, self._next = at_ends, PAGE
