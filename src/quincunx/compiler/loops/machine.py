@@ -65,6 +65,8 @@ def assemble(text: str, target: Target) -> bytes:
         else:
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()  # Moves variables from the stack to registers.
+            if target.effort is Effort.LIGHT:  # It costs about what it saves the code generator.
+                passes.add_instruction_combine_pass()
         passes.run(module, builder)
         # Closing it frees nothing, since in llvmlite 0.50 another base class hides this method.
         NewPassManager._dispose(passes)

@@ -1,7 +1,7 @@
 """Gathers and scatters along many rows.
 
-They go lane by lane, so they get short loops of their own, and the arithmetic around them keeps its
-wide vectors. A table of a few levels needs no such loop: each level is compared with all the lanes.
+They go lane by lane, reading their indices from memory, and the arithmetic around them keeps its
+wide vectors. In a table of a few levels, each level is instead compared with all the lanes.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from quincunx.compiler.loops.ir import INDEX, Value, pack, where
 from quincunx.compiler.lowering.arithmetic import FUNCTIONS
 from quincunx.compiler.lowering.operands import Operands
 from quincunx.compiler.lowering.places import Place, Position
-from quincunx.compiler.lowering.vectors import across_lanes, spilled, strips
+from quincunx.compiler.lowering.vectors import across_lanes, spilled
 from quincunx.compiler.schedule.nests import addressed, index_strides, indices_of
 
 Known = Mapping[Node, Value]  # What the node's own nest has computed for these lanes.
@@ -61,13 +61,8 @@ class Gather(_Indexed):
             for number, other in enumerate(others, 1):
                 chosen = where(index.equals(number), other, chosen)
             return chosen
-        # A register at a time, since a load cannot overtake narrower stores.
-        found = Place(self._builder.stack(table.dtype, lanes), table.dtype, {}, 1)
-        for first, count in strips(self._builder, lanes, self._register):
-            own = [place.lane(first) for place in indices]
-            elements = (self._element(table.lane(first), own, lane) for lane in range(count))
-            found.lane(first).store(pack([element.load(1) for element in elements]))
-        return found.load(lanes)
+        # Not by way of memory, where LLVM would store halves that a whole load must wait for.
+        return pack([self._element(table, indices, lane).load(1) for lane in range(lanes)])
 
 
 class Scatter(_Indexed):

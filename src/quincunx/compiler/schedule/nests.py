@@ -67,24 +67,30 @@ class Pass:
         return [x for nest in self.nests for x in nest.nodes]
 
     @property
+    def _by_lane(self) -> list[Node]:
+        """The gathers and scatters in which each lane has its own index."""
+        return [x for n in self.nests for x in n.nodes if is_indexed_along(n.lane_axis, x)]
+
+    @property
     def has_long_chain(self) -> bool:
         return any(x.op is Op.MAP and x.detail in ELEMENTARY for x in self.nodes)
 
     @property
     def is_long(self) -> bool:
         """Whether its gathers and scatters get loops of their own, which read indices in memory."""
-        in_memory = all(index.root.ndim for x in self.nodes for index in indices_of(x))
+        in_memory = all(index.root.ndim for x in self._by_lane for index in indices_of(x))
         fewest = _MANY_SLOW_ROWS if self.has_long_chain else _MANY_ROWS
         return self.nests[0].extent >= fewest and in_memory
 
     def width(self, vector_bytes: int) -> int:
         """The number of lanes. Registers side by side hide each other's latency."""
         widest = max(x.dtype.itemsize for node in self.nodes for x in (node, *streamed(node)))
-        by_lane = any(is_indexed_along(n.lane_axis, x) for n in self.nests for x in n.nodes)
         carries = [len(x.detail[0].results) for x in self.nodes if x.op is Op.ITERATE]
         has_room = max(carries, default=0) <= _FEW_CARRIES
         columns = max((n.matrix.size // n.extent for n in self.nests if n.matrix), default=0)
-        is_narrow = (by_lane and not self.is_long) or columns > _VERY_WIDE_MATRIX
+        # Work on a little data runs once, and takes less time than compiling it does.
+        is_brief = self.nodes[0].level == DATA and self.nests[0].extent < _MANY_ROWS
+        is_narrow = is_brief or (self._by_lane and not self.is_long) or columns > _VERY_WIDE_MATRIX
         registers = 1 if is_narrow else 4 if self.has_long_chain and has_room else 2
         return min(self.nests[0].extent, registers * vector_bytes // max(widest, 4))
 
