@@ -7,6 +7,7 @@ reaching it. So such an input starts as a placeholder equation and becomes an ar
 import copy
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
+from itertools import compress
 from typing import Any
 
 import jax
@@ -76,6 +77,14 @@ class Recording:
     def inputs_behind(self, results: Sequence[Any]) -> list[bool]:
         """Whether each input has a bearing on these results, even by way of a loop or branch."""
         return list(dce_jaxpr(self.narrowed(results).jaxpr, [True] * len(results))[1])
+
+    def pruned(self) -> tuple["Recording", list[bool]]:
+        """A recording without the inputs that its results do not need, and which are kept."""
+        pruned = copy.copy(self)
+        pruned.jaxpr, are_kept = dce_jaxpr(self.jaxpr, [True] * len(self.jaxpr.outvars))
+        pruned.sources = list(compress(self.sources, are_kept))
+        pruned.results = jax.tree.unflatten(jax.tree.structure(self.results), pruned.jaxpr.outvars)
+        return pruned, list(are_kept)
 
     def equations_behind(self, results: Sequence[Any]) -> list[Any]:
         needed = {result for result in results if isinstance(result, Var)}

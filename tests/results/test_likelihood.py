@@ -141,6 +141,20 @@ def test_products_with_wide_matrices():
         np.testing.assert_allclose(found["y"], expected)
 
 
+@pytest.mark.parametrize("rows", [301, 40_001])  # Many draws to a block, and one.
+def test_a_log_link_with_group_effects(rows):
+    group, counts = RANDOM.integers(30, size=rows), RANDOM.poisson(1.0, rows)
+
+    def model():
+        effects = qx.sample("effects", dist.Normal().expand([30]))
+        qx.sample("y", dist.Poisson(jnp.exp(effects[group])), obs=counts)
+
+    effects = positive(30)
+    effects[0, 0, 0] = -800.0  # A rate of zero.
+    expected = stats.poisson.logpmf(counts, np.exp(effects[..., group]))
+    np.testing.assert_allclose(log_likelihood(model, {"effects": effects})["y"], expected, 1e-12)
+
+
 def test_labels_of_one_row_are_summed_out_and_shared_ones_are_given():
     chances, others = np.array([[0.3, 0.7], [0.9, 0.1]]), np.array([1, 0, 0, 1])
 

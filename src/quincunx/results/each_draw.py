@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from quincunx import checks, garbage
 from quincunx.compiler import panels
+from quincunx.compiler.elementary import ELEMENTARY
 from quincunx.compiler.jaxpr.types import UnsupportedError
 from quincunx.compiler.jit import Backend, check_backend, jit
 from quincunx.compiler.loops.machine import Effort, host
@@ -35,6 +36,7 @@ _WORK_PER_BLOCK = 2**20  # Enough to make a call from Python cheap beside it.
 _WORK_PER_THREAD = 2**21  # Less takes less time than starting one does.
 _WORK_SIDE_BY_SIDE = 2**26  # Of a block on a GPU, which may hold it all at once.
 _STEPS_OF_A_WHILE = 10  # A guess.
+_COSTS = dict.fromkeys(ELEMENTARY, 15) | {"random_bits": 30}  # For each element, in additions.
 
 
 class EachDraw:
@@ -107,10 +109,11 @@ class EachDraw:
 
 
 def _work_in(jaxpr: Any) -> int:
-    """Roughly how many elements it visits."""
+    """Roughly how many simple operations it does."""
     work = 0
     for equation in jaxpr.eqns:
-        work += max((x.aval.size for x in (*equation.invars, *equation.outvars)), default=0)
+        size = max((x.aval.size for x in (*equation.invars, *equation.outvars)), default=0)
+        work += size * _COSTS.get(equation.primitive.name, 1)
         steps = _STEPS_OF_A_WHILE if equation.primitive.name == "while" else 1
         for body in jaxprs_in_params(equation.params):
             work += equation.params.get("length", steps) * _work_in(body)
@@ -118,6 +121,8 @@ def _work_in(jaxpr: Any) -> int:
 
 
 def _over_block(replay: Callable[..., list[Array]], *blocks: Array) -> list[Array]:
+    if len(blocks[0]) == 1:  # A loop of one step would copy its results.
+        return [x[None] for x in replay(*(x[0] for x in blocks))]
     # Not vmap, under which both branches of a cond would run.
     results: list[Array] = lax.map(lambda rows: replay(*rows), blocks)
     return results

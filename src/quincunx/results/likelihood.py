@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpy.typing import NDArray
 
 from quincunx import checks, garbage
@@ -18,6 +18,7 @@ from quincunx.density.enumeration.factors import taken
 from quincunx.density.enumeration.pointwise import Pointwise
 from quincunx.density.flat import FlatModel
 from quincunx.density.pinning import pinned
+from quincunx.density.reduction.reduce import with_shortcuts
 from quincunx.density.terms import Observed, Terms
 from quincunx.errors import QuincunxError
 from quincunx.memory import require_memory
@@ -86,20 +87,16 @@ def _compile(
             found = terms.replay(inputs, [terms.results.terms[name][0] for name in counted])
         return list(map(_without_gaps, found, counted.values()))
 
-    types = dict(zip(terms.pieces, (x.aval for x in terms.recording.jaxpr.invars)))
-    whole = Recording(pointwise, *types.values())
-    names = list(compress(types, whole.inputs_behind(whole.results)))
-
-    def of_those_needed(*values: Array) -> Any:
-        given = dict(zip(names, values))
-        return whole.replay([], *(given.get(name, _blank(x)) for name, x in types.items()))
-
-    recording = Recording(of_those_needed, *map(types.get, names))
+    types = (x.aval for x in terms.recording.jaxpr.invars)
+    recording, are_needed = Recording(pointwise, *types).pruned()
+    names = list(compress(terms.pieces, are_needed))
     if lacking := [name for name in omitted if name in names]:
         raise QuincunxError(
             f"The log likelihood needs draws of {quoted(lacking)}, which the fit did not store. "
             "Add them to `sites` and fit again, or pass log_likelihood=False."
         )
+    if cheaper := with_shortcuts(recording):
+        recording = Recording(cheaper, *(x.aval for x in recording.jaxpr.invars))
     return EachDraw(recording, backend), names
 
 
@@ -107,10 +104,6 @@ def _without_gaps(terms: Array, counted: NDArray[np.bool_]) -> Array:
     if counted.all():
         return terms
     return taken(terms.reshape(-1), np.flatnonzero(counted)) if counted.any() else terms.ravel()[:0]
-
-
-def _blank(like: Any) -> Array:
-    return lax.full(like.shape, 0, like.dtype)
 
 
 def _as_input(flat: FlatModel, name: str, draws: NDArray[Any], count: int) -> NDArray[Any]:

@@ -6,6 +6,7 @@ from functools import cache, partial
 from functools import reduce as fold
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array, lax
 
@@ -22,19 +23,24 @@ _FEWEST_ROWS = 32
 
 def reduced(log_density: Callable[..., Array], *examples: Any) -> Callable[..., Array]:
     """`log_density` takes arrays typed like `examples`, and closes over its data."""
-    recording = Recording(log_density, *examples)
+    return with_shortcuts(Recording(log_density, *examples)) or log_density
+
+
+def with_shortcuts(recording: Recording) -> Callable[..., Any] | None:
+    """A cheaper function of the same inputs, if there is one."""
     graph = Graph(recording.jaxpr, recording.constants)
     # An effect such as a print is for seeing the model as it was written.
     shortcuts = {} if graph.effects else _shortcuts(graph.results)
     graph.forget_arrays()
+    structure = jax.tree.structure(recording.results)
 
     def rewritten(*args: Array) -> Any:
         replay = Replay(dict(zip(graph.arguments, args)))
         for value, shortcut in shortcuts.items():
             replay.given[value] = shortcut(replay)
-        return replay(graph.results[0])
+        return jax.tree.unflatten(structure, map(replay, graph.results))
 
-    return rewritten if shortcuts else log_density
+    return rewritten if shortcuts else None
 
 
 def has_long_arrays(recording: Recording) -> bool:
