@@ -45,7 +45,7 @@ def test_recovers_a_correlated_normal(correlated, method, backend):
 @pytest.mark.parametrize("method", ["laplace", "pathfinder"])
 def test_a_seed_fixes_the_draws_whatever_the_bursts(correlated, method, monkeypatch):
     first, other = (qx.approximate(correlated, method=method, seed=x)["x"] for x in (1, 2))
-    monkeypatch.setattr(Target, "pace", lambda target, *_: setattr(target, "budget", 7))
+    monkeypatch.setattr(Target, "_pace", lambda target, *_: setattr(target, "budget", 7))
     again = qx.approximate(correlated, method=method, seed=1)["x"]
     assert np.array_equal(first, again) and not np.array_equal(first, other)
 
@@ -100,6 +100,24 @@ def test_much_data_are_read_for_few_draws(method, judged, monkeypatch):
 def test_laplace_refuses_a_peak_without_curvature():
     with pytest.raises(qx.ModelError, match="no curvature"):
         qx.approximate(qx.from_function(lambda x: -(x**4), 1.0), method="laplace")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_laplace_finds_one_faulty_direction_among_many_sound_ones(seed):
+    def with_peak(peak):
+        return qx.from_function(lambda x: -peak(x[7]) - jnp.delete(x**2, 7).sum(), np.ones(30))
+
+    with pytest.raises(qx.ModelError, match=r"no curvature along '\w*\[7\]'"):
+        qx.approximate(with_peak(lambda x: x**4), method="laplace", seed=seed)
+    with pytest.warns(qx.ConvergenceWarning, match=r"kink at its mode along '\w*\[7\]'"):
+        qx.approximate(with_peak(lambda x: jnp.hypot(x, 1e-7)), method="laplace", seed=seed)
+
+
+def test_laplace_measures_a_smooth_hessian_only_once():
+    dim, judged = 300, 1000
+    density = qx.from_function(lambda x: -(x**2).sum(), np.ones(dim))
+    fit = qx.approximate(density, method="laplace", seed=0)
+    assert 2 * dim < fit.gradient_evaluations - judged < 3 * dim
 
 
 def test_laplace_states_its_size_limit(correlated, monkeypatch):

@@ -7,6 +7,7 @@ from scipy import stats
 
 import quincunx as qx
 from quincunx import distributions as dist
+from quincunx.optimize import target
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.xdist_group("approximations")]
 
@@ -144,6 +145,23 @@ def test_measures_a_wide_hessian_only_if_a_second_climb_ends_elsewhere(has_ridge
 def test_says_how_many_observations_are_missing():
     mode = qx.optimize(regression, {"X": np.vander(_YEARS, 3), "y": np.append(_Y[1:], np.nan)})
     assert mode.missing == {"y": 1} and "left out: 1 of y" in repr(mode)
+
+
+def test_the_mode_of_many_rows_does_not_depend_on_the_cores(monkeypatch):
+    def counts(x, y):
+        qx.sample("y", dist.Poisson(jnp.exp(qx.sample("b", dist.Normal()) * x)), obs=y)
+
+    random = np.random.default_rng(0)
+    x = random.normal(size=300_000)
+    y = random.poisson(np.exp(0.3 * x))
+    density = qx.log_density(counts, {"x": x, "y": y})
+    assert density.compiled("native").gradient.binary.most_parts > 1
+    modes = []
+    for cores in ([0], [0, 1, 2]):
+        monkeypatch.setattr(target, "usable_cores", cores.copy)
+        modes.append(float(qx.optimize(density)["b"]))
+    assert modes[0] == modes[1]
+    assert x @ (y - np.exp(modes[0] * x)) - modes[0] == pytest.approx(0.0, abs=1e-3)
 
 
 def test_an_asymptote_is_not_a_mode():

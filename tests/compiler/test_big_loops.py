@@ -136,6 +136,16 @@ def test_helpers_do_not_change_a_single_bit(in_parts):
     assert threading.active_count() == threads
 
 
+def test_the_same_helpers_can_serve_many_plain_calls(in_parts):
+    executable, b = in_parts[0], normal(13)
+    alone, threads = executable(b), threading.active_count()
+    with executable.helped(2):
+        for _ in range(20):
+            jax.tree.map(np.testing.assert_array_equal, executable(b), alone)
+            assert threading.active_count() == threads + 2
+    assert threading.active_count() == threads
+
+
 def test_there_are_no_more_helpers_than_parts_for_them(in_parts):
     executable, threads = in_parts[0], threading.active_count()
     with executable.linked(helpers=63):

@@ -98,7 +98,7 @@ def _pareto_k(
     compiled: CompiledDensity, start: Vector, generator: np.random.Generator
 ) -> float | None:
     target = target_of(compiled)
-    task = Task(target, 0, generator, lambda _: [start], str, lambda *_: None)
+    task = Task(target, 0, generator, lambda _: [start])
     try:
         proposal = laplace(task)
     except ModelError:

@@ -4,7 +4,7 @@ import ctypes
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from itertools import starmap
 from typing import Any
@@ -107,10 +107,20 @@ class Executable:
         If it has big loops, then up to so many more threads help. The results are the same.
         """
         environment = self._borrow()
-        useful = min(helpers, self.binary.most_parts - 1)  # Any others would only spin.
-        with team.helping(environment.board, useful) if useful else nullcontext():
+        with self._helping(environment, helpers):
             yield np.array([self._function.address, environment.address], np.uint64)
         self._idle.append(environment)
+
+    @contextmanager
+    def helped(self, helpers: int) -> Iterator[None]:
+        """The same threads help with every call meanwhile, if those come one at a time."""
+        self._idle.append(environment := self._borrow())  # So it is the next to be borrowed.
+        with self._helping(environment, helpers):
+            yield
+
+    def _helping(self, environment: "_Environment", helpers: int) -> AbstractContextManager[None]:
+        useful = min(helpers, self.binary.most_parts - 1)  # Any others would only spin.
+        return team.helping(environment.board, useful) if useful else nullcontext()
 
     def _private_results(self) -> list[np.ndarray]:
         outputs, environment = list(starmap(storage.private, self._outputs)), self._borrow()

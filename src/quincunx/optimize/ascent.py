@@ -1,13 +1,11 @@
 """The search for a mode: climb, examine the point that was reached, and go on if it is not one."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
 
-from quincunx.mcmc.threads import usable_cores
 from quincunx.optimize.curvature import Curvature, measure
 from quincunx.optimize.lbfgs import Limits, Search, climb, has_ended, new_search
 from quincunx.optimize.line_search import Point
@@ -91,25 +89,27 @@ class _Ascent:
         """
         guarded, bare = target.with_jacobian(_BARRIER), target.with_jacobian(0.0)
         search, curvature, verdict = self._find(guarded, start)
-        fault = curvature.fault
+        search, fault = _restarted(search, bare.rescored(search.point, guarded)), curvature.fault
         if verdict in (Verdict.MODE, Verdict.ROUGH):
             search, is_bounded = self._finish(bare, search, curvature)
             verdict = verdict if is_bounded else Verdict.RISING
         position = search.point.position[: target.dim]
         if verdict in (Verdict.RISING, Verdict.UNFINISHED):
             fault = position - start
-        value = float(self._point(bare, position).value)
+        value = float(search.point.value)
         counts = int(search.iterations), int(search.evaluations) + self._evaluations
         return Summit(position, value, verdict, fault, curvature.axes, *counts)
 
     def _find(self, target: Target, start: Vector) -> tuple[Search, Curvature, Verdict]:
-        search = new_search(self._point(target, start), _history(target.size))
-        if not self._examines_all(target, search):
-            search = self._retraced(target, search)
+        with target.helped():
+            search = new_search(self._point(target, start), _history(target.size))
+            if not self._examines_all(target, search):
+                search = self._retraced(target, search)
         for leg in range(_MOST_LEGS):
             length = _FIRST_LEG * 2**leg
             stop, before = search.iterations + length, search.point.value
-            search = self._climb(target, search, _TOLERANCE, length)
+            with target.helped():
+                search = self._climb(target, search, _TOLERANCE, length)
             curvature = self._examine(target, search)
             if curvature.fault is None and _gain(search, curvature) < _NEARLY_THERE:
                 return search, curvature, Verdict.MODE
@@ -129,12 +129,14 @@ class _Ascent:
 
     def _finish(self, target: Target, search: Search, curvature: Curvature) -> tuple[Search, bool]:
         """Polish a mode by Newton's method, and follow it to any bound. Say if it stays finite."""
-        search = self._moved(target, search, search.point.position[: target.dim])
         first = search.point.value
-        polished = self._moved(target, search, _newton_point(search, curvature))
-        if _gain(polished, curvature) < _gain(search, curvature):
-            search = polished
-        search = self._climb(target, search, _FINAL_TOLERANCE, _FIRST_LEG)
+        with target.helped():
+            polished = self._moved(target, search, _newton_point(search, curvature))
+            if _gain(polished, curvature) < _gain(search, curvature):
+                search = polished
+            is_whole = curvature.axes is not None and len(curvature.axes) == target.dim
+            if not (is_whole and _gain(search, curvature) < _FINAL_TOLERANCE):
+                search = self._climb(target, search, _FINAL_TOLERANCE, _FIRST_LEG)
         # The barrier costs each coordinate at a bound about its own weight.
         return search, bool(search.point.value - first < 1.0 + 10 * _BARRIER * target.dim)
 
@@ -142,10 +144,7 @@ class _Ascent:
         stop = min(int(search.iterations) + length, self._limit)
         limits = Limits(np.float64(tolerance), np.int64(stop), None)
         while not has_ended(search, limits):
-            began, spent = time.perf_counter(), int(search.evaluations)
-            limits = limits._replace(evaluations=np.int64(spent + target.budget))
-            search = target.advance(climb, search, limits, helpers=len(usable_cores()) - 1)
-            target.pace(int(search.evaluations) - spent, began)
+            search = target.advance(climb, search, limits)
             self._report(int(search.iterations), self._limit)
         return search
 
@@ -200,15 +199,18 @@ class _Ascent:
         return points[np.argmax(values)] if values.max() > search.point.value + margin else None
 
     def _moved(self, target: Target, search: Search, position: Vector) -> Search:
-        """It keeps what it has learnt, and stays where it is if the position has no density."""
-        point = self._point(target, position)
-        if not np.isfinite(point.value + point.gradient).all():
-            point = search.point
-        return search._replace(point=point, calm=np.int64(0), failures=np.int64(0))
+        return _restarted(search, self._point(target, position))
 
     def _point(self, target: Target, position: Vector) -> Point:
         self._evaluations += 1
         return target.point(position)
+
+
+def _restarted(search: Search, point: Point) -> Search:
+    """It keeps what it has learnt, and stays where it is if the point has no density."""
+    if not np.isfinite(point.value + point.gradient).all():
+        point = search.point
+    return search._replace(point=point, calm=np.int64(0), failures=np.int64(0))
 
 
 def _is_pinched(search: Search, dim: int) -> bool:

@@ -19,6 +19,7 @@ _MOST_TURNS = 5
 _LEAST_EIGENVALUE = 1e-3  # That one measurement can resolve.
 _ROUGH = 0.05  # The asymmetry of a Hessian whose diagonal is 1.
 _LONGEST = 1e10  # In conditional standard deviations. Any curvature beyond that is rounding.
+_AGREEMENT = 0.05  # Between a slope and its prediction.
 _LEAST_FALL = 0.01  # As a share of the slope that the curvature predicts.
 
 
@@ -71,6 +72,16 @@ def curvatures_along(target: Target, position: Vector, axes: Vector) -> Vector:
     probes = _Probes(target, position, axes)
     probes.take(np.arange(len(axes)))
     return probes.curvatures
+
+
+def predicts_slopes(target: Target, position: Vector, axes: Vector, weights: Vector) -> bool:
+    """Whether a `Curvature`'s axes give the slopes in the directions that weigh them by each row.
+
+    One pair of gradients so tests every axis, where `curvatures_along` takes a pair for each.
+    """
+    probes = _Probes(target, position, weights @ axes)
+    probes.take(np.arange(len(weights)))
+    return bool((np.abs(probes.differences @ axes.T / weights - 1.0) < _AGREEMENT).all())
 
 
 class _Probes:

@@ -1,9 +1,11 @@
 """A compiled log density, as the algorithms that climb or approximate it see it."""
 
 import copy
+import operator
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +14,20 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from quincunx.compiler.linking import Linker, ValueAndGrad, padded_size
+from quincunx.compiler.native import Executable
 from quincunx.mcmc.threads import run_in_turns, usable_cores
+from quincunx.optimize.lbfgs import Limits, row, with_row
 from quincunx.optimize.line_search import Point
 
 Vector = NDArray[np.float64]
-State = TypeVar("State")
+
+
+class Counting(Protocol):
+    @property
+    def evaluations(self) -> Any: ...
+
+
+State = TypeVar("State", bound=Counting)
 
 _SECONDS_PER_BURST = 0.1
 _SECONDS_WORTH_THREADS = 0.002
@@ -51,20 +62,47 @@ class Target:
 
     def point(self, position: Vector) -> Point:
         """The position with its value and gradient, padded."""
-        (value, gradient), *rest = (part(position) for part in self._parts)
-        for weight, (more, steeper) in zip(self._weights, rest):
-            value, gradient = value + weight * more, gradient + weight * steeper
-        return Point(self.padded(position), value, self.padded(gradient))
+        value, gradient = self._parts[0](position)
+        point = Point(self.padded(position), value, self.padded(gradient))
+        return self._with_rest(point, self._weights)
+
+    def rescored(self, point: Point, former: "Target") -> Point:
+        """A point of a target with another share of the Jacobian, without reading the data."""
+        return self._with_rest(point, map(operator.sub, self._weights, former._weights))
+
+    def _with_rest(self, point: Point, weights: Iterable[float]) -> Point:
+        position, value, gradient = point
+        for weight, part in zip(weights, self._parts[1:]):
+            more, steeper = part(position[: self.dim])
+            value, gradient = value + weight * more, gradient + weight * self.padded(steeper)
+        return Point(position, value, gradient)
+
+    def helped(self) -> AbstractContextManager[None]:
+        """In this context the other cores share each gradient's rows, if there are many.
+
+        They spin while they wait, so keep `values` and `evaluate`, which have threads, outside it.
+        """
+        if isinstance(density := self._parts[0], Executable):
+            return density.helped(len(usable_cores()) - 1)
+        return nullcontext()
 
     def advance(
-        self, algorithm: Callable[..., State], state: State, *arguments: Any, helpers: int = 0
+        self,
+        algorithm: Callable[..., State],
+        state: State,
+        limits: Limits,
+        *rest: Any,
+        helpers: int = 0,
     ) -> State:
-        """Run `algorithm(value_and_grad, state, *arguments)`, which returns the next state."""
-        leaves = self._linker.run(algorithm, self._weights, state, *arguments, helpers=helpers)
+        """The state after one burst of `algorithm(value_and_grad, state, limits, *rest)`."""
+        began, spent = time.perf_counter(), int(state.evaluations)
+        limits = limits._replace(evaluations=np.int64(spent + self.budget))
+        leaves = self._linker.run(algorithm, self._weights, state, limits, *rest, helpers=helpers)
         after: State = jax.tree.unflatten(jax.tree.structure(state), leaves)
+        self._pace(int(after.evaluations) - spent, began)
         return after
 
-    def pace(self, gradients: int, began: float) -> None:
+    def _pace(self, gradients: int, began: float) -> None:
         """Set the budget from a burst that took so many gradients since this `perf_counter`."""
         growth = _SECONDS_PER_BURST / max(time.perf_counter() - began, 1e-9)
         self.budget = max(int(max(gradients, 1) * min(growth, _FASTEST_BUDGET_GROWTH)), 1)
@@ -93,21 +131,21 @@ class Target:
                 values, gradients = self._linker.run(_evaluate, *arguments)
                 for result, computed in zip(results, [values, gradients[:, : self.dim]]):
                     result[rows] = computed[:count]
-                self.pace(count, began)
+                self._pace(count, began)
                 first += count
                 yield
 
         seconds = _SECONDS_PER_BURST * len(points) / self.budget
         if seconds < _SECONDS_WORTH_THREADS:
-            list(bursts(0, len(points)))
+            with self.helped():
+                list(bursts(0, len(points)))
         else:
             edges = np.linspace(0, len(points), len(usable_cores()) + 1).astype(int)
             run_in_turns(map(bursts, edges, edges[1:]), lambda: None)
 
 
 def _evaluate(density: ValueAndGrad, points: Array, count: Array) -> list[Array]:
-    def fill(row: Array, results: list[Array]) -> list[Array]:
-        computed = density(lax.dynamic_index_in_dim(points, row, keepdims=False))
-        return [lax.dynamic_update_index_in_dim(*pair, row, 0) for pair in zip(results, computed)]
+    def fill(number: Array, results: list[Array]) -> list[Array]:
+        return [with_row(rows, number, x) for rows, x in zip(results, density(row(points, number)))]
 
     return list(lax.fori_loop(0, count, fill, [jnp.zeros(len(points)), jnp.zeros_like(points)]))

@@ -16,7 +16,7 @@ from quincunx.results.ranks import normal_scores, quantile
 from quincunx.results.rows import Floats, Rows
 
 FEWEST_DRAWS = 8  # Diagnostics need two halves of a chain, of four draws each.
-_TAILS = (0.05, 0.95)
+TAILS = (0.05, 0.95)
 _DIRECT_LAGS = (8, 32)  # Most autocorrelations end sooner than a Fourier transform would pay.
 
 
@@ -57,7 +57,7 @@ def diagnostics_and_order(draws: Floats) -> tuple[Floats, Floats]:
 
     if length % 2:
         ordered = np.sort(pooled)
-    tails = [split <= quantile(ordered, share)[:, None] for share in _TAILS]
+    tails = [split <= quantile(ordered, share)[:, None] for share in TAILS]
     bulk, low, high = _ess([x.reshape(rows, 2 * chains, half) for x in (scores, *tails)])
     table[1], table[2] = bulk, np.minimum(low, high)
     return table, ordered

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from quincunx.mcmc.vectorised.superchains import Variances
-from quincunx.results.diagnostics import diagnostics
+from quincunx.results.diagnostics import TAILS, diagnostics
 from quincunx.results.mixing import HIGHEST_R_HAT, Mixing
 from quincunx.results.ranks import normal_scores, quantile
 from quincunx.results.rows import Floats, Rows
@@ -17,7 +17,6 @@ LEAST_ESS = 400
 LONG_CHAIN = 100  # Draws, which are enough to estimate autocorrelations.
 _FEW_DRAWS = 2**21  # Of all rows together. Any more are screened before they are ranked.
 _SCREENED_DRAWS = 32  # Of each chain.
-_TAILS = (0.05, 0.95)
 _HIGHEST_EXCESS = HIGHEST_R_HAT**2 - 1
 _LEAST_ESS_PER_LONG_CHAIN = 3  # With less, each chain may be keeping to a mode of its own.
 
@@ -43,7 +42,7 @@ def nested_diagnostics(superchains: int, draws: Floats) -> Floats:
     if length >= LONG_CHAIN:
         table[1:3] = diagnostics(draws)[1:]
     else:
-        tails = (draws <= quantile(ordered, share)[:, None, None] for share in _TAILS)
+        tails = (draws <= quantile(ordered, share)[:, None, None] for share in TAILS)
         table[1], table[2] = _ess(scores.reshape(draws.shape)), np.minimum(*map(_ess, tails))
     return table
 

@@ -12,11 +12,11 @@ from quincunx.results.divergences import whereabouts
 from quincunx.results.mixing import HIGHEST_R_HAT, LEAST_ESS_PER_CHAIN, seems_mixed, worst_mixing
 from quincunx.results.nested import LONG_CHAIN, least_ess_wanted, nested_mixing
 from quincunx.results.rows import Indices, Rows
+from quincunx.variational.importance import HIGHEST_RELIABLE_K
 
 if TYPE_CHECKING:
     from quincunx.results.posterior import Posterior
 
-_HIGHEST_PARETO_K = 0.7  # Vehtari, Simpson, Gelman, Yao and Gabry (2024).
 _LEAST_BFMI = 0.3  # Betancourt (2016).
 _FEWEST_DRAWS_FOR_BFMI = 50
 _HOPELESS_R_HAT = 1.1  # Past which more draws seldom help a long chain.
@@ -73,9 +73,9 @@ def _of_the_run(fit: "Posterior") -> Iterator[str]:
             f"The run was interrupted, so it has only the draws that were finished: "
             f"{fit.size[1]:,} in each chain. Run it to the end before you rely on it."
         )
-    if fit.pareto_k is not None and not fit.pareto_k <= _HIGHEST_PARETO_K:
+    if fit.pareto_k is not None and not fit.pareto_k <= HIGHEST_RELIABLE_K:
         yield (
-            f"Pareto k is {fit.pareto_k:.2f}, and should be at most {_HIGHEST_PARETO_K}. The "
+            f"Pareto k is {fit.pareto_k:.2f}, and should be at most {HIGHEST_RELIABLE_K}. The "
             "approximation misses part of the posterior, so its estimates may be far off, and its "
             "intervals are probably too narrow. Use qx.mcmc, or take these as a first look only."
         )

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from quincunx.optimize.target import Vector
 from quincunx.variational.proposal import Proposal, Task
 
-_HIGHEST_RELIABLE_K = 0.7
+HIGHEST_RELIABLE_K = 0.7
+
 _FEWEST_JUDGED, _USUALLY_JUDGED, _MOST_JUDGED = 250, 1000, 4000  # Draws.
 _SHORTEST_TAIL = 5
 _NEGLIGIBLE_SPREAD = 1e-3  # Of the largest log weights: below it they are as good as constant.
@@ -80,7 +81,7 @@ def resample(
     Unreliable weights would give many copies of a few draws, with far too little spread. So they
     are raised to a power below 1, which leaves enough of them to count.
     """
-    if k > _HIGHEST_RELIABLE_K:
+    if k > HIGHEST_RELIABLE_K:
         log_weights = _tempered(log_weights, _FEWEST_EFFECTIVE * min(count, len(log_weights)))
     order = generator.permutation(len(log_weights))  # Or even marks could fall on one path's turns.
     totals = np.cumsum(np.exp(log_weights[order] - log_weights.max()))
@@ -100,10 +101,10 @@ def _is_enough(log_weights: Vector, is_resampled: bool) -> bool:
     if is_resampled and _effective_count(smoothed) < _ENOUGH_EFFECTIVE * len(smoothed):
         return False
     if log_weights.std() < _EVEN_WEIGHTS:
-        return k < _HIGHEST_RELIABLE_K
-    standard_error = (1 + _HIGHEST_RELIABLE_K) / math.sqrt(_tail_length(len(log_weights)))
+        return k < HIGHEST_RELIABLE_K
+    standard_error = (1 + HIGHEST_RELIABLE_K) / math.sqrt(_tail_length(len(log_weights)))
     # A missed warning costs more than a needless one.
-    return not -2.5 < (k - _HIGHEST_RELIABLE_K) / standard_error < 0.5
+    return not -2.5 < (k - HIGHEST_RELIABLE_K) / standard_error < 0.5
 
 
 def _fit_pareto(excesses: Vector) -> tuple[float, float]:

@@ -28,7 +28,8 @@ def find_mode(task: Task, target: Target, max_iterations: int, *, thorough: bool
         if ends and ends[-1].verdict is Verdict.RISING and not spent:
             start, spent = _central_point(task)
         else:
-            (start,) = task.starts(1)
+            with target.helped():
+                (start,) = task.starts(1)
         if any(np.array_equal(start, earlier) for earlier in tried):
             break
         end = ascend(target, start, task.generator, task.report, max_iterations, thorough)
@@ -49,7 +50,7 @@ def _central_point(task: Task) -> tuple[Vector, int]:
     From afar, a centred hierarchy's easiest gain is to shrink its scale, past any proper mode. The
     ELBO counts volume as well as height, so it has no such way up.
     """
-    quiet = Task(task.target, task.draws, task.generator, task.starts, str, lambda *_: None)
+    quiet = Task(task.target, task.draws, task.generator, task.starts)
     stages = Stages(quiet, _ROUGH_TOLERANCE, _MOST_GRADIENTS)
     with suppress(ModelError):  # The posterior is improper.
         stages.run(full_rank=False)

@@ -5,7 +5,6 @@ evidence lower bound (ELBO). The proposal is an equal mixture of those.
 """
 
 import math
-import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -38,6 +37,10 @@ class Path(NamedTuple):
     elbo: Any  # Of the best, but for a constant.
     due: Any  # The iteration at which it is next estimated.
 
+    @property
+    def evaluations(self) -> Any:
+        return self.search.evaluations
+
 
 def pathfinder(
     task: Task, *, paths: int = 4, history: int | None = None, max_iterations: int = 1000
@@ -56,12 +59,9 @@ def pathfinder(
 
     def bursts(number: int) -> Iterator[None]:
         noise = target.padded(streams[number].standard_normal((_ELBO_DRAWS, target.dim)))
+        arguments = noise, np.int64(target.dim)
         while not has_ended((path := ends[number]).search, limits):
-            began, spent = time.perf_counter(), int(path.search.evaluations)
-            burst = limits._replace(evaluations=np.int64(spent + target.budget))
-            arguments = burst, noise, np.int64(target.dim)
-            ends[number] = path = target.advance(_follow, path, *arguments, helpers=helpers)
-            target.pace(int(path.search.evaluations) - spent, began)
+            ends[number] = target.advance(_follow, path, limits, *arguments, helpers=helpers)
             yield
 
     def report() -> None:
@@ -78,7 +78,7 @@ def pathfinder(
             "rule out such points, or use mcmc."
         )
     points, log_densities = _draw_from_mixture(normals, candidates, target.dim, task.generator)
-    evaluations = sum(int(path.search.evaluations) for path in ends)
+    evaluations = sum(int(path.evaluations) for path in ends)
     return Proposal(points, log_densities, evaluations, is_resampled=True)
 
 

@@ -23,8 +23,9 @@ class Task:
     draws: int  # That the user wants. A method makes more, to judge or to resample.
     generator: np.random.Generator
     starts: Callable[[int], list[Vector]]  # So many points with a finite density and gradient.
-    name_of: Callable[[int], str]  # A coordinate's name, for messages.
-    report: Callable[[int, int], None]  # Shows a count out of a total, from the calling thread.
+    name_of: Callable[[int], str] = str  # A coordinate's name, for messages.
+    # Shows a count out of a total, from the calling thread.
+    report: Callable[[int, int], None] = lambda count, total: None
     # Given a point at which to check them. None unless the model subsamples a plate.
     minibatches: Callable[[Vector], Minibatches | None] = lambda position: None
 

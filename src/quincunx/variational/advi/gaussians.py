@@ -81,11 +81,6 @@ class Gaussian(ABC):
         dim = len(self.mean)
         return np.concatenate([self.offsets(self.whitened(gradient[:dim])), gradient[dim:]])
 
-    def log_density(self, noise: Vector) -> Vector:
-        constant = self.log_volume + 0.5 * len(self.mean) * math.log(2 * math.pi)
-        squares: Vector = np.einsum("ij,ij->i", noise, noise)
-        return -0.5 * squares - constant
-
 
 class Diagonal(Gaussian):
     @property

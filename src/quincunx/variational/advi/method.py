@@ -10,7 +10,7 @@ from quincunx.errors import QuincunxError
 from quincunx.mcmc.settings import require_integer
 from quincunx.variational.advi.stages import Stages
 from quincunx.variational.importance import draws_to_judge
-from quincunx.variational.proposal import Proposal, Task
+from quincunx.variational.proposal import Proposal, Task, normal_log_density
 
 MOST_FULL_RANK = 1000  # Dimensions. A step takes time in proportion to their cube.
 
@@ -39,7 +39,7 @@ def advi(
     gaussian, noise = stages.gaussian, task.generator.standard_normal((draws_to_judge(task), dim))
     return Proposal(
         gaussian.mean + gaussian.offsets(noise),
-        gaussian.log_density(noise),
+        normal_log_density(noise, gaussian.log_volume),
         stages.densities.spent,
         notes,
         interrupted=interrupted,
