@@ -82,6 +82,18 @@ def test_a_death_fails_the_other_process_and_the_run_resumes(tmp_path, victim):
     assert_identical(results[resumed][1], results[unbroken][0])
 
 
+def failing_in_the_script(rank, folder):
+    if rank:
+        raise FileNotFoundError("rows-1.csv")
+    return unbroken(rank, folder)
+
+
+def test_an_error_in_the_script_of_one_process_ends_the_other(tmp_path):
+    with started(__file__, tmp_path, [failing_in_the_script]) as running:
+        assert [process.wait(SECONDS_AT_MOST) for process in running] == [1, 1]
+    assert "Process 1 has come to the end of its script" in log_of(tmp_path, 0)
+
+
 def test_ctrl_c_in_any_process_gives_all_the_draws_so_far(tmp_path):
     (fits,) = outcomes(__file__, tmp_path, [interrupted_in_the_follower]).values()
     assert_identical(*fits)

@@ -96,6 +96,15 @@ def bad_option(rank, _):
     qx.mcmc(sharded(line, rows_of(rank)), vectorised=True)
 
 
+def other_points(rank, _):
+    sharded(line, rows_of(rank)).value_and_grad(np.array([0.0, rank]))
+
+
+def other_densities(rank, _):
+    both = [sharded(line, rows_of(rank).assign(y=level)) for level in (0.0, 1.0)]
+    qx.optimize(both[rank])
+
+
 def checkpoint_of_other_rows(rank, folder):
     rows, options = rows_of(rank), {"chains": 1, "draws": 5, "warmup": 20}
     qx.mcmc(sharded(line, rows), checkpoint=folder / "run.nc", **options)
@@ -108,12 +117,14 @@ REFUSALS = {
     scaled_rows: "site 'y' .* depends on which other rows",
     prior_from_the_rows: "site 'slope' .* depends on which other rows",
     other_priors: "site 'slope' .* differs between processes 0 and 1",
-    rows_in_a_closure: "does not shrink. Pass every array of rows in the data",
+    rows_in_a_closure: "for its size. Pass every array of rows in the data",
     other_shared_data: "differ in the value of 'centre'",
     other_categories: "differ in the categories of 'town'.*Elgin",
     bad_cell: "Column 'x'.* row 5",
     latent_rows: "site 'z' .* is inside plate 'row'",
     shared_label: "site 'sign' .* is outside plate 'row'",
+    other_points: "have made different calls",
+    other_densities: "have made different calls",
     bad_option: "no options of vectorised chains",
     checkpoint_of_other_rows: "another model or other data",
 }

@@ -28,14 +28,14 @@ def with_sharded_chains(
         return sample(flat, plan)
     _require_one_model(flat, plan, team())
     if options.vectorised:
-        density, programs = programs_for(compiled, options)
+        density, programs = team().together(partial(programs_for, compiled, options))
         service = Asking(team(), WalkerHost(programs, density))
         devices = team().gather(jax.local_device_count())
         plan = replace(plan, programs=ShardedPrograms(service, programs, devices))
     else:
         sweep = compiled.sweep
         dim, held = (sweep.dim, sweep.held_size) if sweep else (compiled.dim, 0)
-        sampler = sampler_for(compiled, layout_for(dim, options, held))
+        sampler = team().together(partial(sampler_for, compiled, layout_for(dim, options, held)))
         service = Asking(team(), ChainHost(sampler, frame_of(compiled, options)))
         plan = replace(plan, threaded_run=partial(ShardedRun, service))
     fit = service.lead(partial(sample, flat, plan))

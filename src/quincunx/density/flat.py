@@ -169,6 +169,8 @@ class FlatModel:
                 _, gradients = on_xla(partial(value_and_gradient, own))(self._continuous(inputs))
                 if not all(np.isfinite(gradient).all() for gradient in gradients.values()):
                     return explain_gradient(place, gradients)
+        if self.other_rows:
+            return "Some row of a process other than the first has no finite density or gradient."
         return "Every site has a finite log density and gradient at this point."
 
     def split(self, x: Numeric) -> dict[str, Array]:

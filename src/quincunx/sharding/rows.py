@@ -4,7 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -12,17 +12,24 @@ import numpy as np
 from quincunx.compiler.jit import Backend, check_backend
 from quincunx.compiler.native import calling_python
 from quincunx.density.centring.hierarchy import Hierarchy, find_hierarchy
-from quincunx.density.data import Data, quoted
+from quincunx.density.data import Data
 from quincunx.density.fingerprint import fingerprint
 from quincunx.density.flat import FlatModel
 from quincunx.density.jacobians import compile_terms
-from quincunx.density.log_density import CompiledDensity, LogDensity, NativeDensity, Vector
+from quincunx.density.log_density import (
+    CompiledDensity,
+    LogDensity,
+    NativeDensity,
+    Vector,
+    XlaDensity,
+)
 from quincunx.density.starts import find_starts
-from quincunx.errors import ModelError, QuincunxError
+from quincunx.errors import QuincunxError
 from quincunx.model.stack import Model
-from quincunx.sharding.agreement import Shard, check_outlines, shared_sites
+from quincunx.sharding.agreement import shared_sites
 from quincunx.sharding.devices import SpreadGradient
 from quincunx.sharding.services import Summing
+from quincunx.sharding.shard import Shard
 from quincunx.sharding.team import Team, team
 
 Result = TypeVar("Result")
@@ -49,16 +56,11 @@ def shard_rows(
 
     def own_shard() -> Shard:
         check_backend(backend)
-        if isinstance(model_or_density, LogDensity) and data is not None:
+        if not isinstance(model_or_density, LogDensity):
+            return Shard.of(FlatModel(model_or_density, data), plate)
+        if data is not None:
             raise QuincunxError("A LogDensity already holds its own data. Leave the data out.")
-        is_traced = isinstance(model_or_density, LogDensity)
-        flat = model_or_density.flat if is_traced else FlatModel(model_or_density, data)
-        if stepped := [piece.name for piece in flat.pieces if piece.is_discrete]:
-            raise ModelError(
-                f"Rows cannot be sharded, since the discrete sites {quoted(stepped)} take Gibbs "
-                "steps. Shard the chains instead, with mcmc(..., shard_chains=True)."
-            )
-        return Shard.of(flat, plate)
+        return Shard.of(model_or_density.flat, plate)
 
     return ShardedDensity(team().together(own_shard), backend, team())
 
@@ -69,11 +71,10 @@ class ShardedDensity(LogDensity):
     def __init__(self, shard: Shard, backend: Backend, team: Team) -> None:
         self.dim, self.is_free_to_move = shard.flat.dim, False
         if team.size > 1:
-            team.together(shard.check_latents)
-            check_outlines(team.gather(shard.outline()))
+            team.together(shard.check_is_divisible)
         own = team.together(lambda: _OwnRows(shard, backend, counts_priors=team.rank == 0))
         self.flat = shard.flat if team.size == 1 else _of_all_rows(shard, own, team)
-        self.fallback_reason, self._own = own.fallback_reason, own
+        self.fallback_reason = own.fallback_reason
         self._service = Summing(team, own.contribution, self.dim)
         self._default = team.together(
             lambda: _Leader(self.flat, find_hierarchy(self.flat), self._service, own.backend)
@@ -82,6 +83,7 @@ class ShardedDensity(LogDensity):
     def value_and_grad(self, x: Any) -> tuple[Any, Any]:
         if isinstance(x, jax.core.Tracer):
             raise QuincunxError("JAX cannot trace a sharded density. Call it on a NumPy array.")
+        self._service.require_same_call(np.asarray(x, np.float64).tobytes())
         total = self._service.total(self._checked(x))
         return total[0], total[1:]
 
@@ -104,27 +106,21 @@ class _OwnRows:
 
     def __init__(self, shard: Shard, backend: Backend, *, counts_priors: bool) -> None:
         flat, devices = shard.flat, jax.local_devices()
-        if backend == "xla" or (
-            backend == "auto" and (devices[1:] or devices[0].platform != "cpu")
-        ):
+        has_more_than_a_cpu = len(devices) > 1 or devices[0].platform != "cpu"
+        self.backend: Backend = "xla"
+        self.fallback_reason: str | None = None
+        if backend == "xla" or (backend == "auto" and has_more_than_a_cpu):
             self._gradient: Any = SpreadGradient(flat)
-            self.backend, self.fallback_reason = "xla", None
         else:
             alone = LogDensity(flat, backend)
-            self._gradient = alone.compiled("auto").gradient
-            self.backend, self.fallback_reason = alone.backend, alone.fallback_reason
-        outside = [
-            x
-            for name, own in flat.terms.results.terms.items()
-            if name not in shard.inside
-            for x in own
-        ]
-        self._priors = (
-            None if counts_priors else compile_terms(flat, outside, NativeDensity.compiler)
-        )
+            compiled, self.fallback_reason = alone.compiled("auto"), alone.fallback_reason
+            self._gradient, self.backend = compiled.gradient, compiled.backend
+        priors = [x for name in shard.outside for x in flat.terms.results.terms[name]]
+        compiler = (NativeDensity if self.backend == "native" else XlaDensity).compiler
+        self._priors = None if counts_priors else compile_terms(flat, priors, compiler)
         # Only this process could say which of its rows is at fault.
-        own: Any = self
-        (self.start,), _ = find_starts(flat, own, 1, np.random.default_rng(0))
+        density = cast(CompiledDensity, self)
+        (self.start,), _ = find_starts(flat, density, 1, np.random.default_rng(0))
 
     def value_and_grad(self, x: Vector) -> tuple[float, Vector]:
         value, gradient = self._gradient(x)
@@ -141,7 +137,7 @@ class _Leader(NativeDensity):
     is_sharded = True
 
     def __init__(
-        self, flat: FlatModel, hierarchy: Hierarchy | None, service: Summing, backend: Any
+        self, flat: FlatModel, hierarchy: Hierarchy | None, service: Summing, backend: Backend
     ) -> None:
         self._service, self.backend = service, backend
         super().__init__(flat, hierarchy)
@@ -161,8 +157,7 @@ class _Leader(NativeDensity):
 def _of_all_rows(shard: Shard, own: _OwnRows, team: Team) -> FlatModel:
     """With only the sites that all processes share, and with a record of the others' rows."""
     flat = copy.copy(shard.flat)
-    point = team.broadcast(own.start.position)
-    shared = shared_sites(team.gather(team.together(lambda: shard.probe(point))), flat.terms.places)
+    shared = shared_sites(shard, team.broadcast(own.start.position), team)
     flat.site_names = tuple(name for name in flat.site_names if name in shared)
     flat.labels = {name: flat.labels[name] for name in flat.site_names}
     flat.missing = dict(sum(map(Counter, team.gather(flat.missing)), Counter()))

@@ -6,23 +6,37 @@ differently cannot drift apart.
 
 import signal
 import threading
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
 
 from quincunx.density.log_density import Vector
+from quincunx.errors import QuincunxError
 from quincunx.sharding.team import Failure, Team, describe, raise_first
 
 Result = TypeVar("Result")
+
+_serial_numbers = count()  # All processes make their services together, and so in one order.
 
 
 class Service(ABC):
     def __init__(self, team: Team) -> None:
         self.team, self._lock = team, threading.Lock()
-        self._is_interrupted = False
+        self._is_interrupted, self._serial_number = False, next(_serial_numbers)
+
+    def require_same_call(self, argument: bytes = b"") -> None:
+        """Or the processes would add up parts of different things."""
+        first, *others = self.team.roll_call(zlib.crc32(argument, self._serial_number))
+        for rank in (rank for rank, own in enumerate(others, 1) if own != first):
+            raise QuincunxError(
+                f"Processes 0 and {rank} have made different calls. All must use the same sharded "
+                "density at the same time, and evaluate it at exactly the same point."
+            )
 
     def lead(self, work: Callable[[], Result]) -> Result:
         """All processes call this. The first does the work, and each gets a copy of its result."""
@@ -39,6 +53,7 @@ class Service(ABC):
         with self._deferring_ctrl_c():
             if self.team.size == 1:
                 return work()
+            self.require_same_call()
             result: Result = self.team.broadcast(self.team.together(play_part))
             return result
 

@@ -1,7 +1,9 @@
 """The processes of JAX's distributed runtime, and what they do all at once."""
 
+import atexit
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -11,12 +13,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
-from quincunx.errors import ProcessLostError, QuincunxError
+from quincunx.errors import ModelError, ProcessLostError, QuincunxError, ValidationError
 
 Result = TypeVar("Result")
 
 _SECONDS_TO_NOTICE_A_LOSS = 30
 _SMALLEST_PARCEL = 4096  # Bytes.
+_LEAVING = -1
 
 
 def connect(
@@ -35,13 +38,17 @@ def connect(
     """
     options.setdefault("heartbeat_timeout_seconds", _SECONDS_TO_NOTICE_A_LOSS)
     jax.distributed.initialize(address, processes, process, **options)
-    # The first exchange waits only briefly for the others, and loading data may take long.
-    team().gather(None)
+    team()
 
 
 @cache
 def team() -> "Team":
-    return Team()
+    joined = Team()
+    if joined.size > 1:
+        # The first exchange waits only briefly for the others, and preparing data may take long.
+        joined.roll_call(0)
+        atexit.register(joined.leave)
+    return joined
 
 
 class Team:
@@ -61,6 +68,20 @@ class Team:
     def sum(self, vector: NDArray[Any]) -> NDArray[Any]:
         return vector if self.size == 1 else self._exchange(self._summed, vector)
 
+    def roll_call(self, number: int) -> list[int]:
+        """Every process's natural number. All joint work begins so, and notices any that left."""
+        numbers: list[int] = self.sum(number * (np.arange(self.size) == self.rank)).tolist()
+        if _LEAVING in numbers:
+            self._loss = f"Process {numbers.index(_LEAVING)} has come to the end of its script."
+            raise self._lost()
+        return numbers
+
+    def leave(self) -> None:
+        """Or JAX would keep this process alive for minutes, while the others waited for it."""
+        if jax.distributed.is_initialized():
+            with suppress(ProcessLostError):
+                self.roll_call(_LEAVING)
+
     def gather(self, value: Result) -> list[Result]:
         """Every process's value, in order."""
         if self.size == 1:
@@ -74,7 +95,7 @@ class Team:
 
     def _padded(self, parcel: bytes) -> NDArray[np.uint64]:
         """To one length in all processes. Each length is compiled for, so there are few."""
-        longest = int(self.sum(len(parcel) * (np.arange(self.size) == self.rank)).max())
+        longest = max(self.roll_call(len(parcel)))
         unit = max(_SMALLEST_PARCEL, 2 ** longest.bit_length() // 4)
         return np.frombuffer(parcel.ljust(-(-longest // unit) * unit, b"\0"), np.uint64)
 
@@ -100,11 +121,14 @@ class Team:
                     )
                     return np.array(program(rows).addressable_data(0))
             except (jax.errors.JaxRuntimeError, ValueError) as error:
-                self._loss = str(error).partition("\n")[0]
-        raise ProcessLostError(
+                self._loss = "JAX said: " + str(error).partition("\n")[0]
+        raise self._lost()
+
+    def _lost(self) -> ProcessLostError:
+        return ProcessLostError(
             f"Process {self.rank} of {self.size} has lost touch with another, which has probably "
             "died: see that one's output. Start them all again. A run with a checkpoint goes on "
-            f"from there. JAX said: {self._loss}"
+            f"from there. {self._loss}"
         )
 
 
@@ -113,8 +137,9 @@ Failure = tuple[type[BaseException], str]
 
 def describe(error: BaseException) -> Failure:
     """What other processes should raise. Not every exception survives pickling."""
-    if isinstance(error, QuincunxError | KeyboardInterrupt):
-        return type(error), str(error)
+    for kind in (KeyboardInterrupt, ModelError, ValidationError, QuincunxError):
+        if isinstance(error, kind):
+            return kind, str(error)
     return QuincunxError, f"{type(error).__name__}: {error}"
 
 
