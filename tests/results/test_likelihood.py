@@ -56,6 +56,17 @@ def test_masks_gaps_scales_events_and_factors(backend):
     assert data["pairs"].counted.shape == (2,)
 
 
+@pytest.mark.parametrize("backend", ["native", "xla"])
+def test_observations_that_depend_on_no_parameter(backend):
+    def model():
+        qx.sample("mu", dist.Normal())
+        qx.sample("y", dist.Normal(0.3, 2.0), obs=Y)
+
+    found = log_likelihood(model, {"mu": positive()}, backend)["y"]
+    expected = np.broadcast_to(stats.norm.logpdf(Y, 0.3, 2.0), (2, 3, 4))
+    np.testing.assert_allclose(found, expected, 1e-13)
+
+
 def test_draws_on_the_edge_of_their_support():
     def model():
         shares = qx.sample("shares", dist.Dirichlet(np.ones(3)))

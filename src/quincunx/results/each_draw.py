@@ -48,6 +48,9 @@ class EachDraw:
 
     def __init__(self, recording: Recording, backend: Backend) -> None:
         check_backend(backend)
+        if not recording.jaxpr.invars:  # A block's loop needs something to run over.
+            with jax.enable_x64(True):
+                recording = Recording(partial(_ignoring_input, recording), np.False_)
         self._types: list[Any] = recording.types
         self._inputs = [variable.aval for variable in recording.jaxpr.invars]
         self._work = _work_in(recording.jaxpr) + sum(x.size for x in (*self._inputs, *self._types))
@@ -67,6 +70,7 @@ class EachDraw:
 
     def __call__(self, count: int, stacks: Stacks) -> list[NDArray[Any]]:
         """The results for so many draws."""
+        stacks = stacks or [np.zeros(count, bool)]
         stacks = [np.ascontiguousarray(x, aval.dtype) for x, aval in zip(stacks, self._inputs)]
         results = [np.empty((count, *x.shape), x.dtype) for x in self._types]
         blocks, rest = divmod(count, self._block)
@@ -106,6 +110,10 @@ class EachDraw:
         replay = outline.replay
         whole = jax.vmap(replay) if self._is_side_by_side else partial(_over_block, replay)
         return partial(_copying, jit(whole, backend="xla"), size)
+
+
+def _ignoring_input(recording: Recording, _: Array) -> Any:
+    return recording.replay([])
 
 
 def _work_in(jaxpr: Any) -> int:
