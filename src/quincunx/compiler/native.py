@@ -1,6 +1,7 @@
 """From a JAX function to machine code that is bound to its data and can be called."""
 
 import ctypes
+import math
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,7 @@ from quincunx.compiler.loops import team
 from quincunx.compiler.loops.machine import Function, Target, host
 from quincunx.compiler.routines import routine_address
 from quincunx.garbage import collection_paused
+from quincunx.memory import require_memory
 
 # Nodes are interned in one table, which two threads must not fill at once.
 _compiling = threading.RLock()
@@ -43,6 +45,7 @@ class Executable:
         callbacks: Sequence[Callback] = (),
     ) -> None:
         self.binary, self.data, self._callbacks = binary, data, callbacks
+        _require_room(binary)
         self._may_raise = bool(callbacks) or not {ALARM, team.SHARE}.isdisjoint(binary.symbols)
         self._function = _load(binary.code, tuple(binary.symbols))
         sources = list(data)
@@ -195,6 +198,17 @@ def cached(name: str, make: Callable[[], Executable]) -> Executable:
 
     with _compiling:
         return Executable(*cache.fetch("builtin", name, host(), entry))
+
+
+def _require_room(binary: Binary) -> None:
+    """The system would promise the memory, and end the process once that was used."""
+    results = sum(math.prod(shape) * np.dtype(dtype).itemsize for dtype, shape in binary.outputs)
+    require_memory(
+        binary.scratch_bytes + results,
+        "The arrays of one evaluation",
+        "Look for shapes that broadcast against each other by mistake, or for a very long scan, "
+        "whose gradient keeps every step.",
+    )
 
 
 @lru_cache(maxsize=256)

@@ -17,10 +17,13 @@ from quincunx.density.gaps.probes import hidden_gaps
 from quincunx.density.indices import check_indices
 from quincunx.density.latents import IS_USED, LOG_JACOBIAN, PIECE, Latent, Piece
 from quincunx.errors import ModelError
+from quincunx.memory import require_memory
 from quincunx.model.site import Plate, Site
 from quincunx.probability.arrays import Numeric, as_numeric, is_traced
 from quincunx.probability.validation import errors_at
 from quincunx.recording import Recording, new_input
+
+_BYTES_PER_UNKNOWN = 64  # No method needs less.
 
 Inputs = Mapping[str, Array]  # The pieces' values, by name.
 Run = Callable[[Callable[[Latent], Numeric]], dict[str, Site]]
@@ -147,6 +150,11 @@ class Terms:
     def _input(self, piece: Piece) -> Array:
         """Two branches that have a site of the same name share its piece."""
         if (known := self.pieces.get(piece.name)) is None:
+            require_memory(
+                _BYTES_PER_UNKNOWN * piece.size,
+                f"Fitting site {piece.name!r}, of shape {piece.shape},",
+                "Look for shapes that broadcast against each other by mistake.",
+            )
             self._inputs[piece.name] = new_input(piece.name, piece.shape, piece.dtype)
         elif (known.shape, known.dtype) != (piece.shape, piece.dtype):
             raise ModelError(

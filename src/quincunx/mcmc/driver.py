@@ -21,6 +21,7 @@ from quincunx.mcmc.samplers import Sampler, State
 from quincunx.mcmc.schedule import Schedule
 from quincunx.mcmc.settings import SCOUTS_DEPTH, Layout, Options, Settings, layout_for, settings_for
 from quincunx.mcmc.threads import run_in_turns, usable_cores
+from quincunx.memory import require_memory
 
 # Takes a block, its chain's number, and which of the stage's trajectories it holds.
 Keeper = Callable[[Block, int, slice], None]
@@ -29,6 +30,7 @@ Keeper = Callable[[Block, int, slice], None]
 Launcher = Callable[[int, int], tuple[Sequence[Start], NDArray[np.uint64], int]]
 
 _SCOUTS = 12
+_BYTES_PER_PARAMETER = 512  # Of each chain, at least.
 
 _SECONDS_PER_BURST = 0.1
 
@@ -65,6 +67,11 @@ class Run:
         self.options, self.recorder, self.frame = options, recorder, frame
         self._held, self._launch = held, launch
         self.dim = len(starts[0][0])
+        require_memory(
+            _BYTES_PER_PARAMETER * options.chains * self.dim,
+            f"{options.chains:,} chains of {self.dim:,} parameters",
+            "Run fewer chains, or use qx.approximate.",
+        )
         self._layout = layout_for(self.dim, options, len(held[0].vector) if held else 0)
         self.sampler = sampler_for(self._layout)
         # With held variables, the log density would say little of where a chain is.

@@ -56,9 +56,14 @@ class Memory:
         position = self.data.setdefault((array, layout), len(self.data) + 2)
         return self.pointer_in(self.builder.environment, position)
 
-    def allocate(self, size: int, stack_limit: int) -> Buffer:
-        if size <= stack_limit and self._stack_bytes < _STACK_BYTES:
+    def claims_stack(self, size: int) -> bool:
+        """False if there is no room, since overflowing a thread's stack ends the process."""
+        if has_room := self._stack_bytes + size <= _STACK_BYTES:
             self._stack_bytes += size
+        return has_room
+
+    def allocate(self, size: int, stack_limit: int) -> Buffer:
+        if size <= stack_limit and self.claims_stack(size):
             return Buffer(self.builder.stack(BYTE, size))
         start = 0
         for taken in sorted(self._in_use, key=lambda span: span.start):

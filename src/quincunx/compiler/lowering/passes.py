@@ -25,6 +25,7 @@ from quincunx.compiler.schedule.nests import (
     is_indexed_along,
     streamed,
 )
+from quincunx.compiler.storage import ALIGNMENT
 
 
 class Part(NamedTuple):
@@ -54,7 +55,13 @@ class PassLowering:
         self._builder = builder = frame.memory.builder
 
         def allocate(size: int) -> Value:
-            return builder.stack(BYTE, size) if part else frame.temporary(size).pointer
+            if part is None:
+                return frame.temporary(size).pointer
+            if frame.memory.claims_stack(size):
+                return builder.stack(BYTE, size)
+            step = size + -size % ALIGNMENT
+            for_all = frame.temporary(part.out_of * step, stack_limit=0).pointer
+            return builder.offset(for_all, part.number * step, BYTE)
 
         self._operands = operands = Operands(frame, sweep, outputs, vector_bytes, allocate)
         self._nest_of, self._width = operands.nest_of, operands.width

@@ -15,7 +15,7 @@ _LEAST_WORK = 2**20  # Some tens of microseconds.
 _WORK_PER_TOTAL = 1024  # Which each part has to clear, and to add to the others'.
 _FEWEST_ROWS = 128
 _MOST_PARTS = 16
-_LONGEST_ROW = 2**16  # A part keeps its rows' values on its thread's stack.
+_LONGEST_ROW = 2**16  # Each part keeps a copy of its rows' values.
 
 
 def count_parts(sweep: Pass) -> int:

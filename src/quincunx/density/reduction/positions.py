@@ -8,6 +8,7 @@ import numpy as np
 
 from quincunx.dataflow import Value
 from quincunx.density.reduction.rows import Rows, position_type
+from quincunx.memory import require_memory
 
 # An element for each row: along each axis, one position for them all or a position for each.
 Index = tuple[int | Rows, ...]
@@ -16,6 +17,11 @@ Source = tuple[Value, Index]
 
 def every_element(shape: tuple[int, ...]) -> Index:
     count = math.prod(shape)
+    require_memory(
+        count * len(shape) * np.dtype(position_type(count)).itemsize,
+        f"Reading an array of shape {shape} in the model",
+        "Look for shapes that broadcast against each other by mistake.",
+    )
     return _unflattened(np.arange(count, dtype=position_type(count)), shape)
 
 
