@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import jax
-import numpy as np
 
 from quincunx.compiler.binary import build
 from quincunx.compiler.graph import views
@@ -17,17 +16,10 @@ from tests.compiler.agreement import EQUAL, IDENTICAL, Tolerance, assert_same, v
 from tests.compiler.fuzzing import guards
 from tests.compiler.fuzzing.processors import PROCESSORS
 from tests.compiler.fuzzing.programs import generate
+from tests.compiler.fuzzing.reference import on_xla, sensitivities
 
 # About 2e-12 and 1e-4. Rounding errors grow through sums of thousands of terms.
 TOLERANCES = {"float64": Tolerance(0, 1e4, 1e3), "float32": Tolerance(0, 1e3, 1e2)}
-
-XLA_OPTIONS = {
-    "xla_backend_optimization_level": 0,
-    "xla_cpu_parallel_codegen_split_count": 1,
-    "xla_cpu_experimental_ynn_fusion_type": "",  # That library's extremes overlook NaN.
-}
-if jax.__version_info__ < (0, 11):
-    XLA_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # The older ones take a quarter of the time.
 
 
 class Setting(NamedTuple):
@@ -72,22 +64,37 @@ def _compare(program, setting):
     except Exception as error:  # JAX 0.10 cannot differentiate `pad` in its fill value alone.
         print(f"JAX refused seed {program.seed}: {error!r:.200}")
         return "refused by JAX"
-    with (
-        guards.separate_temporaries() if setting.separates_temporaries else nullcontext(()) as sizes
-    ):
+    layout = guards.separate_temporaries() if setting.separates_temporaries else nullcontext(())
+    with layout as sizes:
         binary, data = compiled(traced.lojax.jaxpr, program.inputs[:count], target)
     if not processor.is_available:
         return "only compiled"
-    # XLA's algebra loses NaN and the signs of zeros, but without it negative padding fails.
-    skipped = {} if "lax.pad" in program.source else {"xla_disable_hlo_passes": "algsimp"}
-    expected = traced.lower().compile(XLA_OPTIONS | skipped)(*program.inputs)
-    expected = jax.tree.map(np.asarray, expected)
+    arguments = program.inputs[count:]
+    runs = [guards.run(binary, data, arguments, processor, ends, sizes) for ends in (True, False)]
+    reference = on_xla(traced, program.inputs)
+    expected, tolerances = reference(*program.inputs), _tolerances(program, traced.out_tree)
+    try:
+        _assert_close(runs, expected, tolerances)
+    except AssertionError:
+        if program.style != "smooth":
+            raise
+        # A loop may magnify rounding errors. Then XLA differs as much from itself.
+        moves = sensitivities(reference, program.inputs)
+        wider = [replace(x, absolute=x.absolute + 4 * move) for x, move in zip(tolerances, moves)]
+        _assert_close(runs, expected, wider)
+        return "ill conditioned"
+    return "agreed"
 
+
+def _tolerances(program, structure):
+    """For each derivative, and then each value."""
     rounding = TOLERANCES["float32" if "float32" in str(program) else "float64"]
     for_values = {"signed": IDENTICAL, "exact": EQUAL, "smooth": rounding}[program.style]
-    for at_ends in (True, False):
-        results = guards.run(binary, data, program.inputs[count:], processor, at_ends, sizes)
-        actual = traced.out_tree.unflatten(results)
-        for part, tolerance in (("values", for_values), ("derivatives", rounding)):
-            assert_same({part: actual[part]}, {part: expected[part]}, tolerance)
-    return "agreed"
+    derivatives, values = (part.num_leaves for part in structure.children())
+    return [rounding] * derivatives + [for_values] * values
+
+
+def _assert_close(runs, expected, tolerances):
+    for results in runs:
+        for at, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
+            assert_same({at: ours}, {at: theirs}, tolerances[at])

@@ -28,7 +28,7 @@ class Program:
         return [*self.data.values(), *self.arguments.values(), *self.directions]
 
     def function(self):
-        """From the inputs to the results and the derivatives."""
+        """From the inputs to the derivatives and the values."""
         namespace = {"jax": jax, "jnp": jnp, "lax": jax.lax, "np": np}
         exec(self.source, namespace)
         names = [*self.data, *self.arguments]
@@ -46,7 +46,7 @@ class Program:
             else:
                 floats, pull_back, others = jax.vjp(of_floats, *point, has_aux=True)
                 derivatives = pull_back(directions)
-            return {"values": floats + others, "derivatives": list(derivatives)}
+            return list(derivatives), floats + others
 
         return differentiated
 
