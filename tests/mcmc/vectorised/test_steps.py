@@ -11,7 +11,7 @@ from jax import lax
 from quincunx.mcmc import nuts
 from quincunx.mcmc.chain import COLUMNS, idle_trajectory
 from quincunx.mcmc.integrator import Integrator
-from quincunx.mcmc.metrics import Diagonal
+from quincunx.mcmc.metrics import Dense, Diagonal
 from quincunx.mcmc.vectorised.steps import Orders, advance, new_walker
 
 CHAINS, DRAWS, DEPTH = 48, 4, 5
@@ -75,3 +75,9 @@ def test_a_step_on_a_gpu_has_no_loop_branch_or_callback():
     text = jax.export.export(burst, platforms=["cuda"])(walkers(), METRIC, ORDERS).mlir_module()
     assert text.count("stablehlo.while") == 2  # The burst, and its few steps between tests.
     assert "stablehlo.case" not in text and "custom_call" not in text
+
+
+def test_the_chains_share_one_copy_of_the_metric():
+    burst = partial(advance, density=walled_funnel, room=DRAWS)
+    text = str(jax.make_jaxpr(burst)(walkers(), Dense(np.eye(3), np.eye(3)), ORDERS))
+    assert "f64[3,3]" in text and f"f64[{CHAINS},3,3]" not in text

@@ -115,9 +115,10 @@ def _step(
     """Spend one gradient, unless the chain must wait between two draws."""
     may_begin = (walker.iterations < orders.pause) & (draws.count < len(draws.positions))
     is_active = may_begin | ~walker.is_between_draws
-    restart = partial(nuts.restart, metric=metric, dim=jnp.asarray(draws.positions.shape[1]))
+    # Outside the branch, where `vmap` would give every chain a copy of the metric.
+    restarted = nuts.restart(walker.trajectory, metric, jnp.asarray(draws.positions.shape[1]))
     # Restarting leaves the chosen point as it is, so a chain that waits need only keep its stream.
-    before = when(walker.is_between_draws, restart, walker.trajectory)
+    before = when(walker.is_between_draws, lambda _: restarted, walker.trajectory)
 
     integrator = Integrator(metric, jnp.exp(walker.search.log_step), orders.may_refine & is_active)
     refinement, has_point = walker.refinement.advanced(before.front, integrator, density)
