@@ -1,5 +1,7 @@
 """All else that takes `backend="xla"`, mostly on a regression whose posterior is known."""
 
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from scipy import stats
 import quincunx as qx
 from quincunx import distributions as dist
 from quincunx.api import devices
+from quincunx.mcmc import threads
 from quincunx.results import each_draw
 from tests.monte_carlo import assert_moments
 
@@ -90,3 +93,17 @@ def test_jit_and_least_squares():
     solution = qx.least_squares(lambda beta: X @ beta - Y, np.zeros(2), backend="xla")
     assert solution.backend == "xla"
     np.testing.assert_allclose(solution.value, np.linalg.lstsq(X, Y)[0], atol=1e-8)
+
+
+def test_threads_keep_the_callers_default_device(device, monkeypatch):
+    monkeypatch.setattr(threads, "usable_cores", lambda: [0, 1])
+    monkeypatch.setattr(threads, "_pin", lambda _: None)
+    both, found = threading.Barrier(2), []
+
+    def job():
+        both.wait(60)
+        found.append(jax.default_device.value)
+        yield
+
+    threads.run_in_turns([job(), job()], lambda: None)
+    assert found == [device, device]
