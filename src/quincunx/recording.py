@@ -86,6 +86,11 @@ class Recording:
         pruned.results = jax.tree.unflatten(jax.tree.structure(self.results), pruned.jaxpr.outvars)
         return pruned, list(are_kept)
 
+    def variables_behind(self, results: Sequence[Any]) -> set[Any]:
+        """These results, and all that the equations behind them read."""
+        operands = (x for equation in self.equations_behind(results) for x in equation.invars)
+        return {x for x in (*results, *operands) if isinstance(x, Var)}
+
     def equations_behind(self, results: Sequence[Any]) -> list[Any]:
         needed = {result for result in results if isinstance(result, Var)}
         kept = []

@@ -12,6 +12,7 @@ from scipy import optimize, special, stats
 import quincunx as qx
 from quincunx import distributions as dist
 from quincunx import handlers
+from quincunx.density.failure import explain_failure
 from quincunx.density.flat import FlatModel
 
 DATA = {"sigma": [15.0, 10.0, 16.0], "y": [28, 8, -3]}
@@ -226,5 +227,5 @@ def test_explain_failure(statement, message):
     def model():
         statement(qx.sample("x", dist.Normal().expand((2,))))
 
-    explanation = FlatModel(model).explain_failure(np.zeros(2))
+    explanation = explain_failure(FlatModel(model), np.zeros(2))
     assert re.match(r"site 'y' \(test_flat.py:\d+\) has a .*" + message, explanation)

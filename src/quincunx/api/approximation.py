@@ -17,7 +17,7 @@ from quincunx.api.targets import (
     target_of,
 )
 from quincunx.compiler.jit import Backend
-from quincunx.density.data import quoted, suggestion
+from quincunx.density.failure import explain_failure
 from quincunx.density.log_density import LogDensity, Vector
 from quincunx.density.starts import InitialValues
 from quincunx.errors import ModelError, QuincunxError
@@ -33,6 +33,7 @@ from quincunx.variational.importance import evaluate_until_clear, resample, smoo
 from quincunx.variational.laplace import laplace
 from quincunx.variational.pathfinder import pathfinder
 from quincunx.variational.proposal import Proposal, Task
+from quincunx.wording import quoted, suggestion
 
 Method = Literal["pathfinder", "advi", "laplace"]
 
@@ -94,7 +95,7 @@ def approximate(
     if len(possible) < len(log_densities) / 100:
         raise ModelError(
             "The approximation failed: the model has no density at nearly all of its draws. At "
-            f"one, {density.flat.explain_failure(proposal.points[np.argmin(log_densities)])} "
+            f"one, {explain_failure(density.flat, proposal.points[np.argmin(log_densities)])} "
             "Use mcmc."
         )
     log_weights, pareto_k = smooth(log_densities - proposal.log_densities[: len(log_densities)])

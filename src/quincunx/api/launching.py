@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from quincunx.api.devices import Plan
 from quincunx.density.centring.frames import Frame
-from quincunx.density.data import quoted, suggestion
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.sweep import Sweep
 from quincunx.density.log_density import CompiledDensity, Sites, Vector, XlaFunction
@@ -25,6 +24,7 @@ from quincunx.mcmc.samplers import NativeSampler, Sampler, XlaSampler
 from quincunx.mcmc.settings import Layout, Options
 from quincunx.mcmc.vectorised.programs import Programs
 from quincunx.mcmc.vectorised.runs import VectorisedRun
+from quincunx.wording import quoted, suggestion
 
 _samplers: WeakKeyDictionary[CompiledDensity, dict[Layout, Sampler]] = WeakKeyDictionary()
 _vectorised: WeakKeyDictionary[CompiledDensity, dict[tuple[int, str], Programs]] = (

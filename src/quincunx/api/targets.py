@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from quincunx import checks
-from quincunx.density.data import quoted
 from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import CompiledDensity, LogDensity, Vector
 from quincunx.density.minibatches import MinibatchDensity
@@ -19,6 +18,7 @@ from quincunx.optimize.target import Target
 from quincunx.recording import Recording
 from quincunx.results.each_draw import EachDraw
 from quincunx.variational.proposal import Minibatches
+from quincunx.wording import quoted
 
 _MUCH_DATA = 2**22  # Bytes.
 

@@ -1,28 +1,24 @@
-"""Matching data to a model's parameters, and keeping private NumPy copies of them."""
+"""Keeping private NumPy copies of a model's data, and giving them to each run."""
 
 import copy
-import difflib
 import inspect
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from quincunx.compiler.storage import is_private, private_copy
+from quincunx.density.signatures import Data, by_parameter, check_names
 from quincunx.density.values import copied, is_shareable, mapped, read_value, without_stand_in
-from quincunx.errors import ModelError
 from quincunx.model.stack import Model
 from quincunx.recording import Recording
 from quincunx.tables.alignment import check_alignment
 from quincunx.tables.categorical import Categorical
 from quincunx.tables.coding import Coding, Labels
 from quincunx.tables.columns import as_categorical
-from quincunx.tables.frames import Frame, column_names, row_labels, select
+from quincunx.tables.frames import Frame, row_labels
 from quincunx.tables.origins import Origin
 from quincunx.tables.series import Masked
-
-Data = Any  # A mapping from the model's parameter names to values, a data frame, or a Dataset.
 
 
 class Arguments:
@@ -179,77 +175,10 @@ class Arguments:
 def own_constants(recording: Recording) -> None:
     """JAX does not copy the arrays that a model closes over, and the user may change them later."""
     jaxpr = recording.jaxpr
-    operands = (
-        x for equation in recording.equations_behind(jaxpr.outvars) for x in equation.invars
-    )
-    used = set(map(id, chain(jaxpr.outvars, operands)))
+    used = recording.variables_behind(jaxpr.outvars)
     recording.constants = [
         private_copy(x, x.dtype)
-        if id(variable) in used and isinstance(x, np.ndarray) and not is_private(x)
+        if variable in used and isinstance(x, np.ndarray) and not is_private(x)
         else x
         for variable, x in zip(jaxpr.constvars, recording.constants, strict=True)
     ]
-
-
-def by_parameter(model: Model, data: Data) -> Mapping[str, Any]:
-    """The data as a mapping. Of a frame or a Dataset, only the columns that the model names."""
-    if not callable(model):
-        raise ModelError(
-            f"A model is a function, but this is {model!r}. Pass the function without calling it, "
-            "or for a PyMC model pass qx.from_pymc(model)."
-        )
-    if (columns := column_names(data)) is None:
-        if isinstance(data, Mapping | None):
-            return data or {}
-        raise ModelError(
-            "data must be a dictionary from the model's parameter names to their values, or a "
-            f"data frame with such columns, but it is of type {type(data).__name__}."
-        )
-    declared = inspect.signature(model).parameters
-    for name, p in declared.items():
-        if name not in columns and p.default is p.empty and p.kind is not p.VAR_KEYWORD:
-            raise ModelError(
-                f"The model needs {name!r}, but the data frame has no such column."
-                f"{suggestion(name, map(str, columns))} Its columns are: {quoted(columns)}. To "
-                f"pass the frame whole, write {{{name!r}: frame}}."
-            )
-    takes_any_name = any(p.kind is p.VAR_KEYWORD for p in declared.values())
-    return {str(x): select(data, x) for x in columns if takes_any_name or x in declared}
-
-
-def check_names(model: Model, data: Mapping[str, Any]) -> tuple[str, ...]:
-    """Raise if a name is missing or misspelt. Return the parameters left at a default of None."""
-    declared = inspect.signature(model).parameters.values()
-    named = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    takes_any_name = any(p.kind is p.VAR_KEYWORD for p in declared)
-    names = [p.name for p in named]
-    absent = [p for p in named if p.name not in data]
-    required = [p.name for p in absent if p.default is p.empty]
-    unknown = [name for name in data if name not in names]
-
-    if unknown and not takes_any_name:
-        candidates = [p.name for p in absent]
-        hint = suggestion(unknown[0], candidates)
-        if not hint and len(candidates) == 1:
-            hint = f" Did you mean {candidates[0]!r}?"
-        raise ModelError(
-            f"The data have {unknown[0]!r}, but the model has no such parameter.{hint} "
-            f"Its parameters are: {quoted(names) or 'none'}."
-        )
-    if required:
-        raise ModelError(
-            f"The model needs {quoted(required)}, missing from the data, which have: "
-            f"{quoted(data) or 'nothing'}."
-        )
-    return tuple(p.name for p in absent if p.default is None)
-
-
-def suggestion(name: object, candidates: Iterable[str]) -> str:
-    """A sentence, led by a space, that offers the nearest candidate; empty if none is near."""
-    by_lower_case = {candidate.lower(): candidate for candidate in candidates}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
-    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
-
-
-def quoted(names: Iterable[object]) -> str:
-    return ", ".join(map(repr, names))

@@ -1,69 +1,72 @@
-"""Sentences that say why a model cannot be traced, or has no finite density or gradient."""
+"""Saying why a model has no finite density or gradient at a point."""
 
-import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from functools import partial
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
-from quincunx.errors import ModelError, ValidationError, raising_location
+from quincunx import checks
+from quincunx.compiler.jit import jit
+from quincunx.density.flat import FlatModel
+from quincunx.density.gradients import value_and_gradient
+from quincunx.density.latents import LatentTrace, chooser
+from quincunx.density.terms import Inputs
+from quincunx.errors import ValidationError
 from quincunx.model.site import Site
 from quincunx.probability.arrays import Numeric
 from quincunx.probability.validation import element, first_index, show
 
-_NUMPYRO_IMPORTER = "quincunx.density.importers.numpyro.model"
-_TRACER_ERRORS = (
-    jax.errors.ConcretizationTypeError,
-    jax.errors.NonConcreteBooleanIndexError,
-    jax.errors.TracerArrayConversionError,
-    jax.errors.TracerIntegerConversionError,
-)
 
-
-@contextmanager
-def explaining_tracer_errors() -> Iterator[None]:
-    """JAX's own advice is about `jit`, which the author of a model never called."""
+def explain_failure(flat: FlatModel, x: NDArray[np.float64]) -> str:
+    """Name the first site whose log density or gradient is not finite at `x`, and say why."""
     try:
-        yield
-    except _TRACER_ERRORS as error:
-        location, frames = raising_location(error), traceback.walk_tb(error.__traceback__)
-        if any(frame.f_globals.get("__name__", "").startswith("pandas") for frame, _ in frames):
-            raise ModelError(
-                f"{location} gives a traced value to pandas, which cannot compute with it. Call "
-                "to_numpy() on the table or column first, or pass each column as its own argument."
-            ) from error
-        raise ModelError(
-            f"{location} needs a concrete value but has a traced one. Parameters, and the results "
-            "of all jax.numpy functions, are traced. For parameters use jax.numpy, with jnp.where "
-            "in place of if, and jnp.asarray(x)[i] to index data by one; compute sizes and indices "
-            "from the data with NumPy."
-        ) from error
-    except AssertionError as error:  # NumPyro's, when it has no key to draw with.
-        modules = {x.f_globals.get("__name__") for x, _ in traceback.walk_tb(error.__traceback__)}
-        if "numpyro.primitives" not in modules or _NUMPYRO_IMPORTER in modules:
-            raise
-        raise ModelError(
-            f"{raising_location(error)} is a NumPyro statement. Pass qx.from_numpyro(model, data) "
-            "in place of the model and its data."
-        ) from error
-    except TypeError as error:
-        if not str(error).startswith(("Indexer must have integer", "JAX does not support string")):
-            raise
-        raise ModelError(
-            f"{raising_location(error)} indexes by something other than integers. Convert a "
-            "column of numbers with astype(int). Index by a column of groups as it is given, or "
-            "by its .codes."
-        ) from error
+        return _first_failure(flat, x)
+    except ValidationError as error:  # The recorded terms have no checks but a solver's.
+        return str(error)
 
 
-def explain_density(place: str, term: float, outcome: Site | ValidationError) -> str:
+def _first_failure(flat: FlatModel, x: NDArray[np.float64]) -> str:
+    on_xla = partial(jit, backend="xla")
+    with jax.enable_x64(True):
+        inputs, places = on_xla(flat.every_input)(x), flat.terms.places
+        for name, tables in flat.tables.items():
+            if objection := tables.objection(np.asarray(inputs[name])):
+                return f"{places[name]} {objection}"
+        terms = on_xla(lambda at: [flat.terms.total(at, [name]) for name in places])(inputs)
+        for (name, place), term in zip(places.items(), terms):
+            if not np.isfinite(term):
+                return _of_density(place, float(term), _site_or_error(flat, name, inputs))
+        for name, place in places.items():
+            own = partial(lambda name, at: flat.terms.total({**inputs, **at}, [name]), name)
+            _, gradients = on_xla(partial(value_and_gradient, own))(flat.continuous(inputs))
+            if not all(np.isfinite(gradient).all() for gradient in gradients.values()):
+                return _of_gradient(place, gradients)
+    if flat.other_rows:
+        return "Some row of a process other than the first has no finite density or gradient."
+    return "Every site has a finite log density and gradient at this point."
+
+
+def _site_or_error(flat: FlatModel, name: str, inputs: Inputs) -> Site | ValidationError:
+    """Run eagerly, which makes every parameter concrete and so subject to the checks."""
+    run = LatentTrace(chooser(inputs), flat.arguments.forgotten)
+    try:
+        with checks.original_errors():
+            flat.run_under(run)
+    except ValidationError as error:
+        if name not in run.sites:
+            return error
+    return run.sites[name]
+
+
+def _of_density(place: str, term: float, outcome: Site | ValidationError) -> str:
     """`outcome` is the site as run with concrete values, or the error that stopped that run."""
     cause = str(outcome) if isinstance(outcome, ValidationError) else _cause(outcome)
     return f"{place} has a log density of {term}: {cause.removeprefix(f'{place}: ')}"
 
 
-def explain_gradient(place: str, gradients: Mapping[str, Numeric]) -> str:
+def _of_gradient(place: str, gradients: Mapping[str, Numeric]) -> str:
     """`gradients` are those of the site's log density, by latent site."""
     name = next(name for name, gradient in gradients.items() if not np.isfinite(gradient).all())
     gradient = np.asarray(gradients[name])

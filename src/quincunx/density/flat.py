@@ -1,8 +1,7 @@
 """A model and its data as a function of one flat, unconstrained vector."""
 
-import math
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +10,17 @@ from jax import Array
 from numpy.typing import NDArray
 
 from quincunx import checks
-from quincunx.compiler.jit import jit
-from quincunx.density.data import Arguments, Data, quoted
+from quincunx.density.data import Arguments
 from quincunx.density.enumeration.marginal import Marginal
-from quincunx.density.failure import explain_density, explain_gradient
 from quincunx.density.gibbs.tables import Tables, find_tables
 from quincunx.density.gradients import value_and_gradient
 from quincunx.density.latents import PIECE, Latent, LatentTrace, Piece, chooser
 from quincunx.density.outlines import Outline
 from quincunx.density.reduction.reduce import has_long_arrays, reduced
 from quincunx.density.runs import Runs
+from quincunx.density.signatures import Data
 from quincunx.density.terms import Inputs, total
-from quincunx.errors import ModelError, ValidationError
+from quincunx.errors import ModelError
 from quincunx.model.site import Plate, Site
 from quincunx.model.stack import Model
 from quincunx.model.steps import at_step
@@ -30,6 +28,7 @@ from quincunx.probability.arrays import Numeric, as_float
 from quincunx.probability.validation import require
 from quincunx.recording import Recording
 from quincunx.tables.coding import Labels
+from quincunx.wording import quoted
 
 
 class FlatModel:
@@ -40,12 +39,13 @@ class FlatModel:
 
     The constructor runs the model once, abstractly, and `value_and_grad` and `constrain` replay
     that run. The other methods are seldom needed, and run the model again. All work in float64,
-    and all but `explain_failure` can be traced by JAX.
+    and can be traced by JAX.
     """
 
     dim: int
     continuous_dim: int
     pieces: tuple[Piece, ...]  # Of the vector.
+    types: list[Any]  # Of the pieces, for JAX to trace with.
     tables: dict[str, Tables]  # Of each latent seating.
     latent_names: tuple[str, ...]
     site_names: tuple[str, ...]  # Latent and deterministic: what `constrain` returns.
@@ -64,12 +64,12 @@ class FlatModel:
             kept = [x for x in self.terms.pieces.values() if x.name not in self.marginal.summed_out]
             self.pieces = tuple(sorted(kept, key=lambda piece: piece.is_discrete))
             self.tables = find_tables(self.terms)
-            self._types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.pieces]
+            self.types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.pieces]
             self._log_density: Callable[..., Array] = self._unreduced_log_density
             if has_long_arrays(self.terms.recording):
-                self._log_density = reduced(self._log_density, *self._types)
-        self.dim = sum(math.prod(piece.shape) for piece in self.pieces)
-        self.continuous_dim = sum(math.prod(x.shape) for x in self.pieces if not x.is_discrete)
+                self._log_density = reduced(self._log_density, *self.types)
+        self.dim = sum(piece.size for piece in self.pieces)
+        self.continuous_dim = sum(x.size for x in self.pieces if not x.is_discrete)
         self.latent_names = tuple(self.terms.pieces)
         self.labels = self.terms.labels
         self.site_names = tuple(self.labels)
@@ -88,7 +88,7 @@ class FlatModel:
     def outline(self) -> Outline:
         """Of the log density, as a function that `differentiate` can take."""
         with jax.enable_x64(True), checks.raising(False):
-            return Outline(Recording(self._of_pieces, *self._types), is_differentiated=True)
+            return Outline(Recording(self._of_pieces, *self.types), is_differentiated=True)
 
     def differentiate(self, function: Callable[..., Array], x: Numeric) -> tuple[Array, Array]:
         """The value and gradient at `x` of a function of the pieces, in order."""
@@ -97,14 +97,14 @@ class FlatModel:
             # Differentiating through slices of x would pad each gradient to full length and add.
             value, gradients = value_and_gradient(
                 lambda continuous: function(*(inputs | continuous).values()),
-                self._continuous(inputs),
+                self.continuous(inputs),
             )
             return value, self.join({**jax.tree.map(jnp.zeros_like, inputs), **gradients})
 
     def constrain(self, x: Numeric, seed: Numeric = 0) -> dict[str, Array]:
         """The latent and deterministic sites at `x`. `seed` draws those that are summed out."""
         with jax.enable_x64(True):
-            values = self.terms.values(self._every_input(x, seed))
+            values = self.terms.values(self.every_input(x, seed))
             return {name: jnp.asarray(value) for name, value in values.items()}
 
     def unconstrain(self, values: Mapping[str, Numeric]) -> Array:
@@ -143,35 +143,8 @@ class FlatModel:
 
     def checked_terms(self, x: Numeric) -> dict[str, Array]:
         """Each site's log density by its place, from a run in which failed checks raise."""
-        sites = self._run(chooser(self._every_input(x)))
+        sites = self._runs.choosing(chooser(self.every_input(x)))
         return {place: total(sites[name].log_prob()) for name, place in self.terms.places.items()}
-
-    def explain_failure(self, x: NDArray[np.float64]) -> str:
-        """Name the first site whose log density or gradient is not finite at `x`, and say why."""
-        try:
-            return self._first_failure(x)
-        except ValidationError as error:  # The recorded terms have no checks but a solver's.
-            return str(error)
-
-    def _first_failure(self, x: NDArray[np.float64]) -> str:
-        on_xla = partial(jit, backend="xla")
-        with jax.enable_x64(True):
-            inputs, places = on_xla(self._every_input)(x), self.terms.places
-            for name, tables in self.tables.items():
-                if objection := tables.objection(np.asarray(inputs[name])):
-                    return f"{places[name]} {objection}"
-            terms = on_xla(lambda at: [self.terms.total(at, [name]) for name in places])(inputs)
-            for (name, place), term in zip(places.items(), terms):
-                if not np.isfinite(term):
-                    return explain_density(place, float(term), self._site_or_error(name, inputs))
-            for name, place in places.items():
-                own = partial(lambda name, at: self.terms.total({**inputs, **at}, [name]), name)
-                _, gradients = on_xla(partial(value_and_gradient, own))(self._continuous(inputs))
-                if not all(np.isfinite(gradient).all() for gradient in gradients.values()):
-                    return explain_gradient(place, gradients)
-        if self.other_rows:
-            return "Some row of a process other than the first has no finite density or gradient."
-        return "Every site has a finite log density and gradient at this point."
 
     def split(self, x: Numeric) -> dict[str, Array]:
         """The pieces of a vector, by name."""
@@ -180,7 +153,7 @@ class FlatModel:
             raise ModelError(f"The model needs a vector of shape ({self.dim},), not {x.shape}.")
         inputs, start = {}, 0
         for piece in self.pieces:
-            stop = start + math.prod(piece.shape)
+            stop = start + piece.size
             flat = jax.lax.slice(x, (start,), (stop,))
             inputs[piece.name] = flat.reshape(piece.shape).astype(piece.dtype)
             start = stop
@@ -190,27 +163,29 @@ class FlatModel:
         parts = [jnp.asarray(inputs[piece.name], np.float64).reshape(-1) for piece in self.pieces]
         return jnp.concatenate(parts) if parts else jnp.zeros(0)
 
-    def _of_pieces(self, *values: Array) -> Array:
-        return self.log_density({x.name: value for x, value in zip(self.pieces, values)})
+    def named(self, values: Iterable[Array]) -> dict[str, Array]:
+        """The pieces by name, from the same in order."""
+        return {piece.name: value for piece, value in zip(self.pieces, values)}
 
-    def _unreduced_log_density(self, *values: Array) -> Array:
-        return self.marginal.log_density({x.name: value for x, value in zip(self.pieces, values)})
-
-    def _continuous(self, inputs: Inputs) -> dict[str, Array]:
+    def continuous(self, inputs: Inputs) -> dict[str, Array]:
         return {piece.name: inputs[piece.name] for piece in self.pieces if not piece.is_discrete}
 
-    def _every_input(self, x: Numeric, seed: Numeric = 0) -> Inputs:
+    def every_input(self, x: Numeric, seed: Numeric = 0) -> Inputs:
+        """With a draw of the pieces that are summed out."""
         return self.marginal.complete(self.split(x), jnp.asarray(seed, np.uint64))
-
-    def _run(self, choose: Callable[[Latent], Numeric]) -> dict[str, Site]:
-        return self._runs.choosing(choose)
 
     def run_under(self, run: LatentTrace) -> dict[str, Site]:
         return self._runs.under(run)
 
+    def _of_pieces(self, *values: Array) -> Array:
+        return self.log_density(self.named(values))
+
+    def _unreduced_log_density(self, *values: Array) -> Array:
+        return self.marginal.log_density(self.named(values))
+
     def _point(self, choose: Callable[[Latent], Numeric]) -> Array:
         with jax.enable_x64(True), checks.raising(False):
-            sites = self._run(choose)
+            sites = self._runs.choosing(choose)
             inputs = {
                 name: site.notes[PIECE] for name, site in sites.items() if PIECE in site.notes
             }
@@ -218,14 +193,3 @@ class FlatModel:
             if shapes != {name: piece.shape for name, piece in self.terms.pieces.items()}:
                 raise ModelError("The model's latent sites have changed since it was first run.")
             return self.join(inputs)
-
-    def _site_or_error(self, name: str, inputs: Inputs) -> Site | ValidationError:
-        """Run eagerly, which makes every parameter concrete and so subject to the checks."""
-        run = LatentTrace(chooser(inputs), self.arguments.forgotten)
-        try:
-            with checks.original_errors():
-                self.run_under(run)
-        except ValidationError as error:
-            if name not in run.sites:
-                return error
-        return run.sites[name]

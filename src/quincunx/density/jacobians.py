@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array
 
 from quincunx import checks
-from quincunx.density.data import quoted
 from quincunx.density.flat import FlatModel
 from quincunx.density.outlines import Outline
 from quincunx.density.terms import total
 from quincunx.errors import ModelError
 from quincunx.recording import Recording
+from quincunx.wording import quoted
 
 
 def compile_log_jacobian(flat: FlatModel, compiler: Callable[..., Any]) -> Any:
@@ -37,12 +37,10 @@ def compile_terms(flat: FlatModel, wanted: list[Any], compiler: Callable[..., An
         unused: dict[str, Any] = {
             name: np.zeros(x.shape, x.dtype) for name, x in terms.pieces.items()
         }
-        inputs = unused | {piece.name: value for piece, value in zip(flat.pieces, values)}
-        first, *rest = map(total, terms.replay(inputs, wanted))
+        first, *rest = map(total, terms.replay(unused | flat.named(values), wanted))
         return sum(rest, start=first)
 
     with jax.enable_x64(True), checks.raising(False):
-        types = (jax.ShapeDtypeStruct(piece.shape, piece.dtype) for piece in flat.pieces)
-        outline = Outline(Recording(partial_sum, *types), is_differentiated=True)
+        outline = Outline(Recording(partial_sum, *flat.types), is_differentiated=True)
         point = jax.ShapeDtypeStruct((flat.dim,), np.float64)
         return compiler(flat.differentiate, point, outline=outline)

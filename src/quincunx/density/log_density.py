@@ -44,9 +44,13 @@ def log_density(
     model: Model, data: Mapping[str, Any] | None = None, *, backend: Backend = "auto"
 ) -> LogDensity:
     """Trace and compile a model with its data, to evaluate it or to sample it repeatedly."""
+    return density_of(partial(FlatModel, model, data), backend)
+
+
+def density_of(flatten: Callable[[], FlatModel], backend: Backend) -> LogDensity:
     garbage.collect_earlier_work()
     with garbage.collection_paused():
-        flat = FlatModel(model, data)
+        flat = flatten()
         garbage.note_bytes_in_cycles(flat.terms.recording.constant_bytes)
         return LogDensity(flat, backend)
 

@@ -52,11 +52,11 @@ class MinibatchDensity:
 
         vector = jax.ShapeDtypeStruct((self.dim,), np.float64)
         rows = jax.ShapeDtypeStruct((self.dim - flat.dim,), np.float64)
-        pieces = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in flat.pieces]
         with jax.enable_x64(True), checks.raising(False):
             self._terms = self._trace()
             self._sources = self._find_sources()
-            outline = Outline(Recording(self._log_density, rows, *pieces), is_differentiated=True)
+            recording = Recording(self._log_density, rows, *flat.types)
+            outline = Outline(recording, is_differentiated=True)
             self.gradient = compiler(value_and_grad, vector, outline=outline)
             outline = Outline(Recording(self._agreements, vector))
             self._agreements_at = compiler(agreements, vector, outline=outline)
@@ -108,7 +108,7 @@ class MinibatchDensity:
 
     def _log_density(self, rows: Array, *pieces: Array) -> Array:
         """Each term is scaled up by the share of its elements that the batch has."""
-        inputs = {piece.name: x for piece, x in zip(self._flat.pieces, pieces)}
+        inputs = self._flat.named(pieces)
         first, *rest = (
             total(term) * (math.prod(whole.aval.shape) / max(term.size, 1))
             for name, terms in self._batch_terms(inputs, self._split(rows)).items()

@@ -45,7 +45,7 @@ def pinned(terms: Terms, names: Collection[str]) -> Terms:
             for name, piece in terms.pieces.items()
         ]
         outputs = [*(terms.results.values[name] for name in held), *wanted]
-        jaxpr = recording.jaxpr.replace(outvars=outputs, eqns=recording.equations_behind(outputs))
+        jaxpr = recording.narrowed(outputs).jaxpr
         pins = {at: given[name] for at, name in enumerate(held)}
         values = _evaluate(jaxpr, recording.constants, pieces, pins)[len(held) :]
         return jax.tree.unflatten(structure, values)

@@ -6,11 +6,11 @@ import numpy as np
 
 from quincunx.density.blame import DataGaps, blaming_gaps
 from quincunx.density.data import Arguments
-from quincunx.density.failure import explaining_tracer_errors
 from quincunx.density.gaps.comparisons import check_comparisons
 from quincunx.density.gaps.outcomes import Gaps, LeavingOut
 from quincunx.density.latents import Latent, LatentTrace
 from quincunx.density.terms import Terms
+from quincunx.density.tracer_errors import explaining_tracer_errors
 from quincunx.errors import ModelError, ValidationError
 from quincunx.model.site import Site
 from quincunx.model.stack import isolated

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from quincunx.density.failure import explain_failure
 from quincunx.density.flat import FlatModel
 from quincunx.density.gibbs.guesses import guess
 from quincunx.density.log_density import CompiledDensity, Vector
@@ -66,7 +67,7 @@ def find_starts(
             raise ModelError(
                 f"No starting point has a finite log density and gradient, in {_TRIES} tries near "
                 f"the origin and {_TRIES} draws from the prior. At the last, "
-                f"{flat.explain_failure(position)} If the model is right, pass initial_values."
+                f"{explain_failure(flat, position)} If the model is right, pass initial_values."
             )
     return starts, evaluations
 
@@ -91,7 +92,7 @@ def given_starts(
         position = np.array(flat.unconstrain(one))
         if not (start := _finite_start(density, position)):
             raise ModelError(
-                f"A chain cannot start at initial_values: {flat.explain_failure(position)}"
+                f"A chain cannot start at initial_values: {explain_failure(flat, position)}"
             )
         starts.append(start)
     return starts * (chains // len(starts)), len(starts)

@@ -11,7 +11,7 @@ from jax import Array
 from quincunx import limits
 from quincunx.density.centring.families import loc_and_scale
 from quincunx.density.codes import check_codes
-from quincunx.density.data import own_constants, quoted
+from quincunx.density.data import own_constants
 from quincunx.density.gaps.predictors import fill_predictors
 from quincunx.density.gaps.probes import hidden_gaps
 from quincunx.density.indices import check_indices
@@ -22,6 +22,7 @@ from quincunx.model.site import Plate, Site
 from quincunx.probability.arrays import Numeric, as_numeric, is_traced
 from quincunx.probability.validation import errors_at
 from quincunx.recording import Recording, new_input
+from quincunx.wording import quoted
 
 _BYTES_PER_UNKNOWN = 64  # No method needs less.
 
@@ -142,10 +143,9 @@ class Terms:
 
     def behind(self, results: list[Any]) -> list[Piece]:
         """The pieces that these depend on."""
-        equations = self.recording.equations_behind(results) if results else []
-        used = set(map(id, [*results, *(x for equation in equations for x in equation.invars)]))
+        used = self.recording.variables_behind(results) if results else ()
         inputs = zip(self.pieces.values(), self.recording.jaxpr.invars)
-        return [piece for piece, variable in inputs if id(variable) in used]
+        return [piece for piece, variable in inputs if variable in used]
 
     def _input(self, piece: Piece) -> Array:
         """Two branches that have a site of the same name share its piece."""

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from quincunx import checks, garbage
 from quincunx.compiler.jit import Backend, jit
-from quincunx.density.data import quoted
 from quincunx.density.enumeration.factors import taken
 from quincunx.density.enumeration.pointwise import Pointwise
 from quincunx.density.flat import FlatModel
@@ -24,6 +23,7 @@ from quincunx.errors import QuincunxError
 from quincunx.memory import require_memory
 from quincunx.recording import Recording
 from quincunx.results.each_draw import EachDraw
+from quincunx.wording import quoted
 
 Draws = Mapping[str, NDArray[Any]]
 

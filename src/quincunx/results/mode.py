@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.density.data import quoted, suggestion
 from quincunx.results.posterior import UnknownSiteError, remarks_on_gaps
 from quincunx.results.rows import Labels, Rows
 from quincunx.results.summary import shown_rows
 from quincunx.results.tables import Cells, as_html, as_text
+from quincunx.wording import quoted, suggestion
 
 _MOST_ROWS = 60
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
-from quincunx.density.data import quoted, suggestion
 from quincunx.density.flat import FlatModel
 from quincunx.errors import QuincunxError
 from quincunx.mcmc.settings import Goal, require_integer
@@ -17,6 +16,7 @@ from quincunx.results.rows import Labels, Rows
 from quincunx.results.summary import Summary, overview, summarise
 from quincunx.results.tables import Cells, as_html, as_text
 from quincunx.tracebacks import entry_point
+from quincunx.wording import quoted, suggestion
 
 if TYPE_CHECKING:
     from xarray import DataTree

@@ -4,17 +4,17 @@ Each runs its model again on a pool of rows from them all. A row must add there 
 home, and the pool must have the same terms in every process.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 from numpy.typing import NDArray
 
 from quincunx import checks
+from quincunx.compiler.jaxpr.operands import nested
 from quincunx.compiler.jit import jit
 from quincunx.density.fingerprint import digest
 from quincunx.density.flat import FlatModel
@@ -172,15 +172,7 @@ def _check_axes(shard: Shard, pooled: Terms, pool: Pool) -> None:
 def _shapes_behind(terms: Terms, result: Any) -> set[tuple[int, ...]]:
     """They show what reads rows, even if a sum or a test of those agrees by luck at one point."""
     jaxpr, _ = dce_jaxpr(terms.recording.narrowed([result]).jaxpr, [True])
-    return {x.aval.shape for x in (result, *_operands(jaxpr))}
-
-
-def _operands(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield from equation.invars
-        for setting in jax.tree.leaves(equation.params):
-            if isinstance(setting, Jaxpr | ClosedJaxpr):
-                yield from _operands(getattr(setting, "jaxpr", setting))
+    return {result.aval.shape, *(x.aval.shape for step in nested(jaxpr.eqns) for x in step.invars)}
 
 
 def _labels(flat: FlatModel, pooled: Terms, pool: Pool) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -12,7 +12,6 @@ import numpy as np
 from quincunx.compiler.jit import Backend, check_backend
 from quincunx.compiler.native import calling_python
 from quincunx.density.centring.hierarchy import Hierarchy, find_hierarchy
-from quincunx.density.data import Data
 from quincunx.density.fingerprint import fingerprint
 from quincunx.density.flat import FlatModel
 from quincunx.density.jacobians import compile_terms
@@ -23,6 +22,7 @@ from quincunx.density.log_density import (
     Vector,
     XlaDensity,
 )
+from quincunx.density.signatures import Data
 from quincunx.density.starts import find_starts
 from quincunx.errors import QuincunxError
 from quincunx.model.stack import Model

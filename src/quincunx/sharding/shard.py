@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from quincunx.density.data import quoted, suggestion
 from quincunx.density.flat import FlatModel
 from quincunx.errors import ModelError
 from quincunx.model.site import Plate
+from quincunx.wording import quoted, suggestion
 
 
 class Shard(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 from quincunx.api.arguments import as_generator
 from quincunx.api.many.fits import Fits
 from quincunx.api.sampling import mcmc
-from quincunx.density.data import Data, by_parameter
+from quincunx.density.signatures import Data, by_parameter
 from quincunx.errors import QuincunxError
 from quincunx.model.stack import Model
 from quincunx.results.export.schema import evidence_of

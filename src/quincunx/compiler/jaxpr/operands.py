@@ -1,7 +1,9 @@
 """Where the primitives of control flow keep their bodies and operands, in each version of JAX."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+from jax.extend.core import jaxprs_in_params
 
 # Primitives that only call a jaxpr, once their derivative rules have been used.
 CALLS = {
@@ -19,6 +21,14 @@ CALLS = {
 def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
     """A jaxpr and its constants, whether or not JAX has closed it over them."""
     return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+def nested(equations: Sequence[Any]) -> Iterator[Any]:
+    """Each equation, and those in its bodies at any depth."""
+    for equation in equations:
+        yield equation
+        for body in jaxprs_in_params(equation.params):
+            yield from nested(body.eqns)
 
 
 def called_jaxpr(params: dict[str, Any]) -> Any:

@@ -52,7 +52,7 @@ class Hierarchy:
         sizes = [x.size for x in flat.pieces]
         chosen = self._names, flat.terms.hierarchical
         self.roles = Roles(*(np.repeat([x.name in y for x in flat.pieces], sizes) for y in chosen))
-        inputs = {x.name: jax.ShapeDtypeStruct(x.shape, x.dtype) for x in flat.pieces}
+        inputs = flat.named(flat.types)
         with jax.enable_x64(True), checks.raising(False):
             self._recording = Recording(self._run, inputs, Evidence(inputs, inputs, inputs))
         if is_traced(self._recording.constants):  # Cached from the first run.
@@ -83,13 +83,12 @@ class Hierarchy:
         wanted = {name: own.value for name, own in placed.items()}, log_jacobian
 
         def to_model(evidence: Array, pieces: list[Array]) -> tuple[Array, Array]:
-            inputs = {piece.name: x for piece, x in zip(self._flat.pieces, pieces)}
+            inputs = self._flat.named(pieces)
             by_site = self._split(evidence, self._lenses.at(inputs))
             values, log_jacobian = self._recording.replay([], inputs, by_site, only=wanted)
             return self._flat.join({**inputs, **values}), log_jacobian
 
-        pieces = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._flat.pieces]
-        return Outline(Recording(to_model, evidence, pieces), is_differentiated=True)
+        return Outline(Recording(to_model, evidence, self._flat.types), is_differentiated=True)
 
     def value_and_grad(
         self, to_model: Callable[..., Any], of_model: ValueAndGrad, evidence: Array, position: Array

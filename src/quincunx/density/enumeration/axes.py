@@ -10,7 +10,7 @@ from typing import Any
 
 from jax.extend.core import Literal
 
-from quincunx.compiler.jaxpr.operands import opened, scan_operands
+from quincunx.compiler.jaxpr.operands import opened, scan_operands, while_operands
 from quincunx.dataflow import ELEMENTWISE, Step
 from quincunx.density.enumeration.graph import body_of
 from quincunx.probability.arrays import Shape
@@ -96,11 +96,10 @@ def _through_scan(params: dict[str, Any], marks: Marks) -> Marks:
 
 def _through_while(params: dict[str, Any], marks: Marks) -> Marks:
     """Under `vmap` the test has axes, which lead every carry's. Each lane stops by itself."""
-    first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-    carries = marks[last:]
+    of_test, of_body, carries = while_operands(params, marks)
     while True:
-        carries, _ = _settled(params["body_jaxpr"], marks[first:last], carries, [])
-        (test,) = _through_jaxpr(opened(params["cond_jaxpr"])[0], marks[:first] + carries)
+        carries, _ = _settled(params["body_jaxpr"], of_body, carries, [])
+        (test,) = _through_jaxpr(opened(params["cond_jaxpr"])[0], of_test + carries)
         updated = [_agreed([mark, test]) for mark in carries]
         if updated == carries:
             return carries

@@ -37,7 +37,7 @@ class Labels:
 
     @property
     def count(self) -> int:
-        return math.prod(self.piece.shape)
+        return self.piece.size
 
     @property
     def states(self) -> int:

@@ -1,6 +1,5 @@
 """A model's log density with as many discrete sites as possible summed out."""
 
-import math
 from collections.abc import Container, Sequence
 from itertools import accumulate
 
@@ -27,7 +26,7 @@ class Marginal:
     def __init__(self, terms: Terms, whole: Container[str] = ()) -> None:
         self._terms, self._whole = terms, whole
         pieces = list(filter(is_finite, terms.pieces.values()))
-        firsts = accumulate((math.prod(piece.shape) for piece in pieces), initial=0)
+        firsts = accumulate((piece.size for piece in pieces), initial=0)
         everyone = list(map(Labels, pieces, firsts))
         while everyone and (culprits := self._plan(everyone)):
             everyone = [labels for labels in everyone if labels not in culprits]

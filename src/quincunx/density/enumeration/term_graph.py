@@ -46,9 +46,8 @@ class TermGraph:
         kept = {site: own for site, own in terms.results.terms.items() if site not in leaving_out}
         sites = [site for site, own in kept.items() for _ in own]
         wanted = [term for own in kept.values() for term in own]
-        recording = terms.recording
-        jaxpr = recording.jaxpr.replace(outvars=wanted, eqns=recording.equations_behind(wanted))
-        values = inline(jaxpr, recording.constants, [*self._inputs.values()], without_control)
+        jaxpr, constants = terms.recording.narrowed(wanted).jaxpr, terms.recording.constants
+        values = inline(jaxpr, constants, [*self._inputs.values()], without_control)
 
         self.summands: list[Summand] = []
         self.culprits: set[Labels] = set()

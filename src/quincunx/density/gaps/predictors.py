@@ -5,14 +5,15 @@ moment, where it meets a parameter, and the model's own tests for NaN still see 
 """
 
 import copy
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, Literal, Var, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Literal, Var
 from numpy.typing import NDArray
 
+from quincunx.compiler.jaxpr.operands import nested
 from quincunx.dataflow import Graph
 from quincunx.density.gaps.probes import (
     compile_probe,
@@ -46,7 +47,7 @@ def fill_predictors(
     probe = compile_probe(recording, results, list(given))
     tested = _tested_for_nan(recording.equations_behind(results))
     # A while loop might not end on wild values.
-    is_bounded = not any(x.primitive.name == "while" for x in _nested(recording.jaxpr.eqns))
+    is_bounded = not any(x.primitive.name == "while" for x in nested(recording.jaxpr.eqns))
 
     def first_change(kept: Mapping[Any, Any], group: Sequence[Any]) -> tuple[str, bool] | None:
         """Which term depends on what is in these gaps, and whether they make it NaN."""
@@ -154,7 +155,7 @@ def _tested_for_nan(equations: Sequence[Any]) -> set[Any]:
     """The variables whose NaN the model may be handling itself, after they meet a parameter."""
     tested: set[Any] = set()
     for equation in reversed(equations):
-        if any(map(_is_a_test, _nested([equation]))) or not tested.isdisjoint(equation.outvars):
+        if any(map(_is_a_test, nested([equation]))) or not tested.isdisjoint(equation.outvars):
             tested.update(x for x in equation.invars if not isinstance(x, Literal))
     return tested
 
@@ -162,10 +163,3 @@ def _tested_for_nan(equations: Sequence[Any]) -> set[Any]:
 def _is_a_test(equation: Any) -> bool:
     name, operands = equation.primitive.name, equation.invars
     return name == "is_finite" or (name in ("eq", "ne") and operands[0] is operands[1])
-
-
-def _nested(equations: Sequence[Any]) -> Iterator[Any]:
-    for equation in equations:
-        yield equation
-        for body in jaxprs_in_params(equation.params):
-            yield from _nested(body.eqns)

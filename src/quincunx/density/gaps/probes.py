@@ -32,9 +32,8 @@ def constants_with_gaps(recording: Recording, results: Sequence[Any]) -> dict[An
     }
     if not found:
         return {}
-    operands = (x for equation in recording.equations_behind(results) for x in equation.invars)
-    used = set(map(id, (*results, *operands)))
-    return {variable: x for variable, x in found.items() if id(variable) in used}
+    used = recording.variables_behind(results)
+    return {variable: x for variable, x in found.items() if variable in used}
 
 
 def with_constants(recording: Recording, values: Mapping[Any, Any]) -> Recording:

@@ -5,7 +5,6 @@ That always succeeds if the tables are as alike as they seemed, and otherwise ke
 since the steps run forwards or backwards with equal chance.
 """
 
-import math
 from functools import partial
 from typing import Any
 
@@ -42,7 +41,7 @@ class Clusters(Move):
         self._terms, self._restaurant, self._mixture = terms, restaurant, mixture
         pieces = [terms.pieces[name] for name in restaurant.tables.axes]
         self.takes_over = tuple(piece.name for piece in pieces if not piece.is_discrete)
-        elements = sum(math.prod(terms.pieces[name].shape) for name in self.takes_over)
+        elements = sum(terms.pieces[name].size for name in self.takes_over)
         self.tuning = np.full(elements // restaurant.capacity, kernels.FIRST_WINDOW)
         self._schedule = np.array(_CYCLE * _CYCLES if mixture.is_exchangeable else [_FIT])
         self.cost = 4 * len(self._schedule) + _CYCLES * len(self.tuning) * _TRIES // 2

@@ -1,6 +1,5 @@
 """The density of a piece's elements given all else, in rounds of those that share no term."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +26,7 @@ class Conditional:
 
     def __init__(self, terms: Terms, piece: Piece, width: int = 1) -> None:
         self.piece, self.width = piece, width
-        self.units = math.prod(piece.shape) // width
+        self.units = piece.size // width
         owners = np.arange(self.units, dtype=np.int32).repeat(width).reshape(piece.shape)
         self._shares = Shares(terms, {piece.name: owners}, self.units)
         readers = self._shares.readers if self.units > 1 else None

@@ -1,6 +1,5 @@
 """Metropolis steps that change several elements at once, where each alone could barely move."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -37,7 +36,7 @@ class _Joint(Move):
     def __init__(self, terms: Terms, pieces: Sequence[Piece], cost: int) -> None:
         self._pieces, self.cost = pieces, cost
         self._terms, self._sites = terms, sites_reading(terms, [piece.name for piece in pieces])
-        sizes = [math.prod(piece.shape) for piece in pieces]
+        sizes = [piece.size for piece in pieces]
         self._bounds = np.repeat([piece.bounds for piece in pieces], sizes, axis=0).T
 
     def _vector(self, state: State) -> Array:
@@ -62,7 +61,7 @@ class Exchanges(_Joint):
     """Two elements swap values, or each changes by 1. That keeps their sum or their difference."""
 
     def __init__(self, terms: Terms, pieces: Sequence[Piece]) -> None:
-        self._size = sum(math.prod(piece.shape) for piece in pieces)
+        self._size = sum(piece.size for piece in pieces)
         super().__init__(terms, pieces, max(self._size, 16))
 
     def __call__(self, state: State, tuning: Any, dice: Dice, lesson: Array) -> tuple[State, Any]:
@@ -81,7 +80,7 @@ class Rescalings(_Joint):
     """An indicator flips while its coefficient grows or shrinks, so that their product can stay."""
 
     def __init__(self, terms: Terms, indicators: Piece, coefficients: Piece) -> None:
-        super().__init__(terms, [indicators, coefficients], math.prod(indicators.shape))
+        super().__init__(terms, [indicators, coefficients], indicators.size)
 
     def __call__(self, state: State, tuning: Any, dice: Dice, lesson: Array) -> tuple[State, Any]:
         def propose(index: Array, vector: Array, dice: Dice) -> tuple[Array, Array]:
@@ -106,7 +105,7 @@ class Ridge(_Joint):
 
     def __init__(self, terms: Terms, counts: Piece, continuous: Sequence[Piece]) -> None:
         super().__init__(terms, [counts, *continuous], _RIDGE_STEPS)
-        self._size = math.prod(counts.shape)
+        self._size = counts.size
         self.tuning = _Moments(*np.zeros((2, self._bounds.shape[1])))
 
     def __call__(self, state: State, tuning: Any, dice: Dice, lesson: Array) -> tuple[State, Any]:
@@ -147,12 +146,12 @@ class WithTables(_Joint):
     ) -> None:
         self._restaurant, shared = restaurant, [*in_prior, *in_likelihood]
         self._in_prior, self._shared = (
-            sum(math.prod(piece.shape) for piece in pieces) for pieces in (in_prior, shared)
+            sum(piece.size for piece in pieces) for pieces in (in_prior, shared)
         )
         tables, parameters, self._parameters = [], [], 0
         for piece in own:
             axis = restaurant.tables.axes[piece.name]
-            count = math.prod(piece.shape) // restaurant.capacity
+            count = piece.size // restaurant.capacity
             numbers = self._parameters + np.arange(count).reshape(
                 piece.shape[:axis] + piece.shape[axis + 1 :]
             )

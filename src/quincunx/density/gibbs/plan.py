@@ -24,7 +24,7 @@ _MOST_ON_A_RIDGE = 1000  # With more, the errors from rounding each count's shar
 
 
 def plan(flat: FlatModel, compiler: Compiler) -> list[Move]:
-    pieces = [piece for piece in flat.pieces if math.prod(piece.shape)]
+    pieces = [piece for piece in flat.pieces if piece.size]
     structures = {piece: piece.structure for piece in pieces if piece.structure is not None}
     for piece, structure in structures.items():
         if reason := _refusal(flat, piece, structure):
@@ -45,7 +45,7 @@ def plan(flat: FlatModel, compiler: Compiler) -> list[Move]:
             moves += _for_elements(flat, elements, structure)
             moves += _with_continuous(flat, elements, continuous)
             tangled += [piece] if elements.rounds == elements.units else []
-    if sum(math.prod(piece.shape) for piece in tangled) > 1:
+    if sum(piece.size for piece in tangled) > 1:
         moves.append(Exchanges(flat.terms, tangled))
     return moves
 

@@ -1,6 +1,5 @@
 """A move for a latent seating in any model, at the price of a whole density for each customer."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -31,7 +30,7 @@ class OneByOne(Move):
             terms,
             sites_reading(terms, [piece.name, *restaurant.tables.axes]),
         )
-        self._customers = math.prod(piece.shape)
+        self._customers = piece.size
         self.cost = self._customers * -(-_FEWEST_VISITS // self._customers)
 
     def __call__(self, state: State, tuning: Any, dice: Dice, lesson: Array) -> tuple[State, Any]:

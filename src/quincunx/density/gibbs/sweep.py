@@ -1,6 +1,5 @@
 """A model as the sampler sees it: a position that NUTS moves, and a vector that it holds still."""
 
-import math
 from collections.abc import Iterator
 
 import jax
@@ -38,7 +37,7 @@ class Sweep:
             self._held = [x for x in flat.pieces if x.is_discrete or x.name in taken]
             self._moving = [x for x in flat.pieces if x not in self._held]
             self._tuning = [move.tuning for move in self._moves]
-            self.dim = sum(math.prod(piece.shape) for piece in self._moving)
+            self.dim = sum(piece.size for piece in self._moving)
             self.variables = flat.dim - self.dim
             self.cost = sum(move.cost for move in self._moves)
 

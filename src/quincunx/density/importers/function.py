@@ -9,10 +9,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from quincunx import garbage
 from quincunx.compiler.jit import Backend
 from quincunx.density.flat import FlatModel
-from quincunx.density.log_density import LogDensity
+from quincunx.density.log_density import LogDensity, density_of
 from quincunx.errors import ModelError
 from quincunx.model.statements import factor, sample
 from quincunx.probability.arrays import Numeric
@@ -34,12 +33,8 @@ def from_function(
     """
     if not callable(logp):
         raise ModelError(f"logp must be a function of the parameters, but it is {logp!r}.")
-    garbage.collect_earlier_work()
-    with garbage.collection_paused():
-        flat = _FlatFunction(logp, start)
-        garbage.note_bytes_in_cycles(flat.terms.recording.constant_bytes)
-        density = LogDensity(flat, backend)
-    if not np.isfinite(value := density.value_and_grad(flat.start)[0]):
+    density = density_of(lambda: _FlatFunction(logp, start), backend)
+    if not np.isfinite(value := density.value_and_grad(density.flat.start)[0]):
         raise ModelError(
             f"logp(start) is {value}, but it must be finite. Give a start inside the support, and "
             "look in logp for a logarithm, root or quotient that is not defined there."

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from quincunx.density.data import quoted, suggestion
 from quincunx.density.log_density import LogDensity
 from quincunx.errors import QuincunxError
 from quincunx.mcmc.settings import require_integer
@@ -19,6 +18,7 @@ from quincunx.results.nested import nested_mixing
 from quincunx.results.posterior import Names, Posterior
 from quincunx.results.prediction import predict
 from quincunx.results.rows import Floats, Indices, Rows
+from quincunx.wording import quoted, suggestion
 
 if TYPE_CHECKING:
     from xarray import DataTree

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from quincunx import checks, garbage
 from quincunx.compiler.jit import Backend, check_backend
 from quincunx.density.blame import GapError, blaming_gaps
-from quincunx.density.data import Arguments, Data
+from quincunx.density.data import Arguments
 from quincunx.density.log_density import LogDensity
+from quincunx.density.signatures import Data
 from quincunx.errors import QuincunxError
 from quincunx.mcmc.settings import require_integer
 from quincunx.model.stack import Model

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from quincunx.density.data import quoted, suggestion
 from quincunx.errors import ModelError, QuincunxError
 from quincunx.model.site import Site
 from quincunx.model.steps import at_step
@@ -18,6 +17,7 @@ from quincunx.probability.arrays import Shape
 from quincunx.recording import new_input
 from quincunx.results.posterior import Posterior
 from quincunx.results.prediction.groups import NEW, Axes, Groups, Places
+from quincunx.wording import quoted, suggestion
 
 Draws = dict[str, NDArray[Any]]
 

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.density.data import quoted, suggestion
 from quincunx.errors import ModelError
 from quincunx.model.site import Plate, Site
 from quincunx.probability.arrays import Shape
 from quincunx.probability.wrappers import unwrapped
+from quincunx.wording import quoted, suggestion
 
 Axes = Sequence[Plate | None]
 Places = NDArray[np.intp]  # For each position on an axis: where the fit has it, or else NEW.

@@ -10,11 +10,11 @@ from jax import Array
 from quincunx import checks
 from quincunx.compiler.jit import Backend
 from quincunx.density.codes import check_codes
-from quincunx.density.data import Arguments, quoted, suggestion
-from quincunx.density.failure import explaining_tracer_errors
+from quincunx.density.data import Arguments
 from quincunx.density.gaps.predictors import with_nan_for_no_group
 from quincunx.density.gaps.probes import constants_with_gaps, with_constants, without_gaps
 from quincunx.density.indices import check_indices
+from quincunx.density.tracer_errors import explaining_tracer_errors
 from quincunx.errors import ModelError
 from quincunx.memory import require_memory
 from quincunx.model.predictive import PredictiveTrace
@@ -23,6 +23,7 @@ from quincunx.recording import Recording
 from quincunx.results.each_draw import EachDraw
 from quincunx.results.prediction.factors import allowed_seeds
 from quincunx.results.prediction.fitted import Draws, Fitted
+from quincunx.wording import quoted, suggestion
 
 _USUAL_DRAWS = 1000
 

@@ -1,8 +1,8 @@
 """NumPyro models. Only this package's modules import NumPyro, and not until they are needed."""
 
 from quincunx.compiler.jit import Backend
-from quincunx.density.data import Data
 from quincunx.density.log_density import LogDensity, log_density
+from quincunx.density.signatures import Data
 from quincunx.model.stack import Model
 from quincunx.tracebacks import entry_point
 

@@ -10,12 +10,12 @@ import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.random.type import RandomType
 
-from quincunx.density.data import quoted, suggestion
 from quincunx.density.importers.pymc.graphs import Expression
 from quincunx.errors import ModelError
 from quincunx.model.statements import plate
 from quincunx.probability.arrays import as_numeric
 from quincunx.tables.categorical import Categorical
+from quincunx.wording import quoted, suggestion
 
 
 @dataclass(frozen=True)
