@@ -3,6 +3,8 @@ import pytest
 
 import quincunx as qx
 from quincunx import distributions as dist
+from quincunx.sharding.services import Summing
+from quincunx.sharding.team import team
 from tests.sharding import models
 from tests.sharding.models import MODELS, evaluated, exact_line, line, rows_of, table, towns
 from tests.sharding.processes import outcomes
@@ -105,6 +107,18 @@ def other_densities(rank, _):
     qx.optimize(both[rank])
 
 
+def stopped_in_a_gradient(rank, _):
+    def own(point):
+        if not rank:
+            raise KeyboardInterrupt  # As machine code does when another thread has failed.
+        return np.zeros(3)
+
+    service = Summing(team(), own, 2)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        service.lead(lambda: service.ask(np.zeros(2)))
+    raise qx.QuincunxError(str(caught.value))
+
+
 def checkpoint_of_other_rows(rank, folder):
     rows, options = rows_of(rank), {"chains": 1, "draws": 5, "warmup": 20}
     qx.mcmc(sharded(line, rows), checkpoint=folder / "run.nc", **options)
@@ -125,6 +139,7 @@ REFUSALS = {
     shared_label: "site 'sign' .* is outside plate 'row'",
     other_points: "have made different calls",
     other_densities: "have made different calls",
+    stopped_in_a_gradient: "In process 0",
     bad_option: "no options of vectorised chains",
     checkpoint_of_other_rows: "another model or other data",
 }

@@ -146,6 +146,12 @@ def programs_for(compiled: CompiledDensity, options: Options) -> tuple[XlaFuncti
     return density, known[key]
 
 
+def sizes_of(compiled: CompiledDensity) -> tuple[int, int]:
+    """Of the vector that NUTS moves, and of the one that it holds still."""
+    sweep = compiled.sweep
+    return (sweep.dim, sweep.held_size) if sweep else (compiled.dim, 0)
+
+
 def sampler_for(compiled: CompiledDensity, layout: Layout) -> Sampler:
     known = _samplers.setdefault(compiled, {})
     if layout not in known:
@@ -154,7 +160,7 @@ def sampler_for(compiled: CompiledDensity, layout: Layout) -> Sampler:
         if compiled.centring:
             gradient = compiled.centring.as_written.value_and_grad
         if isinstance(gradient, XlaFunction):
-            dim, held = (sweep.dim, sweep.held_size) if sweep else (compiled.dim, 0)
+            dim, held = sizes_of(compiled)
             known[layout] = XlaSampler(layout, gradient, dim, jump, held)
         else:
             known[layout] = NativeSampler(layout, gradient, jump)

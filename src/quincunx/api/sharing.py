@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from quincunx.api.devices import Plan
-from quincunx.api.launching import frame_of, programs_for, sampler_for
+from quincunx.api.launching import frame_of, programs_for, sampler_for, sizes_of
 from quincunx.density.flat import FlatModel
 from quincunx.density.starts import find_starts
 from quincunx.errors import QuincunxError
@@ -33,8 +33,7 @@ def with_sharded_chains(
         devices = team().gather(jax.local_device_count())
         plan = replace(plan, programs=ShardedPrograms(service, programs, devices))
     else:
-        sweep = compiled.sweep
-        dim, held = (sweep.dim, sweep.held_size) if sweep else (compiled.dim, 0)
+        dim, held = sizes_of(compiled)
         sampler = team().together(partial(sampler_for, compiled, layout_for(dim, options, held)))
         service = Asking(team(), ChainHost(sampler, frame_of(compiled, options)))
         plan = replace(plan, threaded_run=partial(ShardedRun, service))

@@ -82,7 +82,8 @@ class ShardedRun(Run):
         self._service = service
 
     def _run_chains(self, numbers: range, settings: Settings, keep: Keeper, report: Report) -> None:
-        processes, evidence = self._service.team.size, self.frame and self.frame.evidence
+        processes = self._service.team.size
+        evidence = None if self.frame is None else self.frame.evidence
         while waiting := [n for n in numbers if self.standings[n].iterations < settings.pause]:
             shares = [waiting[rank::processes] for rank in range(processes)]
             chains = self._chains()

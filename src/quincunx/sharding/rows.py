@@ -31,10 +31,12 @@ from quincunx.sharding.devices import SpreadGradient
 from quincunx.sharding.services import Summing
 from quincunx.sharding.shard import Shard
 from quincunx.sharding.team import Team, team
+from quincunx.tracebacks import entry_point
 
 Result = TypeVar("Result")
 
 
+@entry_point
 def shard_rows(
     model_or_density: Model | LogDensity,
     data: Data = None,
@@ -127,7 +129,7 @@ class _OwnRows:
         return value[()], gradient
 
     def contribution(self, x: Vector) -> Vector:
-        own = np.append(*self._gradient(x))
+        own: Vector = np.append(*self._gradient(x))
         if self._priors is not None and np.isfinite(own).all():
             own -= np.append(*self._priors(x))
         return own
@@ -137,7 +139,7 @@ class _Leader(NativeDensity):
     is_sharded = True
 
     def __init__(
-        self, flat: FlatModel, hierarchy: Hierarchy | None, service: Summing, backend: Backend
+        self, flat: FlatModel, hierarchy: Hierarchy | None, service: Summing, backend: Any
     ) -> None:
         self._service, self.backend = service, backend
         super().__init__(flat, hierarchy)

@@ -71,7 +71,7 @@ class Service(ABC):
             return None, describe(KeyboardInterrupt())
         try:
             return work(), None
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:  # Machine code may be told to stop.
             return None, describe(error)
 
     @contextmanager

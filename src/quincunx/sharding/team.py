@@ -127,7 +127,7 @@ class Team:
     def _lost(self) -> ProcessLostError:
         return ProcessLostError(
             f"Process {self.rank} of {self.size} has lost touch with another, which has probably "
-            "died: see that one's output. Start them all again. A run with a checkpoint goes on "
+            "failed: see that one's output. Start them all again. A run with a checkpoint goes on "
             f"from there. {self._loss}"
         )
 
