@@ -34,6 +34,7 @@ with _collection_paused(all_is_kept=True):
 
 if TYPE_CHECKING:
     from quincunx.api.approximation import approximate
+    from quincunx.api.many.calibration import calibrate
     from quincunx.api.many.fits import Fits
     from quincunx.api.many.fitting import fit_many
     from quincunx.api.optimization import optimize
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
         residuals,
         rotations,
     )
+    from quincunx.results.calibration.report import Calibration
     from quincunx.results.mode import Mode
     from quincunx.sharding.rows import shard_rows
     from quincunx.sharding.team import connect
@@ -57,10 +59,12 @@ else:
     _import_module("quincunx.optimize")
     del least_squares, optimize
     _HOMES = {
+        "Calibration": "quincunx.results.calibration.report",
         "Fits": "quincunx.api.many.fits",
         "Mode": "quincunx.results.mode",
         "approximate": "quincunx.api.approximation",
         "connect": "quincunx.sharding.team",
+        "calibrate": "quincunx.api.many.calibration",
         "fit_many": "quincunx.api.many.fitting",
         "optimize": "quincunx.api.optimization",
         "shard_rows": "quincunx.sharding.rows",
@@ -76,6 +80,7 @@ else:
 
 
 __all__ = [
+    "Calibration",
     "ConvergenceWarning",
     "Fits",
     "LeastSquares",
@@ -89,6 +94,7 @@ __all__ = [
     "Solution",
     "ValidationError",
     "approximate",
+    "calibrate",
     "check_gradients",
     "cond",
     "connect",

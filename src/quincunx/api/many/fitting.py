@@ -47,7 +47,7 @@ def fit_many(
         options: For `using`.
     """
     by_parameter(model, None)
-    keyed, options = _by_key(datasets, model), _checked(using, options)
+    keyed, options = _by_key(datasets, model), checked_options(using, options)
     if not isinstance(log_likelihood, bool):
         raise QuincunxError(f"log_likelihood must be True or False, not {log_likelihood!r}.")
     fresh = int(as_generator(seed).integers(2**62))
@@ -91,7 +91,7 @@ def _by_key(datasets: Any, model: Model) -> dict[Hashable, Data]:
     return dict(datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets))
 
 
-def _checked(using: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+def checked_options(using: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
     """Here, so that a slip is not sent to every worker. The fits show no bars of their own."""
     if not callable(using):
         raise QuincunxError(f"using must be a function such as qx.optimize, but it is {using!r}.")

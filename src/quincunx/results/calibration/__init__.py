@@ -1,0 +1,1 @@
+"""Simulation-based calibration: where true values rank among draws, and whether that is uniform."""
