@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import quincunx as qx
+from benchmarks.calibration.models import mirror
 from quincunx import distributions as dist
 from quincunx.api import launching
 from quincunx.density.starts import find_starts, given_starts
@@ -52,6 +53,12 @@ def test_lost_chains_prompt_a_search_for_a_better_mode(monkeypatch):
 
     monkeypatch.setattr(launching, "find_starts", first_in_the_lesser_modes)
     assert_moments(qx.mcmc(three_modes, chains=2, seed=0)["x"], 20.0, 1.0)
+
+
+def test_no_fit_has_all_its_chains_in_the_mode_of_the_wrong_sign():
+    """With independent starts, one fit in twenty-five would."""
+    density = qx.log_density(mirror, {"square": 4.0, "rough": 2.0})
+    assert all((qx.mcmc(density, seed=seed, draws=5)["x"] > 0).all() for seed in range(150))
 
 
 def test_a_stack_of_draws_is_remembered_as_if_they_came_one_by_one():

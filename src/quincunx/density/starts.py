@@ -42,20 +42,26 @@ def find_starts(
     def prior_point() -> Any:
         return jax.jit(lambda seed: flat.prior_point(jax.random.key(seed)))
 
-    def candidates() -> Iterator[Vector]:
+    def candidates(partner: Start | None) -> Iterator[Vector]:
         if flat.start is not None:
             yield from _around(flat.start, flat.continuous_dim, density, generator)
-        for _ in range(_TRIES):
+        for attempt in range(_TRIES):
             guesses = (guess(x, generator, flat.tables.get(x.name)).ravel() for x in flat.pieces)
-            yield np.concatenate([np.zeros(0), *guesses])
+            position = np.concatenate([np.zeros(0), *guesses])
+            # Independent starts would often all have one sign, and miss a mode of the other.
+            if partner is not None and attempt == 0:
+                moving = slice(flat.continuous_dim)
+                position[moving] = np.copysign(position[moving], -partner.position[moving])
+            yield position
         for _ in range(_TRIES):
             with jax.enable_x64(True):
                 position = np.array(prior_point()(generator.integers(2**63)))
             yield position
 
-    starts, evaluations = [], 0
-    for _ in range(chains):
-        for candidate in candidates():
+    starts: list[Start] = []
+    evaluations = 0
+    for chain in range(chains):
+        for candidate in candidates(starts[-1] if chain % 2 else None):
             evaluations += 1
             position, tuning = _settled(density, candidate, generator)
             if start := _finite_start(density, position):
