@@ -29,6 +29,7 @@ LARGEST_LOW_RANK = 2048  # Beyond this, the history is large and its directions 
 _EARLY_RIDGE = 1e-5
 RIDGE = 1e-10
 _ROUNDING = 1e-16
+_LARGEST_SERIAL_PRODUCT = LARGEST_DENSE**3  # In multiplications.
 
 RANK = 8
 _POWER_ITERATIONS = 4
@@ -145,8 +146,7 @@ def fit_factor(draws: Array, gradients: Array, ridge: Array | float, dim: Array 
     identity = jnp.eye(draws.shape[1])
     is_used = jnp.arange(len(identity)) < dim
     of_draws, of_gradients = (
-        (rows.T @ rows) * (1.0 + ridge * identity) + identity * ~is_used
-        for rows in (draws, gradients)
+        _gram(rows) * (1.0 + ridge * identity) + identity * ~is_used for rows in (draws, gradients)
     )
     lower = lax.linalg.cholesky(of_draws, symmetrize_input=False)
     vectors, values = lax.linalg.eigh(lower.T @ of_gradients @ lower, symmetrize_input=False)
@@ -155,6 +155,14 @@ def fit_factor(draws: Array, gradients: Array, ridge: Array | float, dim: Array 
     # Rotating back keeps the padding in its own block, whatever the order of the eigenvectors.
     factor = lower @ (vectors * lax.rsqrt(jnp.sqrt(values))) @ vectors.T
     return jnp.where(is_used & is_used[:, None], factor, 0.0)
+
+
+def _gram(rows: Array) -> Array:
+    """In blocks that OpenBLAS keeps on one thread. Its others would spin on the chains' cores."""
+    if rows.size * rows.shape[1] <= _LARGEST_SERIAL_PRODUCT or len(rows) % LARGEST_DENSE:
+        return rows.T @ rows
+    blocks = rows.reshape(-1, LARGEST_DENSE, rows.shape[1])
+    return jnp.sum(blocks.mT @ blocks, axis=0)
 
 
 def fit_directions(draws: Array, gradients: Array) -> tuple[Array, Array]:
