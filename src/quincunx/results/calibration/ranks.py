@@ -47,11 +47,15 @@ def ranks_in_fit(
     assert fit.flat is not None
     if terms := pointwise_log_likelihood(fit.flat, values).values():
         values[LOG_LIKELIHOOD] = sum(x.sum(tuple(range(2, x.ndim))) for x in terms)
+    return {name: x.shape[2:] for name, x in values.items()}, ranks_of(values, generator)
+
+
+def ranks_of(values: Arrays, generator: np.random.Generator) -> Ranks:
+    """Each chain has the truth and then its draws. Noise breaks ties, and fills the gaps."""
     rows = Rows(values, {})
     noise = generator.random(len(rows))
     below, tied, draws, varies = rows.map(_counts, np.arange(len(rows)))
-    ranks = (below + noise * (tied + 1)) / (draws + 1)
-    return {name: x.shape[2:] for name, x in values.items()}, Ranks(ranks, draws, varies)
+    return Ranks((below + noise * (tied + 1)) / (draws + 1), draws, varies)
 
 
 def _counts(values: Floats) -> Floats:

@@ -74,7 +74,7 @@ class Calibration:
         problems = []
         for own, worst in zip(self._tested.values(), self._worst):
             if count := int((self._p_values[own] < self.level).sum()):
-                others = f" So are {count - 1:,} more of its site." if count > 1 else ""
+                others = f" In all, {count:,} of its site's scalars are not." if count > 1 else ""
                 problems.append(
                     f"{self._rows.name(worst)} is not calibrated (p = {self._p_values[worst]:.2g}):"
                     f" {self._fault(worst)}.{others}"
@@ -114,7 +114,7 @@ class Calibration:
 
     def _heading(self) -> str:
         return (
-            f"{'Passed' if self.passed else 'FAILED'} at level {self.level:g}: p = "
+            f"{'Passed' if self.passed else 'FAILED'} at level {self.level:.2g}: p = "
             f"{self.p_value:.2g} for {len(self.p_values):,} quantities in {len(self._ranks):,} "
             "replications"
         )
