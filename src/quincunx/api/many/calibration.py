@@ -11,7 +11,7 @@ import numpy as np
 from quincunx.api.arguments import as_generator
 from quincunx.api.many.fitting import checked_options, fit_many
 from quincunx.api.sampling import mcmc
-from quincunx.density.data import Data, by_parameter, quoted
+from quincunx.density.signatures import Data, by_parameter
 from quincunx.errors import ModelError, QuincunxError, collecting_warnings
 from quincunx.mcmc.settings import require_integer
 from quincunx.model.handlers import condition
@@ -20,6 +20,8 @@ from quincunx.results.calibration.ranks import Arrays, Ranks, ranks_in_fit
 from quincunx.results.calibration.report import Calibration
 from quincunx.results.posterior import Posterior
 from quincunx.results.prediction import predict
+from quincunx.tracebacks import entry_point
+from quincunx.wording import quoted
 
 
 class _Replication(NamedTuple):
@@ -28,6 +30,7 @@ class _Replication(NamedTuple):
     ties: np.random.SeedSequence
 
 
+@entry_point
 def calibrate(
     model: Model,
     data: Data = None,

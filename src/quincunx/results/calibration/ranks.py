@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from quincunx.density.data import quoted
 from quincunx.errors import ModelError
 from quincunx.results.diagnostics import diagnostics
 from quincunx.results.likelihood import pointwise_log_likelihood
 from quincunx.results.posterior import Posterior
 from quincunx.results.rows import Floats, Rows
+from quincunx.wording import quoted
 
 Arrays = Mapping[str, NDArray[Any]]
 
