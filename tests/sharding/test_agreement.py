@@ -7,6 +7,7 @@ import pytest
 
 import quincunx as qx
 from quincunx import distributions as dist
+from quincunx.errors import collecting_warnings
 from tests.sharding.models import evaluated, table
 from tests.sharding.processes import outcomes
 
@@ -176,10 +177,16 @@ def refusals(rank, _):
     return found
 
 
+def repeated_rows(rank, _):
+    with collecting_warnings() as caught:
+        qx.shard_rows(tallies, rows_of(min(rank, 1)), plate="row")
+    return [str(warning)[:36] for warning in caught]
+
+
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("agreement")
-    return outcomes(__file__, folder, [densities, refusals], processes=3)
+    return outcomes(__file__, folder, [densities, refusals, repeated_rows], processes=3)
 
 
 @pytest.mark.parametrize("model", ACCEPTED)
@@ -192,6 +199,10 @@ def test_density_and_gradient_are_those_of_all_the_rows(results, model):
 def test_only_sites_that_no_row_bears_on_are_kept(results):
     assert results[densities][0]["tallies"][1] == ["gap", "twice"]
     assert results[densities][0]["walk"][1] == ["level"]
+
+
+def test_rows_that_two_processes_have_are_warned_of(results):
+    assert results[repeated_rows] == [[], [], ["Processes 1 and 2 have the same rows"]]
 
 
 @pytest.mark.parametrize("model", REFUSED)

@@ -24,7 +24,7 @@ from quincunx.density.log_density import (
 )
 from quincunx.density.signatures import Data
 from quincunx.density.starts import find_starts
-from quincunx.errors import QuincunxError
+from quincunx.errors import QuincunxError, warn_user
 from quincunx.model.stack import Model
 from quincunx.sharding.agreement import shared_sites
 from quincunx.sharding.devices import SpreadGradient
@@ -163,5 +163,13 @@ def _of_all_rows(shard: Shard, own: _OwnRows, team: Team) -> FlatModel:
     flat.site_names = tuple(name for name in flat.site_names if name in shared)
     flat.labels = {name: flat.labels[name] for name in flat.site_names}
     flat.missing = dict(sum(map(Counter, team.gather(flat.missing)), Counter()))
-    flat.other_rows = tuple(team.gather(fingerprint(flat))[1:])
+    fingerprints = team.gather(fingerprint(flat))
+    if (first := fingerprints.index(fingerprints[team.rank])) != team.rank:
+        warn_user(
+            UserWarning(
+                f"Processes {first} and {team.rank} have the same rows, which will count twice. "
+                "Give each process its own share of them."
+            )
+        )
+    flat.other_rows = tuple(fingerprints[1:])
     return flat
