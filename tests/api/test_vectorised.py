@@ -10,6 +10,7 @@ import quincunx as qx
 from quincunx import distributions as dist
 from quincunx.api import launching
 from quincunx.api.checkpoints import Checkpoint
+from quincunx.mcmc.vectorised import shifts
 from quincunx.mcmc.vectorised.runs import VectorisedRun
 from tests.api.breaks import EFFECTS, assert_identical, hierarchy
 from tests.monte_carlo import MOST_ERRORS
@@ -121,7 +122,7 @@ def test_a_warm_up_that_is_too_short_shows_in_nested_r_hat():
         qx.mcmc(density_of(hierarchy), draws=2, warmup=0, **OPTIONS)
 
 
-def test_float32_with_a_few_chains_is_right_or_refused():
+def test_float32_with_a_few_chains_is_right_or_refused(monkeypatch):
     x = np.linspace(-1.0, 1.0, 200)
 
     def regression(y):
@@ -129,7 +130,9 @@ def test_float32_with_a_few_chains_is_right_or_refused():
         qx.sample("y", dist.Logistic(level + x, 1.0), obs=y)
 
     y = x + np.random.default_rng(0).logistic(size=200)
-    fit = qx.mcmc(regression, {"y": y}, seed=0, precision="float32")
+    with monkeypatch.context() as patch:
+        patch.setattr(shifts, "_NUMBERS_AT_ONCE", 2 * len(y))  # Two chains at a time.
+        fit = qx.mcmc(regression, {"y": y}, seed=0, precision="float32")
     levels = np.linspace(-1.0, 1.0, 401)
     logs = stats.logistic.logpdf(y - x, levels[:, None]).sum(axis=1)
     weights = np.exp(logs - logs.max()) * stats.norm.pdf(levels, y[0], 10.0)
