@@ -19,7 +19,6 @@ from quincunx.tables.columns import as_categorical
 from quincunx.tables.frames import Frame, row_labels
 from quincunx.tables.origins import Origin
 from quincunx.tables.series import Masked
-from quincunx.wording import quoted  # noqa: F401
 
 
 class Arguments:
