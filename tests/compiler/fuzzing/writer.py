@@ -197,7 +197,7 @@ class Writer:
         return f"({x} + {noise})" if self.dtype == "float64" else str(noise)
 
     def bounded(self, x, most):
-        if x.magnitude <= most:
+        if x.magnitude <= most or x.kind == "b":
             return x
         form = self.pick(WHOLE_AND_BOUNDED if self.is_exact else BOUNDED)
         return self.like(x, form.format(x), magnitude=3 if self.is_exact else 1)
