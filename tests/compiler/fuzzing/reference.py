@@ -51,7 +51,7 @@ def _without_negative_padding(equation):
         return equation
 
     def pad_and_cut(x, fill):
-        padded = lax.pad(x, fill, [[max(n, 0) for n in sides] for sides in config])
+        padded = lax.pad(x, fill, [tuple(max(n, 0) for n in sides) for sides in config])
         starts = [max(-before, 0) for before, _, _ in config]
         return [lax.slice(padded, starts, np.add(starts, equation.outvars[0].aval.shape).tolist())]
 
