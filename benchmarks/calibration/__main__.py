@@ -1,11 +1,14 @@
 """Calibrates default fits of each model, and then fits that lack a Jacobian, which must fail.
 
 python -m benchmarks.calibration [MODEL ...]
+
+It ends with a Markdown table, which after Ctrl-C has the models that were finished.
 """
 
 import argparse
 import sys
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 
 import quincunx as qx
@@ -25,12 +28,25 @@ def calibrate(title, model, using, arguments):
         level=LEVEL / len(MODELS),
     )
     print(f"## {title}\n\n{result}\n", flush=True)
+    if len(result.ranks["log likelihood"]) + len(result.failures) < arguments.replications:
+        raise KeyboardInterrupt
     return result
 
 
 def row(title, result, remark):
     cells = title, len(result.p_values), f"{result.p_value:.2g}", len(result.warnings), remark
     return f"| {' | '.join(map(str, cells))} |"
+
+
+def rows_for(name, arguments):
+    """Each with whether its outcome is the right one."""
+    uses = Counter()
+    result = calibrate(name, MODELS[name], partial(watched_fit, uses), arguments)
+    yield row(name, result, ", ".join(f"{x} {n}" for x, n in sorted(uses.items()))), result.passed
+    if site := DROPPED_JACOBIANS.get(name):
+        title = f"{name}, without the Jacobian of `{site}`"
+        result = calibrate(title, MODELS[name], partial(fit_without_jacobian, site), arguments)
+        yield row(title, result, ""), result.p_value < result.level
 
 
 def main():
@@ -42,24 +58,14 @@ def main():
     if unknown := set(arguments.models) - set(MODELS):
         parser.error(f"there is no model {min(unknown)!r}")
 
-    rows, surprises = [], []
-    for name in arguments.models or MODELS:
-        uses = Counter()
-        result = calibrate(name, MODELS[name], partial(watched_fit, uses), arguments)
-        rows.append(row(name, result, ", ".join(f"{x} {n}" for x, n in sorted(uses.items()))))
-        surprises += [] if result.passed else [name]
-        if site := DROPPED_JACOBIANS.get(name):
-            title = f"{name}, without the Jacobian of `{site}`"
-            result = calibrate(title, MODELS[name], partial(fit_without_jacobian, site), arguments)
-            rows.append(row(title, result, next(iter(result.problems()), "Not found")))
-            surprises += [] if result.p_value < result.level else [title]
-    print(
-        "| Model | Quantities | p | Fits that warned | Fits that used |",
-        "| --- " * 5 + "|",
-        sep="\n",
-    )
-    print(*rows, sep="\n")
-    sys.exit(f"Not as expected: {'; '.join(surprises)}" if surprises else 0)
+    rows = {}
+    with suppress(KeyboardInterrupt):
+        for name in arguments.models or MODELS:
+            rows.update(rows_for(name, arguments))
+    print("| Model | Quantities | p | Fits that warned | Fits that used |")
+    print("| --- " * 5 + "|", *rows, sep="\n")
+    if surprises := [line for line, is_right in rows.items() if not is_right]:
+        sys.exit("\n".join(["Not as they should be:", *surprises]))
 
 
 if __name__ == "__main__":

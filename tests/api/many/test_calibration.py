@@ -101,6 +101,20 @@ def test_failed_fits_are_reported_and_the_rest_ranked():
     assert "ZeroDivisionError" in problem
 
 
+def test_ctrl_c_gives_the_test_of_the_fits_so_far():
+    seeds = []
+
+    def using(model, data, seed):
+        seeds.append(seed)
+        if len(seeds) == 4:
+            raise KeyboardInterrupt
+        return qx.mcmc(model, data, seed=seed, **SMALL)
+
+    result = qx.calibrate(mean, DATA, replications=10, seed=0, using=using)
+    assert result.ranks["mu"].shape == (3,)
+    assert "7 replications were not fitted" in str(result)
+
+
 def other_latent(y):
     qx.sample("y", dist.Normal(qx.sample("m", dist.Normal())).expand([len(y)]), obs=y)
 

@@ -10,7 +10,13 @@ from quincunx.results.calibration.uniformity import uniformity
 def report(level=0.01, **ranks):
     flat = np.hstack([x.reshape(len(x), -1) for x in ranks.values()])
     found = [Ranks(x, np.full(len(x), 100.0), np.ones(len(x))) for x in flat]
-    rest = {"labels": {}, "simulated": {}, "seeds": [], "failures": {}, "warnings": {}}
+    rest = {
+        "labels": {},
+        "simulated": {},
+        "seeds": range(len(flat)),
+        "failures": {},
+        "warnings": {},
+    }
     return qx.Calibration(
         {name: x.shape[1:] for name, x in ranks.items()}, found, level=level, **rest
     )

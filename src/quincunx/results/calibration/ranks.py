@@ -46,7 +46,7 @@ def ranks_in_fit(
     }
     assert fit.flat is not None
     if terms := pointwise_log_likelihood(fit.flat, values).values():
-        values[LOG_LIKELIHOOD] = sum(x.sum(tuple(range(2, x.ndim))) for x in terms)
+        values[LOG_LIKELIHOOD] = np.sum([x.sum(tuple(range(2, x.ndim))) for x in terms], axis=0)
     return {name: x.shape[2:] for name, x in values.items()}, ranks_of(values, generator)
 
 

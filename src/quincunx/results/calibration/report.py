@@ -23,7 +23,8 @@ class Calibration:
     `ranks` has each site's, and the "log likelihood"'s, with shape (replication, ...), between 0
     and 1. `p_values` has one for each scalar, by its name, adjusted for all that were tested.
     `simulated` has every site's true values, and `seeds` every fit's seed. `failures` and
-    `warnings` are those of the fits, by replication. A failed one has no row in `ranks`.
+    `warnings` are those of the fits, by replication. One that failed, or that Ctrl-C stopped, has
+    no row in `ranks`.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Calibration:
         }
         self._ranks, self._tests = ranks, uniformity(ranks)
         self._rows = rows = Rows({name: x[None] for name, x in self.ranks.items()}, labels)
-        is_tested = varies.any(axis=0)
+        is_tested = np.asarray(varies.any(axis=0))
         by_site = {site: rows.of_sites([site]) for site in shapes}
         self._tested = {site: x[is_tested[x]] for site, x in by_site.items() if is_tested[x].any()}
         # Bonferroni's bound holds however the scalars depend on each other. Sites share the risk
@@ -139,6 +140,8 @@ class Calibration:
             remarks.append(f"Constant, and so not tested: {', '.join(constants)}.")
         if LOG_LIKELIHOOD not in self.ranks:
             remarks.append("The model has no observed site, so only its prior was checked.")
+        if unfinished := len(self.seeds) - len(self.failures) - len(self._ranks):
+            remarks.append(f"It was interrupted, so {unfinished:,} replications were not fitted.")
         if self.warnings:
             remarks.append(
                 f"{len(self.warnings):,} of the fits gave warnings: see .warnings. They are "
