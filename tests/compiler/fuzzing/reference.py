@@ -20,7 +20,7 @@ if jax.__version_info__ < (0, 11):
 def on_xla(traced, inputs):
     """A function from the inputs to the leaves of the results."""
     closed = traced.lojax.jaxpr
-    if (simpler := rewritten(closed, _without_negative_padding)) is not closed:
+    if (simpler := rewritten(closed, _simplified)) is not closed:
         traced = jax.jit(jaxpr_as_fun(simpler)).trace(*inputs)
     run = traced.lower().compile(OPTIONS)
     return lambda *inputs: list(map(np.asarray, jax.tree.leaves(run(*inputs))))
@@ -44,8 +44,15 @@ def sensitivities(function, inputs):
     return list(map(distance, results, *(function(*map(nudged, inputs)) for _ in range(4))))
 
 
+def _simplified(equation):
+    """XLA can compile these only once its algebraic simplifier has done the same."""
+    if equation.primitive.name == "dot_general" and not all(x.aval.size for x in equation.invars):
+        result = equation.outvars[0].aval
+        return replaced(equation, lambda *_: [lax.full(result.shape, 0, result.dtype)])
+    return _without_negative_padding(equation)
+
+
 def _without_negative_padding(equation):
-    """XLA can compile that only once its algebraic simplifier has done the same."""
     config = equation.params.get("padding_config", ())
     if not any(min(before, after) < 0 for before, after, _ in config):
         return equation
