@@ -7,7 +7,7 @@ import numpy as np
 
 from quincunx.errors import ModelError
 from quincunx.probability import constraints
-from quincunx.probability.arrays import Numeric, as_numeric, is_traced
+from quincunx.probability.arrays import Numeric, as_numeric, is_traced, widened
 from quincunx.probability.distribution import Distribution
 from quincunx.tables.categorical import Categorical
 from quincunx.tables.columns import read_column
@@ -19,6 +19,10 @@ _OF_CATEGORIES = ("Bernoulli", "Categorical", "Ordered")  # How such families' n
 
 def as_observed(value: Any, distribution: Distribution) -> Numeric:
     """A categorical column gives its codes to a family of categories, and else its values."""
+    return widened(_as_numbers(value, distribution))
+
+
+def _as_numbers(value: Any, distribution: Distribution) -> Numeric:
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
     if not (isinstance(value, list | tuple) or hasattr(value, "__array__")) or is_traced(value):

@@ -37,6 +37,14 @@ def widening() -> Iterator[None]:
         _is_widening.reset(token)
 
 
+def widened(value: Any) -> Any:
+    """During `widening`, a concrete array of narrow floats in 64 bits. Otherwise the same value."""
+    if not _is_widening.get() or not isinstance(value, np.ndarray | np.generic | jax.Array):
+        return value
+    is_narrow = jnp.issubdtype(value.dtype, jnp.floating) and value.dtype != float
+    return private_copy(np.asarray(value), float) if is_narrow and not is_traced(value) else value
+
+
 def is_traced(*values: object) -> bool:
     """Whether any leaf of the values is unknown until the program runs."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
@@ -77,8 +85,7 @@ def as_float(value: object, what: str) -> Numeric:
     if isinstance(number, bool | int | float):
         return float(number)
     if jnp.issubdtype(number.dtype, jnp.floating):
-        is_widened = _is_widening.get() and number.dtype != float and not is_traced(number)
-        return private_copy(np.asarray(number), float) if is_widened else number
+        return widened(number)
     if type(number) is np.ndarray:
         return private_copy(number, float)  # Compiled code then needs no other.
     return namespace(number).asarray(number).astype(float)
