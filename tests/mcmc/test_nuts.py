@@ -104,7 +104,8 @@ def test_a_funnel_that_cannot_be_recentred_is_reported():
 
 
 def test_statistics_describe_their_draws():
-    fit = qx.mcmc(standard_normal, {"dim": 6}, draws=5000, seed=6)
+    # Short steps are never refined, which would take gradients beyond the tree's.
+    fit = qx.mcmc(standard_normal, {"dim": 6}, draws=5000, seed=6, target_accept=0.9)
     record = fit.stats
     assert all(values.shape == (4, 5000) for values in record.values())
     np.testing.assert_allclose(record["lp"], stats.norm.logpdf(fit["x"]).sum(-1), rtol=1e-12)

@@ -61,7 +61,9 @@ def assert_scale(draws, prior, y, covariance):
 )
 def test_weakly_and_strongly_informed_groups(model, backend, noise):
     sigma = noise * ERRORS
-    fit = qx.mcmc(model, {"y": EFFECTS, "sigma": sigma}, draws=2000, seed=0, backend=backend)
+    data = {"y": EFFECTS, "sigma": sigma}
+    # Unthinned, so that a draw's steps are those of one trajectory.
+    fit = qx.mcmc(model, data, draws=2000, thin=1, seed=0, backend=backend)
     prior = stats.halfcauchy(scale=5.0)
     assert_scale(fit["tau"], prior, EFFECTS, lambda tau: 25.0 + np.diag(tau**2 + sigma**2))
     assert fit.stats["diverging"].mean() < 0.001
