@@ -75,6 +75,28 @@ def test_an_unoptimised_choice_reads_only_its_scalar():
     assert guards.run(binary, data, [x, y], processor, at_ends=True) == [3.0]
 
 
+def test_a_table_that_a_mapped_branch_reads_is_not_copied_for_each_row():
+    def slopes(table, flags, places):
+        def rows(table):
+            def row(flag, place):
+                return jax.lax.cond(flag, lambda: table[place] ** 2, lambda: 0.0)
+
+            return jax.vmap(row)(flags, places)
+
+        return jax.jvp(rows, [table], [table])[1]
+
+    table, places = np.arange(3000.0), np.arange(3000)[::-1].copy()
+    inputs, processor = [table, places % 3 == 0, places], PROCESSORS["host"]
+    binary, data = compiled(trace(slopes, *inputs).jaxpr, [], processor.target)
+    assert binary.scratch_bytes < 20 * table.nbytes
+    (result,) = guards.run(binary, data, inputs, processor, at_ends=True)
+    np.testing.assert_array_equal(result, np.where(places % 3 == 0, 2.0 * places**2, 0))
+
+
+def test_a_zero_that_xla_drops_is_settled_by_eager_jax():
+    assert check(17920).startswith("agreed")
+
+
 @pytest.mark.parametrize("fault", ["none", "after", "before", "scratch"])
 def test_the_guards_catch_one_stray_element(fault):
     status = subprocess.run([sys.executable, "-c", STRAYING, fault], check=False).returncode

@@ -16,7 +16,7 @@ from tests.compiler.agreement import EQUAL, IDENTICAL, Tolerance, assert_same, v
 from tests.compiler.fuzzing import guards
 from tests.compiler.fuzzing.processors import PROCESSORS
 from tests.compiler.fuzzing.programs import generate
-from tests.compiler.fuzzing.reference import on_xla, sensitivities
+from tests.compiler.fuzzing.reference import on_xla, sensitivities, step_by_step
 
 # About 2e-12 and 1e-4. Rounding errors grow through sums of thousands of terms.
 TOLERANCES = {"float64": Tolerance(0, 1e4, 1e3), "float32": Tolerance(0, 1e3, 1e2)}
@@ -77,7 +77,9 @@ def _compare(program, setting):
         _assert_close(runs, expected, tolerances)
     except AssertionError:
         if program.style != "smooth":
-            raise
+            # XLA may drop an added +0, which leaves a -0 that IEEE 754 would not.
+            _assert_close(runs, step_by_step(traced, program.inputs), tolerances)
+            return "agreed with eager JAX"
         # A loop may magnify rounding errors. Then XLA differs as much from itself.
         moves = sensitivities(reference, program.inputs)
         wider = [replace(x, absolute=x.absolute + 4 * move) for x, move in zip(tolerances, moves)]

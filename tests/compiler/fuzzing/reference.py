@@ -26,6 +26,12 @@ def on_xla(traced, inputs):
     return lambda *inputs: list(map(np.asarray, jax.tree.leaves(run(*inputs))))
 
 
+def step_by_step(traced, inputs):
+    """The leaves of the results, with each operation compiled alone."""
+    with jax.disable_jit():
+        return list(map(np.asarray, jaxpr_as_fun(traced.lojax.jaxpr)(*map(jax.device_put, inputs))))
+
+
 def sensitivities(function, inputs):
     """How far each result moves, in its epsilons, when the float inputs move by one last place."""
     numbers, results = np.random.default_rng(0), function(*inputs)

@@ -130,6 +130,11 @@ def gather(source: Node, shape: Shape, along: Sequence[Along], indices: dict[int
     along, indices = _without_constants(along, indices, shape)
     if not indices:
         return view(source, shape, along)
+    if source.applies("select") and source.size > max(
+        math.prod(shape), *(x.root.size for x in source.args)
+    ):
+        # `vmap` of a branch masks a copy for each row of any array that the branch reads.
+        return apply("select", *(gather(x, shape, along, indices) for x in source.args))
     if (chosen := _chosen_in_rows(source, shape, along, indices)) is not None:
         return chosen
     axes = sorted({*_varying_axes(list(indices.values())), *_moving_axes(along, shape)})
