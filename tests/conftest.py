@@ -1,10 +1,13 @@
 import gc
+import signal
 
 import jax
 import pytest
 
 # Tracing makes millions of objects, and looking through them so often is a tenth of the run.
 gc.set_threshold(100_000, 50, 100)
+# A shell ignores Ctrl-C in its background jobs, and their children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -162,9 +162,8 @@ def test_a_ctrl_c_that_python_drops_or_disguises_still_stops_the_run(press, monk
             presses.pop()()
 
     monkeypatch.setattr(driver.Run, "_pace", pace)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may ignore it.
     fit = qx.mcmc(density_of("hierarchy"), draws=5000, seed=0)
-    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert fit.interrupted and fit.size[1] < 5000
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 from contextlib import contextmanager
+from queue import SimpleQueue
 
 import jax
 import jax.numpy as jnp
@@ -24,18 +25,19 @@ from quincunx.mcmc import threads
 @contextmanager
 def signalled(error=KeyboardInterrupt, number=signal.SIGINT):
     """Sends the signal once any thread's machine code has polled, so it is then in its loop."""
-    has_polled, must_stop = threading.Event(), interruption.Watch.must_stop
+    # An Event would not do: a signal that lands in its `set` can leave it locked.
+    polls, must_stop = SimpleQueue(), interruption.Watch.must_stop
 
     def send():
-        if has_polled.wait(120):
-            os.kill(os.getpid(), number)
+        polls.get(timeout=120)
+        os.kill(os.getpid(), number)
 
     def handle(*_):
         raise error
 
     def noted(watch):
         if watch.is_abandoned or watch is main:  # Not the question that a new thread starts with.
-            has_polled.set()
+            polls.put(None)
         return must_stop(watch)
 
     main, usual = interruption.thread.watch, signal.signal(number, handle)

@@ -102,13 +102,8 @@ def test_ctrl_c_stops_every_thread(density, monkeypatch):
 
     monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)  # Its own thread outlives its bars.
     monkeypatch.setattr(sys, "stderr", Bar())
-    # A process started in the background inherits an order to ignore the signal.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            qx.mcmc(density, progress=True, **ENDLESS)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        qx.mcmc(density, progress=True, **ENDLESS)
     assert set(threading.enumerate()) <= before
     assert_identical(qx.mcmc(density, seed=0), expected)
 
