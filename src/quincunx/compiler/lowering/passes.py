@@ -1,5 +1,6 @@
 """The loops of one pass."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -16,13 +17,15 @@ from quincunx.compiler.lowering.operands import Operands
 from quincunx.compiler.lowering.places import Place, Position
 from quincunx.compiler.lowering.products import InnerProducts, WeightedRows
 from quincunx.compiler.lowering.recurrences import Steps, continue_recurrence
-from quincunx.compiler.lowering.vectors import across_lanes, lane_numbers, padded, strips
+from quincunx.compiler.lowering.sums import Totals, summing
+from quincunx.compiler.lowering.vectors import across_lanes, lane_numbers, loops, padded
 from quincunx.compiler.schedule.nests import (
     Nest,
     Pass,
     index_strides,
     indices_of,
     is_indexed_along,
+    own_axes,
     streamed,
 )
 from quincunx.compiler.storage import ALIGNMENT
@@ -74,8 +77,8 @@ class PassLowering:
         self._gathers = {x: Gather(x, operands) for x in indexed if x.op is Op.GATHER}
         combining = (x for x in indexed if x.op is Op.WRITE and x.detail[1])
         self._scatters = {x: Scatter(x, operands) for x in combining}
-        summing = (n for n in self._nests if n.matrix and n.folds_lanes(n.nodes[-1]))
-        self._weighted = {nest: WeightedRows(nest, operands) for nest in summing}
+        weighting = (n for n in self._nests if n.matrix and n.folds_lanes(n.nodes[-1]))
+        self._weighted = {nest: WeightedRows(nest, operands) for nest in weighting}
 
     def emit(self) -> None:
         first = self._nests[0]
@@ -84,9 +87,9 @@ class PassLowering:
             self._states[x] = self._builder.stack(x.dtype, self._width)
             self._builder.store(self._states[x], known.spread(self._width))
         folding = [x for x in self._operands.blocks if self._nest_of[x].folds_lanes(x)]
-        with self._loops(first, [] if first.by_rows else first.other_axes, {}) as position:
+        with self._outer_loops(first) as position:
             self._open(folding, position)
-            self._sweep(first.extent, position)
+            self._sweep(first.extent, position, self._totals_of_lanes(folding))
             self._close(folding, position, 1)
         for scatter in self._scatters.values():
             scatter.close()
@@ -102,25 +105,38 @@ class PassLowering:
 
     @contextmanager
     def _loops(self, nest: Nest, axes: Sequence[int], outer: Position) -> Iterator[Position]:
-        with ExitStack() as loops:
-            counters = [loops.enter_context(self._builder.count(nest.domain[a])) for a in axes]
-            yield {**outer, **dict(zip(axes, counters))}
+        with loops(self._builder, {axis: nest.domain[axis] for axis in axes}) as inner:
+            yield {**outer, **inner}
 
-    def _sweep(self, extent: int, outer: Position) -> None:
+    @contextmanager
+    def _outer_loops(self, nest: Nest) -> Iterator[Position]:
+        """Those around the sweep, of which a pass by rows has none."""
+        position: dict[int | None, Value | int] = {}
+        with ExitStack() as stack:
+            for axis in [] if nest.by_rows else nest.other_axes:
+                totals = self._totals_in_place(nest, axis, position)
+                loop = summing(self._operands, totals, range(nest.domain[axis]))
+                position[axis] = stack.enter_context(loop)
+            yield position
+
+    def _sweep(self, extent: int, outer: Position, totals: list[Totals]) -> None:
         def strip(start: Value | int, lanes: int) -> None:
             for nest in self._nests:
                 self._nest(nest, {**outer, nest.lane_axis: start}, lanes)
 
-        if self._part is None:
-            for start, lanes in strips(self._builder, extent, self._width):
-                strip(start, lanes)
-            return
-        (number, count), (whole, rest) = self._part, divmod(extent, self._width)
-        first, stop = ((number + end) * whole / count * self._width for end in (0, 1))
-        with self._builder.count(stop, self._width, first) as start:
-            strip(start, self._width)
-        if rest:
+        width, (whole, rest) = self._width, divmod(extent, self._width)
+        number, count = self._part or (None, 1)
+        share = None
+        if number is not None:
+            share = (number * whole / count * width, (number + 1) * whole / count * width)
+        with summing(
+            self._operands, totals, range(0, whole // count * width, width), share
+        ) as start:
+            strip(start, width)
+        if rest and number is not None:
             self._builder.branch(number.equals(0), partial(strip, extent - rest, rest))
+        elif rest:
+            strip(extent - rest, rest)
 
     def _nest(self, nest: Nest, outer: Position, lanes: int) -> None:
         if nest in self._weighted:
@@ -247,11 +263,37 @@ class PassLowering:
                     total = FUNCTIONS[combiner](output.load(1), total)
                 output.store(total)
 
+    def _totals_of_lanes(self, folding: list[Node]) -> list[Totals]:
+        """The sums to which each strip of the sweep adds."""
+        totals = [product.totals for product in self._weighted.values()]
+        for x in filter(_rounds, folding):
+            nest = self._nest_of[x]
+            kept = {axis: nest.domain[axis] for axis in self._operands.block_axes(x)}
+            terms = math.prod(nest.domain) // (nest.extent * x.size) if nest.by_rows else 1
+            totals.append(Totals(self._operands.block(x), self._width, kept, terms))
+        return totals
+
+    def _totals_in_place(self, nest: Nest, axis: int, outer: Position) -> list[Totals]:
+        """The sums to which each step of an outer loop adds."""
+        inner = {a: nest.domain[a] for a in nest.other_axes if a > axis}
+        totals = []
+        for x in (x for x in nest.nodes if _rounds(x) and axis in x.detail[1]):
+            kept = {a: size for a, size in inner.items() if a in own_axes(x)}
+            terms = math.prod(inner.values()) // math.prod(kept.values())
+            count = 1 if nest.folds_lanes(x) else nest.extent
+            totals.append(Totals(self._output(x).at(outer), count, kept, terms))
+        return totals
+
     def _block_loops(self, x: Node, outer: Position) -> AbstractContextManager[Position]:
         return self._loops(self._nest_of[x], self._operands.block_axes(x), outer)
 
     def _output(self, x: Node) -> Place:
         return self._operands.output(x, self._nest_of[x].lane_axis)
+
+
+def _rounds(x: Node) -> bool:
+    """Whether it is a sum of floats."""
+    return x.op is Op.REDUCE and x.detail[0] == "add" and x.dtype.kind == "f"
 
 
 def _shift(x: Node, indices: list[Value]) -> Value:

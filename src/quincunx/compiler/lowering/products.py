@@ -11,6 +11,7 @@ from quincunx.compiler.loops.ir import Value, intrinsic, where
 from quincunx.compiler.lowering.arithmetic import FUNCTIONS
 from quincunx.compiler.lowering.operands import Operands
 from quincunx.compiler.lowering.places import Place, Position
+from quincunx.compiler.lowering.sums import Totals, summing
 from quincunx.compiler.lowering.vectors import lane_numbers, spilled, strips, sums_of_each
 from quincunx.compiler.schedule.nests import Nest
 
@@ -49,7 +50,8 @@ class InnerProducts(Product):
         is_new = lane_numbers(self._builder, width) >= -last % width
         for first, rows in self._groups(position, count):
             sums = [spilled(where(is_new, term, -0.0)) for term in self._terms(rows, last)]
-            with self._builder.count(last, width) as column:
+            totals = [Totals(total, width) for total in sums]
+            with summing(self._operands, totals, range(0, last, width)) as column:
                 for total, term in zip(sums, self._terms(rows, column)):
                     total.store(_add(total.load(width), term))
             results = self._operands.block(self._total).lane(first)
@@ -66,8 +68,9 @@ class WeightedRows(Product):
     def __init__(self, nest: Nest, operands: Operands) -> None:
         super().__init__(nest, operands)
         dtype = self._total.dtype
-        memory = operands.allocate((self._columns + self._width) * dtype.itemsize)
-        self._totals = Place(memory, dtype, {}, 1)
+        count = self._columns + -self._columns % self._width
+        place = Place(operands.allocate(count * dtype.itemsize), dtype, {}, 1)
+        self.totals = Totals(place, count, terms=operands.width)
         for total, _ in self._vectors():
             total.store(self._builder.constant(-0.0, dtype, self._width))
 
@@ -94,4 +97,4 @@ class WeightedRows(Product):
         last = self._columns - self._width
         with self._builder.count(self._columns, self._width) as slot:
             column = intrinsic("umin", slot, last) if last % self._width else slot
-            yield self._totals.lane(slot), column
+            yield self.totals.place.lane(slot), column

@@ -1,12 +1,20 @@
 """Loops over vectors, and arithmetic across their lanes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from quincunx.compiler.graph.operations import identity
 from quincunx.compiler.loops.ir import INDEX, Builder, Value, pack, shuffle
 from quincunx.compiler.lowering.arithmetic import FUNCTIONS
-from quincunx.compiler.lowering.places import Place
+from quincunx.compiler.lowering.places import Place, Position
+
+
+@contextmanager
+def loops(builder: Builder, extents: Mapping[int, int]) -> Iterator[Position]:
+    """One loop inside another for each axis."""
+    with ExitStack() as stack:
+        yield {axis: stack.enter_context(builder.count(size)) for axis, size in extents.items()}
 
 
 def strips(builder: Builder, extent: int, width: int) -> Iterator[tuple[Value | int, int]]:
