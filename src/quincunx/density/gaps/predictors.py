@@ -22,6 +22,7 @@ from quincunx.density.gaps.probes import (
     with_constants,
     without_gaps,
 )
+from quincunx.density.gaps.watches import is_test_for_nan
 from quincunx.density.latents import Piece
 from quincunx.errors import ModelError
 from quincunx.probability.validation import first_index
@@ -155,11 +156,6 @@ def _tested_for_nan(equations: Sequence[Any]) -> set[Any]:
     """The variables whose NaN the model may be handling itself, after they meet a parameter."""
     tested: set[Any] = set()
     for equation in reversed(equations):
-        if any(map(_is_a_test, nested([equation]))) or not tested.isdisjoint(equation.outvars):
+        if any(map(is_test_for_nan, nested([equation]))) or not tested.isdisjoint(equation.outvars):
             tested.update(x for x in equation.invars if not isinstance(x, Literal))
     return tested
-
-
-def _is_a_test(equation: Any) -> bool:
-    name, operands = equation.primitive.name, equation.invars
-    return name == "is_finite" or (name in ("eq", "ne") and operands[0] is operands[1])
