@@ -59,6 +59,14 @@ def test_nor_do_they_in_products(shape, axis, dtype):
     assert_sums_of_tenths(result, shape[axis])
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_running_totals_in_float32_are_rounded_once(reverse):
+    x = np.full(1_000_000, 0.1, np.float32)
+    result = jit(lambda x: jax.lax.cumsum(x, reverse=reverse), backend="native")(x)
+    exact = float(x[0]) * np.arange(1, len(x) + 1)
+    np.testing.assert_array_equal(result[:: -1 if reverse else 1], exact.astype(np.float32))
+
+
 @each_target
 @each_sum
 def test_every_term_is_added_once(shape, axes, target):

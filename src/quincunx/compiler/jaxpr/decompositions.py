@@ -13,6 +13,8 @@ from quincunx.compiler.jaxpr.sorting import sort, top_k
 from quincunx.compiler.jaxpr.sparse import sparse_product
 from quincunx.compiler.jaxpr.special import SPECIAL_FUNCTIONS
 
+_LONG_SUM = 512  # Beyond so many terms, a running total in float32 could lose three digits.
+
 
 def _cumulative(
     combine: Callable[[Array, Array], Array], x: Array, *, axis: int, reverse: bool
@@ -20,17 +22,17 @@ def _cumulative(
     if x.shape[axis] == 0:
         return x
     rows = jnp.moveaxis(x, axis, 0)
-    first, last = (len(rows) - 1, 0) if reverse else (0, len(rows) - 1)
+    first = len(rows) - 1 if reverse else 0
 
     def step(done: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         total, totals = state
         position = first - done if reverse else done
-        total = combine(total, row(totals, position))
-        return total, with_row(totals, position, total)
+        total = combine(total, row(totals, position).astype(total.dtype))
+        return total, with_row(totals, position, total.astype(x.dtype))
 
-    return jnp.moveaxis(
-        lax.fori_loop(1, abs(last - first) + 1, step, (rows[first], rows))[1], 0, axis
-    )
+    needs_width = combine is lax.add and x.dtype == "float32" and len(rows) > _LONG_SUM
+    start = rows[first].astype("float64" if needs_width else x.dtype)
+    return jnp.moveaxis(lax.fori_loop(1, len(rows), step, (start, rows))[1], 0, axis)
 
 
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
