@@ -128,6 +128,12 @@ def test_files_and_a_new_folder_are_private(builds, tmp_path, monkeypatch):
     assert [x.stat().st_mode & 0o777 for x in (folder, *folder.iterdir())] == [0o700, 0o600]
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("QUINCUNX_CACHE_DIR", "~/code")
+    assert cache.folder() == tmp_path / "code"
+
+
 @pytest.mark.parametrize("fault", ["writable by others", "owned by another"])
 def test_a_file_that_another_user_could_have_written_is_not_run(
     fault, builds, tmp_path, monkeypatch

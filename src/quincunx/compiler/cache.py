@@ -68,7 +68,8 @@ def fetch(kind: str | None, description: str, target: Target, make: Callable[[],
 
 
 def folder() -> Path:
-    return Path(os.environ.get("QUINCUNX_CACHE_DIR") or platformdirs.user_cache_dir("quincunx"))
+    chosen = os.environ.get("QUINCUNX_CACHE_DIR") or platformdirs.user_cache_dir("quincunx")
+    return Path(os.path.expanduser(chosen))
 
 
 def _stored(path: Path, make: Callable[[], Entry]) -> Entry:
