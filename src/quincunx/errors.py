@@ -88,6 +88,16 @@ def raising_location(error: BaseException) -> str:
     return user_location()
 
 
+def passed_through(error: BaseException) -> set[str]:
+    """The names of the modules in its traceback."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return {frame.f_globals.get("__name__", "") for frame, _ in frames}
+
+
+def came_from_pandas(error: BaseException) -> bool:
+    return any(name.startswith("pandas.") for name in passed_through(error))
+
+
 def traced_location(origin: Any) -> str | None:
     """The innermost file and line of the user's, in the traceback that JAX keeps of an equation."""
     for frame in getattr(origin, "frames", ()):

@@ -38,15 +38,15 @@ def test_zero_draws(call):
 
 @pytest.mark.parametrize("call", ["mcmc", "approximate", "optimize"])
 @pytest.mark.parametrize(
-    "model",
+    ("model", "message"),
     [
-        lambda: None,
-        lambda: qx.sample("y", dist.Normal(0.0, 1.0), obs=1.0),
-        lambda: qx.sample("x", dist.Normal(0.0, 1.0).expand([0])),
+        (lambda: None, "no latent site to infer"),
+        (lambda: qx.sample("y", dist.Normal(0.0, 1.0), obs=1.0), "no latent site to infer"),
+        (lambda: qx.sample("x", dist.Normal(0.0, 1.0).expand([0])), "no element is free in 'x'"),
     ],
 )
-def test_no_latent_variable(call, model):
-    with pytest.raises(qx.ModelError, match="no latent site to infer"):
+def test_no_latent_variable(call, model, message):
+    with pytest.raises(qx.ModelError, match=message):
         getattr(qx, call)(model)
 
 

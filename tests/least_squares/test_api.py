@@ -176,3 +176,8 @@ def test_residuals_become_a_likelihood():
     ):
         value, error = estimate(fit["b"])
         assert abs(value - exact) < MOST_ERRORS * error
+
+
+def test_a_pandas_column_in_a_closure_gets_the_remedy():
+    with pytest.raises(qx.ModelError, match=r"Pass the column to np\.asarray"):
+        qx.least_squares(lambda slope: slope * X - pd.Series(Y), 1.0)

@@ -169,7 +169,12 @@ class Terms:
         return self._inputs[piece.name]
 
     def _results(self, sites: dict[str, Site]) -> Results:
-        if not any(piece.size for piece in self.pieces.values()):
+        if self.pieces and not any(piece.size for piece in self.pieces.values()):
+            raise ModelError(
+                f"The model has nothing to infer: no element is free in {quoted(self.pieces)}. "
+                "Look for data without rows, a plate of size 0, or a simplex of one element."
+            )
+        if not self.pieces:
             found = f"its sites are {quoted(sites)}" if sites else "it has no sites"
             raise ModelError(
                 f"The model has no latent site to infer: {found}. Declare an unknown with "

@@ -1,12 +1,11 @@
 """Saying why a model cannot be traced."""
 
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import jax
 
-from quincunx.errors import ModelError, raising_location
+from quincunx.errors import ModelError, came_from_pandas, passed_through, raising_location
 
 _NUMPYRO_IMPORTER = "quincunx.density.importers.numpyro.model"
 _TRACER_ERRORS = (
@@ -23,8 +22,8 @@ def explaining_tracer_errors() -> Iterator[None]:
     try:
         yield
     except _TRACER_ERRORS as error:
-        location, frames = raising_location(error), traceback.walk_tb(error.__traceback__)
-        if any(frame.f_globals.get("__name__", "").startswith("pandas") for frame, _ in frames):
+        location = raising_location(error)
+        if came_from_pandas(error):
             raise ModelError(
                 f"{location} gives a traced value to pandas, which cannot compute with it. Call "
                 "to_numpy() on the table or column first, or pass each column as its own argument."
@@ -36,7 +35,7 @@ def explaining_tracer_errors() -> Iterator[None]:
             "from the data with NumPy."
         ) from error
     except AssertionError as error:  # NumPyro's, when it has no key to draw with.
-        modules = {x.f_globals.get("__name__") for x, _ in traceback.walk_tb(error.__traceback__)}
+        modules = passed_through(error)
         if "numpyro.primitives" not in modules or _NUMPYRO_IMPORTER in modules:
             raise
         raise ModelError(

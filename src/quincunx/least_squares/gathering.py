@@ -73,9 +73,11 @@ class _Reader:
                 f"{user_location()}: {self._name(at)} is {function!r:.60}. Give a function of the "
                 "parameters, or records that have a method residual(self, params), in one list."
             )
-        title = f"The function {getattr(function, '__name__', type(function).__name__)}"
-        place = title if self._is_alone else f"{title} at {self._name(at)}"
-        return Group(title, None, np.array([at]), lambda _: place, function=function)
+        name = getattr(function, "__name__", type(function).__name__)
+        place = f"function {name}" + ("" if self._is_alone else f" at {self._name(at)}")
+        return Group(
+            f"The function {name}", None, np.array([at]), lambda _: place, function=function
+        )
 
     def _stacked(self, places: np.ndarray, stacked: Any) -> Group:
         """From stacks of one length at these places, joined end to end."""

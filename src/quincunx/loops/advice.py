@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import jax
 
-from quincunx.errors import ModelError, raising_location
+from quincunx.errors import ModelError, came_from_pandas, raising_location
 
 _SLICE = "For x[:n], write qx.prefix(x, n), which has sum, mean, max and min."
 _WINDOW = "For a window of fixed size, use jax.lax.dynamic_slice."
@@ -39,6 +39,8 @@ def _advice(error: Exception) -> str | None:
             return f"a traced mask cannot select elements, since their number would vary. {_MASK}"
         case jax.errors.TracerIntegerConversionError():
             return f"a traced integer cannot bound a slice or a range. {_SLICE} {_INDEX}"
+        case jax.errors.TracerArrayConversionError() if came_from_pandas(error):
+            return "pandas cannot compute with a traced value. Pass the column to np.asarray first."
         case jax.errors.TracerArrayConversionError():
             return (
                 "NumPy cannot take a traced value as an argument, an index or a mask. Use "

@@ -170,7 +170,8 @@ def _size_and_labels(given: Any) -> tuple[int, tuple[Hashable, ...] | None]:
         repeated = [label for label, count in Counter(labels).items() if count > 1]
         if repeated:
             raise ModelError(
-                f"Its labels must differ, but {repeated[0]!r} is repeated. For a size, use len()."
+                f"Its labels must differ, but {repeated[0]!r} is repeated. If they are groups, "
+                "make the column categorical, as with astype('category'). For a size, use len()."
             )
         return len(labels), labels
     try:
