@@ -1,11 +1,19 @@
-"""The addresses of the BLAS and LAPACK routines that come with SciPy."""
+"""The BLAS and LAPACK routines that come with SciPy: their addresses, and their threads."""
 
 import ctypes
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
+from threading import Lock
 from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+_limits: list[Any] = []  # Undone last to first, whichever of several fits ends first.
+_lock = Lock()
 
 
 def routine_address(name: str) -> int:
@@ -14,6 +22,26 @@ def routine_address(name: str) -> int:
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     label = signature(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
     return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label))
+
+
+@contextmanager
+def without_own_threads() -> Iterator[None]:
+    """For while ours call the routines. Each call would else wait for a core that is busy."""
+    if not _capsules.cache_info().currsize:  # No code calls any.
+        yield
+        return
+    with _lock:
+        _limits.append(_libraries().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _lock:
+            _limits.pop().restore_original_limits()
+
+
+@cache
+def _libraries() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 @cache

@@ -3,12 +3,13 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from threading import Thread
 
 import jax
 
 from quincunx.compiler.interruption import stopping_if
+from quincunx.compiler.routines import without_own_threads
 
 _CAN_PIN = hasattr(os, "sched_setaffinity")
 _SECONDS_BETWEEN_REPORTS = 0.1
@@ -24,7 +25,13 @@ def run_in_turns(jobs: Iterable[Iterator[None]], report: Callable[[], object]) -
     The calling thread works too, since waking it would take as long as a small job. It alone calls
     `report`, after each of its turns.
     """
-    waiting, cores = deque(jobs), usable_cores()
+    waiting = deque(jobs)
+    with without_own_threads() if len(waiting) > 1 else nullcontext():
+        _exhaust(waiting, report)
+
+
+def _exhaust(waiting: deque[Iterator[None]], report: Callable[[], object]) -> None:
+    cores = usable_cores()
     count = min(len(waiting), len(cores))
     errors: list[BaseException] = []
 
