@@ -1,6 +1,7 @@
 """Refined steps leave the target exact, where plain ones would diverge."""
 
 import numpy as np
+import pytest
 from scipy import stats
 
 import quincunx as qx
@@ -38,3 +39,14 @@ def test_a_jump_that_no_step_resolves_is_still_crossed():
     above = np.exp(5.5) * stats.norm.sf(2.0)
     x = qx.mcmc(model, draws=20_000, warmup=0, seed=0)["x"]
     assert_mean(x > 2.0, above / (above + stats.norm.cdf(2.0)))
+
+
+@pytest.mark.parametrize("vectorised", [False, True])
+def test_stepping_over_a_spike_is_a_divergence(vectorised):
+    def model():
+        parts = dist.Normal(0.0, np.array([0.01, 10.0]))
+        qx.sample("x", dist.MixtureSameFamily(dist.Categorical(np.array([0.5, 0.5])), parts))
+
+    fit = qx.mcmc(model, seed=0, vectorised=vectorised, backend="xla" if vectorised else "native")
+    # About one step in 300 ends within four of the spike's deviations, and there are over 8,000.
+    assert fit.stats["diverging"].sum() >= 10

@@ -244,7 +244,7 @@ def statistics_of(trajectory: Trajectory, step_size: Array) -> Array:
     """A row of a block."""
     point = trajectory.tree_choice
     values = {
-        "diverging": trajectory.diverged,
+        "diverging": trajectory.is_divergent,
         "n_steps": trajectory.gradients,
         "lp": point.log_density,
         "energy": point.energy,

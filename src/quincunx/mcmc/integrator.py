@@ -19,6 +19,7 @@ from quincunx.records import record
 ValueAndGrad = Callable[[Array], tuple[Array, Array]]
 
 _TOLERANCE = 5.0  # For one step's change of energy.
+DIVERGENT_ENERGY_ERROR = 1000.0
 MOST_PARTS = 32
 
 
@@ -42,6 +43,7 @@ class Step:
     gradient: Array
     extra_gradients: Array  # That refining it took.
     is_reversible: Array
+    met_spike: Array  # Whether refining it has hidden a divergence that must be reported.
 
 
 @record
@@ -69,7 +71,8 @@ class Integrator:
         force = self.metric.whiten(gradient)
         momentum = momentum + 0.5 * size * force
         end = End(position, momentum, force, 0.5 * jnp.sum(momentum**2) - log_density)
-        return Step(end, log_density, gradient, jnp.zeros((), int), jnp.ones((), bool))
+        false = jnp.zeros((), bool)
+        return Step(end, log_density, gradient, jnp.zeros((), int), ~false, false)
 
     def _refined(self, start: End, coarse: Step, value_and_grad: ValueAndGrad) -> Step:
         """The coarsest accurate step. If there is none, as at a jump, the undivided one stands."""
@@ -84,6 +87,7 @@ class Integrator:
         _, both = lax.scan(search, (start, jnp.asarray(MOST_PARTS, int)), length=2)
         there: Step = jax.tree.map(lambda ways: ways[0], both.step)
         spent = jnp.sum(both.next_parts - 1)
+        there = replace(there, met_spike=ends_on_spike(start, coarse))
         return replace(there, extra_gradients=spent, is_reversible=~both.is_accurate[1])
 
     def _divide(
@@ -104,3 +108,12 @@ class Integrator:
 
 def is_accurate(start: End, step: Step) -> Array:
     return jnp.abs(step.end.energy - start.energy) <= _TOLERANCE
+
+
+def ends_on_spike(start: End, step: Step) -> Array:
+    """Whether it diverged where the density is high, and not by overshooting to where it is low.
+
+    Such a peak is too narrow for the finest parts, which only step over it and miss its mass.
+    """
+    fall = 0.5 * jnp.sum(start.momentum**2) - start.energy - step.log_density
+    return (fall <= _TOLERANCE) & (step.end.energy - start.energy > DIVERGENT_ENERGY_ERROR)

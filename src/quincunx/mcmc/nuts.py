@@ -17,11 +17,10 @@ from jax import Array, lax
 from quincunx import splitmix
 from quincunx.compiler.jaxpr.rows import row, with_row
 from quincunx.mcmc.control import when
-from quincunx.mcmc.integrator import End, Integrator, Step, ValueAndGrad
+from quincunx.mcmc.integrator import DIVERGENT_ENERGY_ERROR, End, Integrator, Step, ValueAndGrad
 from quincunx.mcmc.metrics import Metric
 from quincunx.records import record
 
-DIVERGENT_ENERGY_ERROR = 1000.0
 _LARGEST_LOG_WEIGHT = 600.0  # Keeps sums of weights finite while a chain falls from its start.
 
 
@@ -58,7 +57,7 @@ class Trajectory:
     subtree_weight: Array
     initial_energy: Array
     total_acceptance: Array
-    worst_error: Array  # In the energy.
+    worst_error: Array  # In the energy. Infinite if a step met a spike.
     steps: Array
     gradients: Array  # More than the steps, if any was refined.
     depth: Array
@@ -70,6 +69,10 @@ class Trajectory:
     @property
     def acceptance_rate(self) -> Array:
         return self.total_acceptance / self.steps
+
+    @property
+    def is_divergent(self) -> Array:
+        return self.diverged | (self.worst_error > DIVERGENT_ENERGY_ERROR)
 
 
 def restart(trajectory: Trajectory, metric: Metric, dim: Array) -> Trajectory:
@@ -121,7 +124,12 @@ def add(
         replace(trajectory, front=step.end, steps=steps, gradients=gradients), point
     )
     # Stopping here leaves the subtree unfinished, so none of its points can be chosen.
-    trajectory = replace(trajectory, stopped=trajectory.diverged | ~step.is_reversible)
+    trajectory = replace(
+        trajectory,
+        stopped=trajectory.diverged | ~step.is_reversible,
+        # A spike does not stop it, since the way back would not.
+        worst_error=jnp.where(step.met_spike, np.inf, trajectory.worst_error),
+    )
     trajectory, level = merge(trajectory)
     return when(level > trajectory.depth, _double, trajectory), level
 

@@ -11,7 +11,15 @@ import numpy as np
 from jax import Array
 
 from quincunx.mcmc.control import when
-from quincunx.mcmc.integrator import MOST_PARTS, End, Integrator, Step, ValueAndGrad, is_accurate
+from quincunx.mcmc.integrator import (
+    MOST_PARTS,
+    End,
+    Integrator,
+    Step,
+    ValueAndGrad,
+    ends_on_spike,
+    is_accurate,
+)
 from quincunx.records import record
 
 
@@ -28,7 +36,7 @@ class Refinement:
     def idle(end: End) -> "Refinement":
         scalar: Any = np.array
         none = scalar(0, np.int64)
-        found = Step(end, end.energy, end.force, none, scalar(True))
+        found = Step(end, end.energy, end.force, none, scalar(True), scalar(False))
         return Refinement(found, end, scalar(1, np.int64), none, none, none)
 
     def advanced(
@@ -48,6 +56,9 @@ class Refinement:
 
         is_better = ~is_returning & (succeeds | (self.parts == 1))
         found = when(is_better, lambda _: step, self.found)
+        is_spike = integrator.may_refine & ends_on_spike(origin, step)
+        met_spike = jnp.where(self.spent == 0, is_spike, self.found.met_spike)
+        found = replace(found, met_spike=met_spike)
         rivals = jnp.where(succeeds, self.parts >> 1, MOST_PARTS)
         after = Refinement(
             replace(found, extra_gradients=self.spent, is_reversible=~(is_returning & succeeds)),
