@@ -138,3 +138,7 @@ MOVES: dict[str, Callable[..., Any]] = {
     "tile": lambda x, *, reps, **_: np.tile(x, reps),
     "unstack": lambda x, *, axis, **_: list(np.moveaxis(x, axis, 0)),
 }
+
+
+# Code that bounds an index, as `bincount` does, has its own plan for those out of range.
+PLAIN_INDEXING = IN_NUMPY.keys() - {"max", "min"}

@@ -16,12 +16,10 @@ from jax.extend.source_info_util import summarize
 
 from quincunx.compiler.jaxpr.operands import scan_operands
 from quincunx.errors import ModelError
-from quincunx.numpy_rules import IN_NUMPY, MOVES, in_numpy
+from quincunx.numpy_rules import MOVES, PLAIN_INDEXING, in_numpy
 
 _PACKAGE = str(Path(__file__).parents[1])
 _MOST_COLUMNS = 16
-# Code that bounds an index, as `bincount` does, has its own plan for those out of range.
-_FOLLOWED = IN_NUMPY.keys() - {"max", "min"}
 
 
 def check_indices(
@@ -48,7 +46,7 @@ def check_indices(
                 known.pop(x, None)
         if all(x is None for x in inputs) and name not in ("jit", "scan"):
             continue
-        if name in _FOLLOWED and _is_whole(result := equation.outvars[0]):
+        if name in PLAIN_INDEXING and _is_whole(result := equation.outvars[0]):
             if all(x is not None for x in inputs):
                 (known[result],) = in_numpy(equation, inputs)
         elif name == "jit":

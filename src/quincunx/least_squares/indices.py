@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from quincunx.compiler.jaxpr.operands import scan_operands
 from quincunx.dataflow import Replay, Step, Value, inline, steps_behind
+from quincunx.numpy_rules import PLAIN_INDEXING
 
 
 def has_own_fill(step: Step) -> bool:
@@ -20,19 +21,31 @@ def has_own_fill(step: Step) -> bool:
     return not (fill is None or np.isnan(fill))
 
 
+def indices_of(step: Step) -> Sequence[Value]:
+    if step.name.startswith("scatter"):
+        is_plain = all(x.name in PLAIN_INDEXING for x in steps_behind(step.args[1:2]))
+        return step.args[1:2] if is_plain else ()
+    return step.args[1:] if step.name in ("gather", "dynamic_slice") else ()
+
+
 def has_known_index(step: Step) -> bool:
     """And the user has not said what to do beyond the end."""
-    if step.name not in ("gather", "dynamic_slice") or any(x.is_marked for x in step.args[1:]):
+    if not indices_of(step) or any(x.is_marked for x in indices_of(step)):
         return False
     # `vmap` turns a plain index into a clipping gather too, but into one that keeps every axis.
-    is_clipped = step.params.get("mode") == lax.GatherScatterMode.CLIP and bool(
-        step.params["dimension_numbers"].collapsed_slice_dims
-    )
+    keeps_axes = step.name == "gather" and not step.params["dimension_numbers"].collapsed_slice_dims
+    is_clipped = step.params.get("mode") == lax.GatherScatterMode.CLIP and not keeps_axes
     return not (is_clipped or has_own_fill(step))
 
 
 def by_axis(step: Step, indices: list[Any]) -> Iterator[tuple[Any, int, Any]]:
     """The indices along each axis, its length, and which of them are outside it."""
+    if step.name.startswith("scatter"):
+        for at, axis in enumerate(step.params["dimension_numbers"].scatter_dims_to_operand_dims):
+            # A negative segment is how `segment_sum` is told to leave a row out.
+            index, length = indices[0][..., at], step.args[0].shape[axis]
+            yield index, length, index >= length
+        return
     axes: Sequence[int] = range(len(indices))
     if step.name == "gather":
         axes = step.params["dimension_numbers"].start_index_map
@@ -55,7 +68,7 @@ def first_fault(steps: Sequence[Step], known: Replay) -> Array:
     faults = [jnp.zeros((1, 2), int)]
     for step in steps:
         if has_known_index(step):
-            indices = [jnp.asarray(known(index)) for index in step.args[1:]]
+            indices = [jnp.asarray(known(index)) for index in indices_of(step)]
             for index, length, is_outside in by_axis(step, indices):
                 pairs = jnp.stack([index.astype(int), is_outside * length], axis=-1)
                 faults.append(pairs.reshape(-1, 2))

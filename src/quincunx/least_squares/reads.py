@@ -14,7 +14,7 @@ from jax.core import Tracer
 from jax.extend.core import jaxprs_in_params
 
 from quincunx.dataflow import Replay, Step, Value, inline, steps_behind
-from quincunx.errors import ModelError
+from quincunx.errors import ModelError, user_location
 from quincunx.least_squares.groups import Group
 from quincunx.least_squares.indices import (
     by_axis,
@@ -22,6 +22,7 @@ from quincunx.least_squares.indices import (
     has_known_index,
     has_own_fill,
     indexes_within,
+    indices_of,
 )
 from quincunx.least_squares.parameters import Parameters
 from quincunx.least_squares.programs import computed
@@ -86,9 +87,10 @@ class Reading:
     def check_indices(self) -> None:
         """JAX clamps an index that is out of range, and would fit a wrong model without a word."""
         steps = [step for step in self._steps if has_known_index(step)]
-        indices = iter(self._for_all([index for step in steps for index in step.args[1:]]))
+        indices = iter(self._for_all([index for step in steps for index in indices_of(step)]))
         for step in steps:
-            for index, length, is_outside in by_axis(step, [next(indices) for _ in step.args[1:]]):
+            own = [next(indices) for _ in indices_of(step)]
+            for index, length, is_outside in by_axis(step, own):
                 if is_outside.any():
                     where = tuple(np.argwhere(is_outside)[0])
                     raise self._out_of_range(where[0], index[where], length)
@@ -104,8 +106,8 @@ class Reading:
     def _out_of_range(self, row: int, index: int, length: int) -> ModelError:
         written = index - length * (index < 0)  # JAX has added it.
         return ModelError(
-            f"{self._group.describe(row)} takes index {written} along an axis of length {length}. "
-            "Indices start at 0, so subtract 1 from any that start at 1."
+            f"{user_location()}: {self._group.describe(row)} takes index {written} along an axis "
+            f"of length {length}. Indices start at 0, so subtract 1 from any that start at 1."
         )
 
     def _selects(self, step: Step) -> bool:
