@@ -1,13 +1,16 @@
 """Running a model on its data, with the missing observations left out."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from quincunx.compiler.jit import jit
 from quincunx.density.blame import DataGaps, blaming_gaps
 from quincunx.density.data import Arguments
 from quincunx.density.gaps.comparisons import check_comparisons
 from quincunx.density.gaps.outcomes import Gaps, LeavingOut
+from quincunx.density.gaps.probes import points
 from quincunx.density.latents import Latent, LatentTrace
 from quincunx.density.terms import Terms
 from quincunx.density.tracer_errors import explaining_tracer_errors
@@ -60,7 +63,7 @@ class Runs:
     def _check_comparisons(self) -> None:
         masks = (x.counted for x in self.terms.observed.values() if x.counted is not None)
         skipped = [*self.gaps.values(), *(~np.asarray(x) for x in masks)]
-        check_comparisons(self.arguments, self.terms.recording, skipped, Runs)
+        check_comparisons(self.arguments, self.terms.recording, skipped, Runs, _at_a_point)
 
     def _check_gaps_are_the_datas(self) -> None:
         """A NaN that stays when the data are filled is computed, or else from a closure."""
@@ -85,3 +88,10 @@ class Runs:
                     "as the log of a negative one does. Correct the data, or mark them as missing "
                     "with NaN."
                 )
+
+
+def _at_a_point(arguments: Arguments) -> Any:
+    """The terms of the log density and the sites' values, at one ordinary point."""
+    terms = Runs(arguments).terms
+    point = dict(zip(terms.pieces, next(points(list(terms.pieces.values())))))
+    return jit(lambda x: (terms.replay(x, terms.results.terms), terms.values(x)))(point)

@@ -38,7 +38,9 @@ def line(b, x):
         (lambda b, x: dist.Normal(jnp.where(jnp.isnan(x), 0.0, b * x)), Y, True),
         (lambda b, x: line(b, jnp.where(~np.isnan(x) & (jnp.log(x) > -9), x, 0.0)), Y, True),
         (lambda b, x: line(b, jnp.where(jnp.nan_to_num(x) > 0, x, 0.0)), Y, True),
-        (lambda b, x: line(b, np.where(np.array([1, 0, 1, 1]), x, 0.0)), Y, True),
+        (lambda b, x: line(b, np.where(~np.isnan(X), x * (x > 0), 0.0)), Y, True),
+        (lambda b, x: line(b, jnp.where(~np.isnan(X), jnp.mod(x, 7), 0.0)), Y, True),
+        (lambda b, x: line(b, jnp.fmax(x, 0.0)), Y, True),
     ],
 )
 def test_a_gap_that_does_not_matter(likelihood, y, is_zero):
@@ -65,6 +67,10 @@ def test_a_gap_that_does_not_matter(likelihood, y, is_zero):
         lambda b, x: dist.Normal(b * jnp.where(x > 1, x - 1, 0.0)),
         lambda b, x: dist.Normal(jnp.logaddexp(0.0, b * (jnp.asarray(x) == 2))),
         lambda b, x: dist.Normal(b * (jnp.log(x) > 0)),
+        lambda b, x: dist.Normal(b * (x > np.nanmedian(x))),
+        lambda b, x: dist.Normal(b * jnp.greater(x, jnp.nanmean(x))),
+        lambda b, x: dist.Normal(b * jnp.append(0, jnp.asarray(x[:-1]) > 0)),
+        lambda b, x: dist.Normal(b * (jnp.asarray(x[:, None]) > jnp.arange(2)).sum(1)),
         lambda b, x: dist.Normal(b * jnp.where(x, 1.0, 0.0)),
         lambda b, x: dist.Normal(b * np.where(x, 1.0, 0.0)),
         lambda b, x: dist.Normal(b * x.astype(bool)),
@@ -78,6 +84,14 @@ def test_a_gap_that_does_not_matter(likelihood, y, is_zero):
 def test_a_gap_that_matters(likelihood):
     with pytest.raises(qx.ModelError, match="Column 'x' has a missing value in row 1,"):
         FlatModel(around(likelihood), {"unused": np.full(4, NAN), "y": [NAN, *Y[1:]], "x": X})
+
+
+def test_a_comparison_for_a_group_that_has_no_rows():
+    model = around(lambda b, x: dist.Normal((b * (jnp.asarray(x) > 1))[np.array([0, 2, 2, 3])]))
+    expected = stats.norm.logpdf(Y, [0, 0.3, 0.3, 0]).sum() + stats.norm.logpdf(0.3)
+    density = qx.log_density(model, {"x": X, "y": Y})
+    assert density.value_and_grad([0.3])[0] == pytest.approx(expected)
+    assert qx.predict(model, {"x": X, "y": Y}, {"b": 0.3}, draws=2)["y"].shape == (1, 2, 4)
 
 
 def test_the_blame_skips_rows_whose_outcome_is_missing():

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from quincunx.density.blame import DataGaps
 from quincunx.density.data import Arguments
+from quincunx.density.gaps.probes import HUGE
 from quincunx.density.gaps.watches import Watch, calls_in
-from quincunx.errors import ModelError
+from quincunx.errors import ModelError, QuincunxError
 from quincunx.probability.arrays import append_axes
 from quincunx.probability.validation import first_index
 from quincunx.recording import Recording
@@ -17,19 +20,27 @@ from quincunx.tables.columns import as_stored
 
 Mask = NDArray[np.bool_]
 
+_MOST_TRIALS = 12  # Of the values that the column has in other rows.
+
 
 def check_comparisons(
     arguments: Arguments,
     recording: Recording,
     skipped: Iterable[Mask],
     run: Callable[[Arguments], object],
+    evaluate: Callable[[Arguments], Any],
 ) -> None:
-    """A gap must not vanish in `x > 0`, unless its row is `skipped` or the model knows of it."""
+    """A gap must not vanish in `x > 0`, unless its row is `skipped` or the model knows of it.
+
+    Nor is it refused if what `evaluate` gives, a pytree of arrays, is the same whatever it hides.
+    """
     data = DataGaps(arguments)
     counted = dict(data.masks)
     for rows in skipped:
         counted = {path: gaps & ~in_rows(gaps, rows) for path, gaps in counted.items()}
     for path, place in compared_gaps(data, counted, recording, run).items():
+        if not _matters(data, path, counted[path], evaluate):
+            continue
         cell = data.origins[path].cell(first_index(counted[path]))
         raise ModelError(
             f"Column {path!r} has a missing value{cell}, which the comparison or conversion at "
@@ -56,6 +67,22 @@ def compared_gaps(
         with suppress(AttributeError):  # A watched column lacks its library's methods.
             run(data.arguments.replaced(columns))
     return {path: x.compared_at for path, x in watches.items() if x.compared_at and not x.is_tested}
+
+
+def _matters(data: DataGaps, path: str, gaps: Mask, evaluate: Callable[[Arguments], Any]) -> bool:
+    column = as_stored(data.columns[path])
+    present = np.unique(column[~data.masks[path]])
+    before = jax.tree.leaves(evaluate(data.arguments))
+    for value in (-HUGE, HUGE, 0.0, *present[:: len(present) // _MOST_TRIALS + 1]):
+        try:
+            with np.errstate(all="ignore"):
+                after = evaluate(data.arguments.replaced({path: np.where(gaps, value, column)}))
+            pairs = zip(before, jax.tree.leaves(after), strict=True)
+            if any(((old != new) & ~np.isnan(old)).any() for old, new in pairs):
+                return True
+        except (QuincunxError, IndexError, ValueError):  # The value has reached a check or a shape.
+            return True
+    return False
 
 
 def in_rows(gaps: Mask, rows: Mask) -> Mask:

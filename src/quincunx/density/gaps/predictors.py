@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from quincunx.compiler.jaxpr.operands import nested
 from quincunx.dataflow import Graph
 from quincunx.density.gaps.probes import (
+    HUGE,
     compile_probe,
     constants_with_gaps,
     points,
@@ -30,8 +31,6 @@ from quincunx.recording import Recording
 from quincunx.tables.columns import gaps_in
 
 Arrays = dict[Any, NDArray[Any]]  # By their variables.
-
-_HUGE = 1e30  # Beyond any threshold that a gap is compared with.
 
 
 def fill_predictors(
@@ -106,7 +105,7 @@ def _extremes(given: NDArray[Any], whole: NDArray[Any]) -> list[NDArray[Any]]:
     if given.dtype.kind != "f":
         return [np.where(given == whole, given, low) for low in (0, 1)] + [given]
     gaps = np.isnan(given) & ~np.isnan(whole)
-    return [np.where(gaps, side * _HUGE, given).astype(given.dtype) for side in (-1, 0, 1)]
+    return [np.where(gaps, side * HUGE, given).astype(given.dtype) for side in (-1, 0, 1)]
 
 
 def _with_meetings_as_constants(

@@ -20,6 +20,7 @@ from quincunx.tables.columns import filled, gaps_in
 
 Point = list[NDArray[Any]]
 
+HUGE = 1e30  # Beyond any threshold that a gap is compared with.
 _FAR = 1e6
 
 

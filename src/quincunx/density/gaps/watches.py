@@ -45,9 +45,12 @@ class Watch:
         constants = (x for _, steps in calls for step in steps for x in step.args if not x.step)
         descended = {x for x in constants if _has_nan(x) and _are_the_gaps(x, gaps)}
         for equation, steps in calls:
+            name = str(equation.params.get("name"))
             for step in (x for x in steps if not descended.isdisjoint(x.args)):
                 descended.update(filter(_has_nan, step.results))
-                if _is_comparison(step) or equation.params.get("name") in _LOOKUPS_OF_JAX:
+                if _skips_nan(name):
+                    continue
+                if _is_comparison(step) or name in _LOOKUPS_OF_JAX:
                     place = traced_location(equation.source_info.traceback) or user_location()
                     self.compared_at = self.compared_at or place
                 else:
@@ -85,7 +88,14 @@ def _has_nan(x: Value) -> bool:
 
 
 def _are_the_gaps(x: Value, gaps: NDArray[np.bool_]) -> bool:
-    return np.array_equal(np.isnan(x.array), gaps)
+    """Of all the column's rows, or of a stretch of most of them, as in a lag."""
+    rows, own = (np.atleast_1d(y).any(tuple(range(1, y.ndim))) for y in (gaps, np.isnan(x.array)))
+    return 2 * len(own) > len(rows) and own.tobytes() in rows.tobytes()
+
+
+def _skips_nan(function: str) -> bool:
+    """Its own test for NaN, as in `x > nanmedian(x)`, does nothing for the other uses of `x`."""
+    return function in ("fmax", "fmin") or (function.startswith("nan") and function != "nan_to_num")
 
 
 class _Watched(np.ndarray[Any, Any]):
@@ -116,6 +126,8 @@ class _Watched(np.ndarray[Any, Any]):
         return self.watch.over(result) if is_floats else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if _skips_nan(function.__name__):
+            return function(*_plain(args), **dict(zip(options, _plain(tuple(options.values())))))
         if function in _LOOKUPS or (function in _SELECTIONS and args[0] is self):
             self._note_comparison()
         return super().__array_function__(function, types, args, options)

@@ -22,7 +22,7 @@ from quincunx.model.stack import Model
 from quincunx.results.posterior import Posterior
 from quincunx.results.prediction.fitted import Fitted, unpacked
 from quincunx.results.prediction.gaps import leave_unpredictable_rows
-from quincunx.results.prediction.groups import Groups
+from quincunx.results.prediction.groups import Groups, refuse_unseen
 from quincunx.results.prediction.simulation import Simulation
 from quincunx.tracebacks import entry_point
 
@@ -119,8 +119,11 @@ def predict(
     except GapError:
         allows_gaps = True
         simulation, predictions = blaming_gaps(arguments, partial(attempt, allows_gaps=True))
+    if contents and contents.categories and not new_groups and not redraw:
+        refuse_unseen(arguments.codings(), contents.categories)
     rerun = partial(trace, allows_gaps=allows_gaps)
-    if not leave_unpredictable_rows(predictions, simulation, arguments, rerun) and density:
+    has_gaps = leave_unpredictable_rows(predictions, simulation, arguments, rerun, values)
+    if density and not has_gaps:
         _latest[density] = request, simulation
     return predictions
 

@@ -12,15 +12,26 @@ from quincunx.probability.arrays import append_axes
 from quincunx.results.prediction.fitted import Draws
 from quincunx.results.prediction.simulation import Simulation
 
+_TRIAL_DRAWS = 200  # Enough for a change in a probability to show in the draws.
+
 
 def leave_unpredictable_rows(
-    draws: Draws, simulation: Simulation, arguments: Arguments, run: Callable[[Arguments], object]
+    draws: Draws,
+    simulation: Simulation,
+    arguments: Arguments,
+    run: Callable[[Arguments], Simulation],
+    posterior: Draws,
 ) -> bool:
     """Put NaN where a comparison hid such a gap, and warn of any such rows. Are there any?"""
     recording, data = simulation.recording, DataGaps(arguments)
     if not data.masks:
         return False
-    check_comparisons(arguments, recording, [*simulation.gaps.values(), *simulation.masked], run)
+
+    def evaluate(changed: Arguments) -> Draws:
+        return run(changed).run(posterior, _TRIAL_DRAWS, np.random.default_rng(0))
+
+    skipped = [*simulation.gaps.values(), *simulation.masked]
+    check_comparisons(arguments, recording, skipped, run, evaluate)
     compared = [data.masks[path] for path in compared_gaps(data, data.masks, recording, run)]
     are_any = False
     for name in (name for name in simulation.observed if name in draws):

@@ -1,6 +1,6 @@
 """Matching the steps and groups that a site has now to those that it was fitted with."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import jax
@@ -11,6 +11,7 @@ from quincunx.errors import ModelError
 from quincunx.model.site import Plate, Site
 from quincunx.probability.arrays import Shape
 from quincunx.probability.wrappers import unwrapped
+from quincunx.tables.coding import Coding, Labels
 from quincunx.wording import quoted, suggestion
 
 Axes = Sequence[Plate | None]
@@ -95,6 +96,16 @@ def _differing(site: Site, labels: Sequence[Hashable], fitted: Sequence[Hashable
     for label, old in (pair for pair in zip(labels, fitted) if pair[0] != pair[1]):
         return f"{site.place} has the label {label!r} where it was fitted with {old!r}."
     return f"{site.place} has only {len(labels):,} of the {len(fitted):,} labels of the fit."
+
+
+def refuse_unseen(columns: Iterable[Coding], fitted: Mapping[str, Labels]) -> None:
+    """For groups that no plate holds, such as those of dummy variables."""
+    for column in (x for x in columns if x.origin.path in fitted):
+        if unseen := column.labels[len(fitted[column.origin.path]) :]:
+            raise ModelError(
+                f"The fit has not seen {quoted(unseen[:3])} in {column.origin.subject}. If the "
+                "model is right for new groups as it is, pass new_groups=True."
+            )
 
 
 def _to_redraw(site: Site) -> str:
