@@ -72,6 +72,7 @@ def with_agreed_codes(arguments: Arguments, attempt: Callable[[Arguments], _Resu
                 raise
         else:
             if not (remedy := _settled(arguments)):
+                arguments.check_group_tables()
                 return result
         arguments.recode(remedy)
     return attempt(arguments)

@@ -12,13 +12,15 @@ from quincunx.density.signatures import Data, by_parameter, check_names
 from quincunx.density.values import copied, is_shareable, mapped, read_value, without_stand_in
 from quincunx.model.stack import Model
 from quincunx.recording import Recording
-from quincunx.tables.alignment import check_alignment
+from quincunx.tables.alignment import check_alignment, check_group_tables, indexes_of
 from quincunx.tables.categorical import Categorical
 from quincunx.tables.coding import Coding, Labels
 from quincunx.tables.columns import as_categorical
 from quincunx.tables.frames import Frame, row_labels
 from quincunx.tables.origins import Origin
 from quincunx.tables.series import Masked
+
+_COLUMNS = "[columns]"  # After a frame's path, in place of the name of one column.
 
 
 class Arguments:
@@ -51,6 +53,7 @@ class Arguments:
         self._data: dict[str, Any] = mapped(read, dict(data))
         self._shared: Container[str] | None = None
         check_alignment(labelled)
+        self._indexes = indexes_of(labelled)
         if categories:
             self.recode(categories)
 
@@ -99,12 +102,20 @@ class Arguments:
 
     @property
     def categories(self) -> dict[str, Labels]:
-        """The labels of each column of groups by its path, in the order of their codes."""
-        return {
+        """The labels of each column of groups by its path, in the order of their codes.
+
+        Also those of the columns of each frame that served as a matrix.
+        """
+        groups = {
             x.origin.path: x.labels
             for x in self.codings()
             if x.is_used or not (x.names_rows or len(x.labels) == x.codes.size)
         }
+        frames = (x for x in self._leaves().values() if isinstance(x, Frame) and x.is_matrix)
+        return groups | {x.path + _COLUMNS: tuple(x.names) for x in frames if not self._is_as_given}
+
+    def check_group_tables(self) -> None:
+        check_group_tables(self._indexes, self.codings())
 
     def codings(self) -> list[Coding]:
         return [x.coding for _, x in self.columns() if isinstance(x, Categorical)]
@@ -152,6 +163,12 @@ class Arguments:
 
         Columns that are given the same labels also end with the same.
         """
+
+        def in_order(path: str, leaf: Any) -> Any:
+            names = categories.get(path + _COLUMNS)
+            return leaf.in_order(names) if names and isinstance(leaf, Frame) else leaf
+
+        self._data = mapped(in_order, self._data)
         columns = {
             origin.path: as_categorical(column, origin)
             for origin, column in self.columns(categories)

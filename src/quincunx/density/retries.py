@@ -10,7 +10,7 @@ import numpy as np
 
 from quincunx.density.codes import with_agreed_codes
 from quincunx.density.data import Arguments
-from quincunx.errors import QuincunxError
+from quincunx.errors import QuincunxError, came_from_pandas
 from quincunx.tables.columns import as_integers
 
 _Result = TypeVar("_Result")
@@ -30,8 +30,11 @@ def adapting(arguments: Arguments, attempt: Attempt[_Result]) -> _Result:
         if arguments.has_stand_ins and (
             arguments.used_libraries or not isinstance(error, QuincunxError)
         ):
-            with suppress(Exception):
+            try:
                 return _adopting(arguments, arguments.as_given(), attempt)
+            except Exception:
+                if came_from_pandas(error):  # The first failure was only that of our stand-in.
+                    raise
         raise
     if arguments.used_libraries:
         with suppress(Exception):

@@ -1,9 +1,10 @@
 """Refusing columns whose labels pair their rows in another way than their positions do."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from quincunx.errors import ModelError
+from quincunx.tables.coding import Coding
 from quincunx.tables.frames import row_labels
 
 
@@ -18,6 +19,35 @@ def check_alignment(values: Mapping[str, Any]) -> None:
                     raise _disagreement(other, other_index, path, index, dimension)
             earlier.append((path, index))
     _check_dimension_order({p: x.dims for p, x in values.items() if _is_data_array(x)})
+
+
+def indexes_of(values: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The labels along the axes of each value, where it has any."""
+    return {path: [index for _, index in _indexes(value)] for path, value in values.items()}
+
+
+def check_group_tables(indexes: Mapping[str, Sequence[Any]], columns: Iterable[Coding]) -> None:
+    """A value with a row for each group of a column must have them in the order of its codes."""
+    for column in (x for x in columns if x.is_used):
+        own = [*indexes.get(column.origin.path, ()), column.origin.index]
+        for path, index in ((path, x) for path, axes in indexes.items() for x in axes):
+            if any(map(index.equals, own)) or not _lists_groups(index, column):
+                continue
+            for row, (found, wanted) in enumerate(zip(index, column.labels)):
+                if found != wanted:
+                    raise ModelError(
+                        f"{path!r} seems to have a row for each group of {column.origin.subject}, "
+                        f"but its row {row} is {found!r} where code {row} stands for {wanted!r}. "
+                        f"Reindex it by the categories {list(column.labels)!r:.200}, or pass its "
+                        "to_numpy() if its rows are in the right order as they are."
+                    )
+
+
+def _lists_groups(index: Any, column: Coding) -> bool:
+    if column.is_numeric:  # Numbers of rows would overlap with the labels by chance.
+        is_alike = index.name is not None and len(index) <= len(column.labels)
+        return bool(is_alike and index.isin(column.labels).all() and index.is_unique)
+    return bool(index.nlevels == 1 and index.is_unique and index.isin(column.labels).any())
 
 
 def _is_data_array(value: Any) -> bool:

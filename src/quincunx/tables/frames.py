@@ -1,7 +1,7 @@
 """Whole data frames and xarray Datasets, whose columns are read only if a model uses them."""
 
 import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,9 +40,16 @@ def select(frame: Any, name: Hashable) -> Any:
 class Frame:
     """A frame that is one value of the data. Each column goes through `change` as it is read."""
 
-    def __init__(self, source: Any, path: str, change: Change = lambda _, column: column) -> None:
+    def __init__(
+        self,
+        source: Any,
+        path: str,
+        change: Change = lambda _, column: column,
+        names: list[Hashable] | None = None,
+    ) -> None:
         self.source, self.path, self._change = source, path, change
-        self.names = column_names(source) or []
+        self.names = names or column_names(source) or []
+        self.is_read_by_name = False
         self.taken = self.names  # The columns of its latest table.
         self.read: dict[Hashable, Any] = {}
         self.borrowed: list[str] = []  # What the model has asked of it that its library does best.
@@ -51,6 +58,11 @@ class Frame:
     def used_library(self) -> bool:
         columns = (x for x in self.read.values() if isinstance(x, Categorical))
         return bool(self.borrowed) or any(x.coding.is_listed for x in columns)
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether the model has known its columns by their positions alone."""
+        return bool(self.read) and not (self.is_read_by_name or self.borrowed)
 
     def __len__(self) -> int:
         """A change may leave rows out."""
@@ -71,7 +83,20 @@ class Frame:
         return self.read[name]
 
     def changed(self, change: Change) -> "Frame":
-        return Frame(self.source, self.path, lambda at, x: change(at, self._change(at, x)))
+        def both(origin: Origin, column: Any) -> Any:
+            return change(origin, self._change(origin, column))
+
+        return Frame(self.source, self.path, both, self.names)
+
+    def in_order(self, names: Sequence[Hashable]) -> "Frame":
+        """With its columns as they were in a fit that took it for a matrix."""
+        if set(names) != set(self.names):
+            raise ModelError(
+                f"{self.path!r} has the columns {self.names!r:.200}, but the model was fitted to "
+                f"a matrix of {list(names)!r:.200}. Give it the same columns, or pass its "
+                "to_numpy() to pair them by position."
+            )
+        return Frame(self.source, self.path, self._change, list(names))
 
     def table(self, names: list[Hashable] | None = None) -> "Table":
         """What a model is given."""
@@ -156,6 +181,8 @@ class Table(SeriesLike):
 
     @property
     def columns(self) -> list[Hashable]:
+        if self._frame is not None:
+            self._frame.is_read_by_name = True
         return list(dict.fromkeys([*self._names, *self._assigned]))
 
     def to_numpy(self, dtype: Any = None, **_: Any) -> np.ndarray:
@@ -171,9 +198,11 @@ class Table(SeriesLike):
         if frame is None:
             return self.to_numpy()[key]
         key = key.tolist() if isinstance(key, Categorical) and key.ndim == 1 else key
+        are_names = isinstance(key, list) and bool(key) and all(isinstance(x, str) for x in key)
+        frame.is_read_by_name |= are_names or isinstance(key, str)
         if isinstance(key, str):
             return self._assigned[key] if key in self._assigned else self._column(frame, key)
-        if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
+        if are_names:
             if self._assigned.keys().isdisjoint(key):
                 return frame.table(key)
             return _matrix([self[name] for name in key], (len(self), len(key))).view(Table)
