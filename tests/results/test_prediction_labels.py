@@ -25,7 +25,7 @@ def means(model, data, fit, **options):
 
 
 def by_position(X, y=None):
-    observe(X @ effects(2), y)
+    observe(X @ effects(len(X.columns)), y)
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
@@ -35,16 +35,44 @@ def test_the_columns_of_a_matrix_pair_by_name(frame, tmp_path):
     fit = qx.load(tmp_path / "fit.nc")
     found = means(by_position, {"X": frame({"v": [0.0], "u": [1.0]})}, fit)
     assert found == pytest.approx([10], abs=0.05)  # Five standard deviations.
-    with pytest.raises(qx.ModelError, match=r"\['u', 'w'\], but .* a matrix of \['u', 'v'\]"):
+    with pytest.raises(qx.ModelError, match=r"has not seen 'w' in X\[columns\]"):
         means(by_position, {"X": frame({"u": [0.0], "w": [1.0]})}, fit)
 
 
 def test_a_frame_that_is_read_by_name_may_have_other_columns():
     def model(df, y=None):
-        observe(df["u"] * effects(1), y)
+        observe(df[:1]["u"] * effects(1), y)
 
     mode = qx.optimize(model, {"df": pd.DataFrame({"u": [1.0], "v": [0.0]}), "y": [10]})
     assert means(model, {"df": pd.DataFrame({"w": [5.0], "u": [2.0]})}, mode) == pytest.approx([20])
+
+
+def test_a_column_may_be_named_nan():
+    X = pd.get_dummies(pd.Series([1.0, np.nan]), dummy_na=True)
+    mode = qx.optimize(by_position, {"X": X, "y": [10, 20]})
+    assert means(by_position, {"X": X.iloc[:, ::-1]}, mode) == pytest.approx([10, 20])
+
+
+def test_text_that_the_model_never_reads_may_be_new():
+    def model(note, y=None):
+        observe(effects(2), y)
+
+    mode = qx.optimize(model, {"note": ["old", "old"], "y": [10, 20]})
+    assert means(model, {"note": ["new", "new"]}, mode) == pytest.approx([10, 20])
+
+
+@pytest.mark.parametrize(
+    ("counties", "states"),
+    [(["Cook", "Washington"], ["Washington", "Wyoming"]), ([0, 1, 2], [1, 2])],
+)
+def test_a_table_may_share_labels_with_other_groups(counties, states):
+    def model(county, state, level, y):
+        observe(effects(len(counties))[county] + level[state], y)
+
+    level = pd.Series([1.0, 2.0], pd.Index(states, name="state"))
+    state = pd.Categorical([states[1]] * len(counties), states)
+    data = {"county": pd.Categorical(counties), "state": state, "level": level, "y": 12.0}
+    assert qx.optimize(model, data)["b"] == pytest.approx([10] * len(counties))
 
 
 def by_group(g, level, y=None):
@@ -82,7 +110,7 @@ def test_an_unseen_group_is_refused_without_a_plate(dummies):
     def model(g, y=None):
         observe(dummies(g) @ effects(3), y)
 
-    with pytest.raises(qx.ModelError, match="has not seen 'd' in column 'g'"):
+    with pytest.raises(qx.ModelError, match="has not seen 'd' in g"):
         means(model, {"g": list("bcd")}, qx.optimize(model, GROUPS))
 
 

@@ -9,6 +9,7 @@ from quincunx.api.arguments import check_progress
 from quincunx.api.devices import Plan
 from quincunx.api.interrupts import remembering_ctrl_c
 from quincunx.api.launching import as_points
+from quincunx.compiler.routines import without_own_threads
 from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import CompiledDensity
 from quincunx.density.rejections import explain_rejections
@@ -53,6 +54,7 @@ class Sampling:
             warn_of_problems(fit := self.posterior(draws, interrupted=True))
         return fit
 
+    @without_own_threads()
     def extend(self, goal: Goal, progress: bool | None) -> Posterior:
         check_progress(progress)
         self._require_room(goal.draws)

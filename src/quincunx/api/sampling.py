@@ -9,6 +9,7 @@ from quincunx.api.devices import Plan, make_plan
 from quincunx.api.launching import new_run, stored_names
 from quincunx.api.runs import Sampling, require_room
 from quincunx.compiler.jit import Backend
+from quincunx.compiler.routines import without_own_threads
 from quincunx.density.flat import FlatModel
 from quincunx.density.log_density import LogDensity
 from quincunx.density.starts import InitialValues
@@ -90,6 +91,7 @@ def mcmc(
         density = as_density(model_or_density, data, backend)
         return density.flat, make_plan(density, backend, options, initial_values)
 
+    @without_own_threads()  # From the starts on, since BLAS's rounding depends on its threads.
     def sample(flat: FlatModel, plan: Plan) -> Posterior:
         options, compiled = plan.options, plan.compiled
         names = stored_names(flat, sites)

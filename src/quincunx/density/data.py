@@ -115,7 +115,11 @@ class Arguments:
         return groups | {x.path + _COLUMNS: tuple(x.names) for x in frames if not self._is_as_given}
 
     def check_group_tables(self) -> None:
-        check_group_tables(self._indexes, self.codings())
+        """But not frames in which the model may look the labels up."""
+        frames = (x for x in self._leaves().values() if isinstance(x, Frame))
+        by_label = {x.path for x in frames if x.gave_labels}
+        by_position = {path: x for path, x in self._indexes.items() if path not in by_label}
+        check_group_tables(by_position, self.codings())
 
     def codings(self) -> list[Coding]:
         return [x.coding for _, x in self.columns() if isinstance(x, Categorical)]

@@ -28,26 +28,40 @@ def indexes_of(values: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 def check_group_tables(indexes: Mapping[str, Sequence[Any]], columns: Iterable[Coding]) -> None:
     """A value with a row for each group of a column must have them in the order of its codes."""
-    for column in (x for x in columns if x.is_used):
-        own = [*indexes.get(column.origin.path, ()), column.origin.index]
-        for path, index in ((path, x) for path, axes in indexes.items() for x in axes):
-            if any(map(index.equals, own)) or not _lists_groups(index, column):
-                continue
-            for row, (found, wanted) in enumerate(zip(index, column.labels)):
-                if found != wanted:
-                    raise ModelError(
-                        f"{path!r} seems to have a row for each group of {column.origin.subject}, "
-                        f"but its row {row} is {found!r} where code {row} stands for {wanted!r}. "
-                        f"Reindex it by the categories {list(column.labels)!r:.200}, or pass its "
-                        "to_numpy() if its rows are in the right order as they are."
-                    )
+    used = [x for x in columns if x.is_used]
+    for path, index in ((path, x) for path, axes in indexes.items() for x in axes):
+        clashes = [
+            (column, _first_clash(index, column))
+            for column in used
+            if not any(
+                map(index.equals, [*indexes.get(column.origin.path, ()), column.origin.index])
+            )
+            and _lists_groups(index, column)
+        ]
+        if clashes and all(row is not None for _, row in clashes):
+            column, row = clashes[0]
+            assert row is not None
+            raise ModelError(
+                f"{path!r} seems to have a row for each group of {column.origin.subject}, but its "
+                f"row {row} is {index.to_list()[row]!r} where code {row} stands for "
+                f"{column.labels[row]!r}. Reindex it by the categories {list(column.labels)!r:.200}"
+                ", or pass its to_numpy() if its rows are in the right order as they are."
+            )
+
+
+def _first_clash(index: Any, column: Coding) -> int | None:
+    return next((row for row, (a, b) in enumerate(zip(index, column.labels)) if a != b), None)
 
 
 def _lists_groups(index: Any, column: Coding) -> bool:
-    if column.is_numeric:  # Numbers of rows would overlap with the labels by chance.
-        is_alike = index.name is not None and len(index) <= len(column.labels)
-        return bool(is_alike and index.isin(column.labels).all() and index.is_unique)
-    return bool(index.nlevels == 1 and index.is_unique and index.isin(column.labels).any())
+    """Other things share a few names with the groups by chance, and many of their numbers."""
+    count = len(column.labels)
+    if column.is_numeric:
+        is_alike = index.name is not None and len(index) == count
+        return bool(is_alike and index.is_unique and index.isin(column.labels).all())
+    if not (index.nlevels == 1 and index.is_unique):
+        return False
+    return bool(2 * index.isin(column.labels).sum() > min(len(index), count))
 
 
 def _is_data_array(value: Any) -> bool:

@@ -85,6 +85,7 @@ class Categorical(NDArrayOperatorsMixin):
 
     def decoded(self) -> np.ndarray:
         """The label of each row. A missing one is NaN among numbers, and else None."""
+        self.coding.is_decoded = True
         return self._by_label(self.coding.values, np.nan if self.coding.is_numeric else None)
 
     def present(self) -> np.ndarray:

@@ -26,6 +26,7 @@ class Coding:
     is_declared: bool  # Whether the user chose the categories and their order.
     is_fixed: bool = False  # Whether they come from a fit, or from other columns.
     is_used: bool = False  # Whether the model has used the codes.
+    is_decoded: bool = False  # Whether it has taken the labels of the rows.
     is_listed: bool = False  # Whether it has called `unique`, which pandas orders differently.
     names_rows: bool = False  # Whether a plate has taken its labels in the order of the rows.
 

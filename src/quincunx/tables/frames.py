@@ -49,7 +49,9 @@ class Frame:
     ) -> None:
         self.source, self.path, self._change = source, path, change
         self.names = names or column_names(source) or []
-        self.is_read_by_name = False
+        self.named: list[
+            Any
+        ] = []  # What the model has selected from it, or from its rows, by name.
         self.taken = self.names  # The columns of its latest table.
         self.read: dict[Hashable, Any] = {}
         self.borrowed: list[str] = []  # What the model has asked of it that its library does best.
@@ -60,9 +62,15 @@ class Frame:
         return bool(self.borrowed) or any(x.coding.is_listed for x in columns)
 
     @property
+    def gave_labels(self) -> bool:
+        """Whether the model may have seen its index, or has taken a column's labels."""
+        columns = (x for x in self.read.values() if isinstance(x, Categorical))
+        return bool(self.borrowed) or any(x.coding.is_decoded for x in columns)
+
+    @property
     def is_matrix(self) -> bool:
         """Whether the model has known its columns by their positions alone."""
-        return bool(self.read) and not (self.is_read_by_name or self.borrowed)
+        return bool(self.read) and not (self.named or self.borrowed)
 
     def __len__(self) -> int:
         """A change may leave rows out."""
@@ -89,14 +97,11 @@ class Frame:
         return Frame(self.source, self.path, both, self.names)
 
     def in_order(self, names: Sequence[Hashable]) -> "Frame":
-        """With its columns as they were in a fit that took it for a matrix."""
-        if set(names) != set(self.names):
-            raise ModelError(
-                f"{self.path!r} has the columns {self.names!r:.200}, but the model was fitted to "
-                f"a matrix of {list(names)!r:.200}. Give it the same columns, or pass its "
-                "to_numpy() to pair them by position."
-            )
-        return Frame(self.source, self.path, self._change, list(names))
+        """With its columns in this order, if it has just those."""
+        own = {str(name): name for name in self.names}  # As text, since a name may be NaN.
+        if len(own) < len(self.names) or own.keys() != set(map(str, names)):
+            return self
+        return Frame(self.source, self.path, self._change, [own[str(name)] for name in names])
 
     def table(self, names: list[Hashable] | None = None) -> "Table":
         """What a model is given."""
@@ -181,8 +186,6 @@ class Table(SeriesLike):
 
     @property
     def columns(self) -> list[Hashable]:
-        if self._frame is not None:
-            self._frame.is_read_by_name = True
         return list(dict.fromkeys([*self._names, *self._assigned]))
 
     def to_numpy(self, dtype: Any = None, **_: Any) -> np.ndarray:
@@ -199,7 +202,8 @@ class Table(SeriesLike):
             return self.to_numpy()[key]
         key = key.tolist() if isinstance(key, Categorical) and key.ndim == 1 else key
         are_names = isinstance(key, list) and bool(key) and all(isinstance(x, str) for x in key)
-        frame.is_read_by_name |= are_names or isinstance(key, str)
+        if are_names or isinstance(key, str):
+            frame.named.append(key)
         if isinstance(key, str):
             return self._assigned[key] if key in self._assigned else self._column(frame, key)
         if are_names:
@@ -259,7 +263,7 @@ class Table(SeriesLike):
         rows = np.arange(len(self))[np.asarray(key) if hasattr(key, "__array__") else key]
         source = getattr(frame.source, "iloc", frame.source)[rows]
         part = Frame(source, frame.path)
-        part.borrowed = frame.borrowed
+        part.borrowed, part.named = frame.borrowed, frame.named
         part.read = {name: frame.column(name)[rows] for name in self._names}
         table = part.table(self._names)
         table._assigned = {name: column[rows] for name, column in self._assigned.items()}

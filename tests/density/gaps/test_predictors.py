@@ -40,6 +40,7 @@ def line(b, x):
         (lambda b, x: line(b, jnp.where(jnp.nan_to_num(x) > 0, x, 0.0)), Y, True),
         (lambda b, x: line(b, np.where(~np.isnan(X), x * (x > 0), 0.0)), Y, True),
         (lambda b, x: line(b, jnp.where(~np.isnan(X), jnp.mod(x, 7), 0.0)), Y, True),
+        (lambda b, x: line(b, jnp.where(np.isnan(np.array(x)) | jnp.less(x, 0), 0, x)), Y, True),
         (lambda b, x: line(b, jnp.fmax(x, 0.0)), Y, True),
     ],
 )

@@ -42,8 +42,9 @@ class Watch:
 
     def follow(self, gaps: NDArray[np.bool_], calls: Sequence[Call]) -> None:
         """Through what it did in JAX, from the constants that have the column's `gaps`."""
-        constants = (x for _, steps in calls for step in steps for x in step.args if not x.step)
+        constants = {x for _, steps in calls for step in steps for x in step.args if not x.step}
         descended = {x for x in constants if _has_nan(x) and _are_the_gaps(x, gaps)}
+        is_given_the_gaps = any(_is_their_mask(x, gaps) for x in constants)
         for equation, steps in calls:
             name = str(equation.params.get("name"))
             for step in (x for x in steps if not descended.isdisjoint(x.args)):
@@ -52,7 +53,7 @@ class Watch:
                     continue
                 if _is_comparison(step) or name in _LOOKUPS_OF_JAX:
                     place = traced_location(equation.source_info.traceback) or user_location()
-                    self.compared_at = self.compared_at or place
+                    self.compared_at = None if is_given_the_gaps else self.compared_at or place
                 else:
                     # NaN that meets a parameter is judged by its effect instead.
                     self.is_tested |= not all(x.is_data for x in step.args)
@@ -90,7 +91,13 @@ def _has_nan(x: Value) -> bool:
 def _are_the_gaps(x: Value, gaps: NDArray[np.bool_]) -> bool:
     """Of all the column's rows, or of a stretch of most of them, as in a lag."""
     rows, own = (np.atleast_1d(y).any(tuple(range(1, y.ndim))) for y in (gaps, np.isnan(x.array)))
-    return 2 * len(own) > len(rows) and own.tobytes() in rows.tobytes()
+    return 2 * own.size > rows.size and own.tobytes() in rows.tobytes()
+
+
+def _is_their_mask(x: Value, gaps: NDArray[np.bool_]) -> bool:
+    """Which the model has made out of sight, as from a copy of the column."""
+    is_alike = x.is_data and x.dtype == bool and x.shape == gaps.shape
+    return is_alike and bool((x.array == gaps).all() or (x.array != gaps).all())
 
 
 def _skips_nan(function: str) -> bool:

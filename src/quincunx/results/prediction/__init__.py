@@ -120,7 +120,7 @@ def predict(
         allows_gaps = True
         simulation, predictions = blaming_gaps(arguments, partial(attempt, allows_gaps=True))
     if contents and contents.categories and not new_groups and not redraw:
-        refuse_unseen(arguments.codings(), contents.categories)
+        refuse_unseen(arguments, contents.categories)
     rerun = partial(trace, allows_gaps=allows_gaps)
     has_gaps = leave_unpredictable_rows(predictions, simulation, arguments, rerun, values)
     if density and not has_gaps:

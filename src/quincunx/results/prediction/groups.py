@@ -1,17 +1,18 @@
 """Matching the steps and groups that a site has now to those that it was fitted with."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from quincunx.density.data import Arguments
 from quincunx.errors import ModelError
 from quincunx.model.site import Plate, Site
 from quincunx.probability.arrays import Shape
 from quincunx.probability.wrappers import unwrapped
-from quincunx.tables.coding import Coding, Labels
+from quincunx.tables.coding import Labels
 from quincunx.wording import quoted, suggestion
 
 Axes = Sequence[Plate | None]
@@ -98,13 +99,17 @@ def _differing(site: Site, labels: Sequence[Hashable], fitted: Sequence[Hashable
     return f"{site.place} has only {len(labels):,} of the {len(fitted):,} labels of the fit."
 
 
-def refuse_unseen(columns: Iterable[Coding], fitted: Mapping[str, Labels]) -> None:
-    """For groups that no plate holds, such as those of dummy variables."""
-    for column in (x for x in columns if x.origin.path in fitted):
-        if unseen := column.labels[len(fitted[column.origin.path]) :]:
+def refuse_unseen(arguments: Arguments, fitted: Mapping[str, Labels]) -> None:
+    """For labels that no plate holds, such as those of dummy variables or of a matrix's columns."""
+    unread = {x.origin.path for x in arguments.codings() if not (x.is_used or x.is_decoded)}
+    for path, labels in arguments.categories.items():
+        if path in unread or path not in fitted:
+            continue
+        seen = set(map(str, fitted[path]))  # As text, since a label may be NaN.
+        if unseen := [x for x in labels if str(x) not in seen]:
             raise ModelError(
-                f"The fit has not seen {quoted(unseen[:3])} in {column.origin.subject}. If the "
-                "model is right for new groups as it is, pass new_groups=True."
+                f"The fit has not seen {quoted(unseen[:3])} in {path}. If the model is right for "
+                "new labels as it is, pass new_groups=True."
             )
 
 
