@@ -2,7 +2,8 @@
 
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import PathFinder
@@ -12,7 +13,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-_limits: list[Any] = []  # Undone last to first, whichever of several fits ends first.
+_limits: list[Any] = []  # One for each user. The first is real, and whoever ends last undoes it.
 _lock = Lock()
 
 
@@ -31,12 +32,19 @@ def without_own_threads() -> Iterator[None]:
         yield
         return
     with _lock:
-        _limits.append(_libraries().limit(limits=1))
+        _limits.append(None if _limits else _from_new_thread(lambda: _libraries().limit(limits=1)))
     try:
         yield
     finally:
         with _lock:
-            _limits.pop().restore_original_limits()
+            if limit := _limits.pop():
+                _from_new_thread(limit.restore_original_limits)
+
+
+def _from_new_thread(change: Callable[[], Any]) -> Any:
+    """threadpoolctl 3.8 ignores all other threads for as long as one that set a limit lives."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(change).result()
 
 
 @cache
