@@ -187,3 +187,16 @@ def test_code_reads_private_data_in_place_and_copies_any_other(columns):
     from_public, from_private = both(np.ones(columns))
     assert (from_public == columns).all()
     assert (from_private == 2 * columns).all()
+
+
+@each_target
+@pytest.mark.parametrize(("rows", "columns", "classes"), [(203, 10, 5), (9_001, 70, 3)])
+def test_products_of_narrow_tables(rows, columns, classes, target):
+    X, B = whole(rows, columns), whole(columns, classes)
+
+    def both_ways(B):
+        scores = jnp.dot(X, B)
+        return jnp.dot(X.T, scores - scores.max(axis=1, keepdims=True))
+
+    expected = X.T @ (X @ B - (X @ B).max(axis=1, keepdims=True))
+    np.testing.assert_array_equal(jit(both_ways, backend="native", target=target)(B), expected)

@@ -166,10 +166,15 @@ def plan_nest(
         return product
     size, members = math.prod(shape), set(nodes)
     reads = {x for member in nodes for x in streamed(member) if x.root not in members}
+    tables = [x for x in (*nodes, *(x.root for x in reads)) if x.ndim == 2 and x in passing]
 
     def candidate(axis: int) -> tuple[float, int, Nest]:
         row = size // shape[axis]
-        free = passing if row <= _NARROW_ROW < shape[axis] else ()
+        free: Collection[Node] = ()
+        if row <= _NARROW_ROW < shape[axis]:
+            free = passing
+        elif row <= _WIDEST_ROW and shape[axis] > _NARROW_ROW:  # As in a product of narrow tables.
+            free = {x for x in tables if x.size <= _NARROW_ROW * shape[axis]}
         loaded = [x for x in reads if x.root not in free]
         visits: list[tuple[Shape, Sequence[Along]]]
         visits = [(x.root.shape, x.along) for x in loaded if not (repacks and can_repack(x, axis))]
