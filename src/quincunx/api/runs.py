@@ -54,11 +54,11 @@ class Sampling:
             warn_of_problems(fit := self.posterior(draws, interrupted=True))
         return fit
 
-    @without_own_threads()
     def extend(self, goal: Goal, progress: bool | None) -> Posterior:
         check_progress(progress)
         self._require_room(goal.draws)
-        return replace(self, run=self.run.fork()).reach(goal, progress)
+        with without_own_threads():
+            return replace(self, run=self.run.fork()).reach(goal, progress)
 
     def posterior(
         self, draws: int, *, interrupted: bool = False, notes: Sequence[str] = ()

@@ -91,7 +91,6 @@ def mcmc(
         density = as_density(model_or_density, data, backend)
         return density.flat, make_plan(density, backend, options, initial_values)
 
-    @without_own_threads()  # From the starts on, since BLAS's rounding depends on its threads.
     def sample(flat: FlatModel, plan: Plan) -> Posterior:
         options, compiled = plan.options, plan.compiled
         names = stored_names(flat, sites)
@@ -100,12 +99,15 @@ def mcmc(
         def launch(seed: int | None) -> Sampling:
             return Sampling(flat, plan, new_run(flat, plan, seed, initial_values, names))
 
-        if checkpoint is None:
-            return launch(seed).reach(goal, progress)
-        from quincunx.api.checkpoints import Checkpoint, identity_of  # HDF5 is slow to import.
+        with without_own_threads():  # From the starts on, since BLAS rounds by its threads.
+            if checkpoint is None:
+                return launch(seed).reach(goal, progress)
+            from quincunx.api.checkpoints import Checkpoint, identity_of  # HDF5 is slow to import.
 
-        identity = identity_of(flat, options, initial_values, backend=compiled.backend, sites=names)
-        return Checkpoint(checkpoint, identity, seed, launch).reach(goal, progress)
+            identity = identity_of(
+                flat, options, initial_values, backend=compiled.backend, sites=names
+            )
+            return Checkpoint(checkpoint, identity, seed, launch).reach(goal, progress)
 
     if not shard_chains:
         return sample(*prepare())
