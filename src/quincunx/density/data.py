@@ -88,8 +88,7 @@ class Arguments:
     @property
     def used_libraries(self) -> bool:
         """Whether the model has done with a frame what only the real one does exactly."""
-        frames = (x for x in self._leaves().values() if isinstance(x, Frame))
-        return not self._is_as_given and any(x.used_library for x in frames)
+        return not self._is_as_given and any(x.used_library for x in self._frames())
 
     def as_given(self) -> "Arguments":
         """With real frames, and plain arrays of labels."""
@@ -111,13 +110,12 @@ class Arguments:
             for x in self.codings()
             if x.is_used or not (x.names_rows or len(x.labels) == x.codes.size)
         }
-        frames = (x for x in self._leaves().values() if isinstance(x, Frame) and x.is_matrix)
-        return groups | {x.path + _COLUMNS: tuple(x.names) for x in frames if not self._is_as_given}
+        matrices = [] if self._is_as_given else [x for x in self._frames() if x.is_matrix]
+        return groups | {x.path + _COLUMNS: tuple(x.names) for x in matrices}
 
     def check_group_tables(self) -> None:
         """But not frames in which the model may look the labels up."""
-        frames = (x for x in self._leaves().values() if isinstance(x, Frame))
-        by_label = {x.path for x in frames if x.gave_labels}
+        by_label = {x.path for x in self._frames() if x.gave_labels}
         by_position = {path: x for path, x in self._indexes.items() if path not in by_label}
         check_group_tables(by_position, self.codings())
 
@@ -137,9 +135,8 @@ class Arguments:
 
     def refuse_text_in_matrices(self, location: str) -> None:
         """Raise if a frame was last taken as a table with a column that is not numbers."""
-        for leaf in self._leaves().values():
-            if isinstance(leaf, Frame):
-                leaf.refuse_text(leaf.taken, location)
+        for frame in self._frames():
+            frame.refuse_text(frame.taken, location)
 
     def replaced(self, columns: Mapping[str, Any]) -> "Arguments":
         """With these arrays in place of those at their paths."""
@@ -186,6 +183,9 @@ class Arguments:
             for path, column in columns.items()
         }
         self._data = self.replaced(recoded)._data
+
+    def _frames(self) -> list[Frame]:
+        return [x for x in self._leaves().values() if isinstance(x, Frame)]
 
     def _leaves(self) -> dict[str, Any]:
         leaves: dict[str, Any] = {}

@@ -30,7 +30,7 @@ def indices_of(step: Step) -> Sequence[Value]:
 
 def has_known_index(step: Step) -> bool:
     """And the user has not said what to do beyond the end."""
-    if not indices_of(step) or any(x.is_marked for x in indices_of(step)):
+    if not (indices := indices_of(step)) or any(x.is_marked for x in indices):
         return False
     # `vmap` turns a plain index into a clipping gather too, but into one that keeps every axis.
     keeps_axes = step.name == "gather" and not step.params["dimension_numbers"].collapsed_slice_dims

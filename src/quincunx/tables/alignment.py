@@ -28,15 +28,14 @@ def indexes_of(values: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 def check_group_tables(indexes: Mapping[str, Sequence[Any]], columns: Iterable[Coding]) -> None:
     """A value with a row for each group of a column must have them in the order of its codes."""
-    used = [x for x in columns if x.is_used]
+    own_indexes = {
+        x: [*indexes.get(x.origin.path, ()), x.origin.index] for x in columns if x.is_used
+    }
     for path, index in ((path, x) for path, axes in indexes.items() for x in axes):
         clashes = [
             (column, _first_clash(index, column))
-            for column in used
-            if not any(
-                map(index.equals, [*indexes.get(column.origin.path, ()), column.origin.index])
-            )
-            and _lists_groups(index, column)
+            for column in own_indexes
+            if not any(map(index.equals, own_indexes[column])) and _lists_groups(index, column)
         ]
         if clashes and all(row is not None for _, row in clashes):
             column, row = clashes[0]

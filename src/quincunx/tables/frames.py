@@ -49,9 +49,7 @@ class Frame:
     ) -> None:
         self.source, self.path, self._change = source, path, change
         self.names = names or column_names(source) or []
-        self.named: list[
-            Any
-        ] = []  # What the model has selected from it, or from its rows, by name.
+        self.named: list[Any] = []  # What the model has selected by name, also from its rows.
         self.taken = self.names  # The columns of its latest table.
         self.read: dict[Hashable, Any] = {}
         self.borrowed: list[str] = []  # What the model has asked of it that its library does best.
